@@ -1,0 +1,1 @@
+"""Prompts in, Readings out. The only code that touches a model."""

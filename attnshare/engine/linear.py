@@ -1,0 +1,49 @@
+"""Two savings in the model's linear layers, in force only while the fast path runs.
+
+After the last attention, rows no longer affect each other, so only those whose logits are wanted
+are multiplied. And for the few rows of a decoding step, oneDNN beats the default CPU kernel.
+Weights are used as they lie: a packed copy would double their memory, and gains nothing on many rows.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from attnshare.engine.forward import current
+
+FEW_ROWS = range(4, 128)
+ONE_DNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def _product(layer: nn.Linear, x: Tensor) -> Tensor:
+    if ONE_DNN and x.is_cpu and x.dtype == torch.float32 and x.numel() // x.shape[-1] in FEW_ROWS:
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), layer.weight, layer.bias, "none", [], "")
+    return nn.functional.linear(x, layer.weight, layer.bias)
+
+
+def _forward(layer: nn.Linear, x: Tensor) -> Tensor:
+    state = current.get()
+    if not (state.past_last_attention and x.shape[:-1] == (1, state.width) and len(state.outputs) < state.width):
+        return _product(layer, x)
+    rows = state.outputs.to(x.device)
+    return x.new_zeros((1, state.width, layer.out_features)).index_copy_(1, rows, _product(layer, x[:, rows]))
+
+
+@contextmanager
+def lean_linears(model: nn.Module) -> Iterator[None]:
+    # Quantized and offloaded layers have a forward or a weight type of their own, and keep it.
+    layers = [
+        layer
+        for layer in model.modules()
+        if type(layer) is nn.Linear and type(layer.weight) is nn.Parameter and "forward" not in vars(layer)
+    ]
+    for layer in layers:
+        vars(layer)["forward"] = partial(_forward, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]

@@ -1,0 +1,47 @@
+"""Encoder-decoders: one prompt at a time, with the share read from the first step of cross-attention.
+
+An encoder sees in both directions, so prompts share nothing, and its memory is quadratic in length.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+
+from attnshare.engine import traits
+from attnshare.engine.branch import Branch
+from attnshare.errors import AttnshareError
+from attnshare.prompt import indices
+
+
+class Seq2SeqPath:
+    def __init__(self, model: Any) -> None:
+        self.model, self.device = model, traits.input_device(model)
+        self.start = model.generation_config.decoder_start_token_id
+
+    def run(self, branches: Sequence[Branch]) -> None:
+        for prompt, own in groupby(branches, key=lambda branch: branch.prompt):
+            if prompt.edits:
+                raise AttnshareError(f"{prompt.name}: an encoder-decoder cannot be steered. Use a decoder-only model.")
+            ids = torch.tensor([prompt.ids], device=self.device)
+            mask = torch.ones_like(ids)
+            mask[0, indices(prompt.hidden)] = 0
+            with traits.borrowed(self.model, "sdpa" if self.model._supports_sdpa else "eager"):
+                encoded = self.model.get_encoder()(input_ids=ids, attention_mask=mask)
+            with traits.borrowed(self.model, "eager"):
+                for branch in own:
+                    self._continue(branch, {"encoder_outputs": encoded, "attention_mask": mask, "use_cache": True})
+
+    def _continue(self, branch: Branch, context: dict[str, Any]) -> None:
+        ids = torch.tensor([(self.start, *branch.answer[:-1])], device=self.device)
+        output = self.model(decoder_input_ids=ids, output_attentions=branch.captures, **context)
+        if branch.captures:
+            pattern = torch.stack([layer[0, :, 0].float().cpu() for layer in output.cross_attentions]).numpy()
+            branch.mass = np.stack([pattern[..., indices(span)].sum(-1) for span in branch.prompt.spans.values()], -1)
+        branch.take(output.logits[0])
+        while branch.goes_on(traits.end_of_text(self.model)):
+            ids = torch.tensor([branch.decoded[-1:]], device=self.device)
+            output = self.model(decoder_input_ids=ids, past_key_values=output.past_key_values, **context)
+            branch.take(output.logits[0])

@@ -1,0 +1,86 @@
+"""What the engine needs to know about a model, read from its config and modules and never from its name."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+PURE_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+
+
+def window(config: Any) -> int | None:
+    """The most tokens that the model takes. Relative positions (T5, Bloom) set no limit."""
+    text = config.get_text_config()
+    size = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
+    return size if size and size > 0 else None
+
+
+def rope_switch(config: Any) -> int | None:
+    """The length past which longrope takes other frequencies.
+
+    Dynamic RoPE changes only past the window, where prompts are refused.
+    """
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    for settings in (rope, *rope.values()):
+        if isinstance(settings, dict) and settings.get("rope_type") == "longrope":
+            return int(settings["original_max_position_embeddings"])
+    return None
+
+
+def mixes_outside_attention(model: Any) -> bool:
+    """Whether tokens reach each other through something other than dense attention."""
+    text = model.config.get_text_config()
+    return (
+        bool(set(getattr(text, "layer_types", None) or ()) - PURE_ATTENTION)
+        or getattr(model, "_is_stateful", False)
+        or any(isinstance(module, torch.nn.Conv1d) for module in model.get_decoder().modules())
+    )
+
+
+def obstacle_to_sharing(model: Any) -> str | None:
+    """Why the fast path cannot be exact, where a short numerical check might not show it."""
+    if mixes_outside_attention(model):
+        return "it has recurrent, convolutional or sparse layers, which cannot drop or pack tokens"
+    if not model._can_set_attn_implementation():
+        return "its attention bypasses transformers' AttentionInterface"
+    if not accepts(model, "position_ids"):
+        return "it takes no position ids"
+    if getattr(model.config.get_text_config(), "attn_temperature_tuning", False):
+        return "it scales attention by a token's slot, not its position"
+    return None
+
+
+def accepts(model: Any, argument: str) -> bool:
+    return argument in inspect.signature(type(model).forward).parameters
+
+
+def input_device(model: Any) -> torch.device:
+    device: torch.device = model.get_input_embeddings().weight.device
+    return torch.device("cpu") if device.type == "meta" else device  # offloaded weights are fetched on use
+
+
+def end_of_text(model: Any) -> frozenset[int]:
+    ids = getattr(model, "generation_config", model.config).eos_token_id
+    return frozenset([ids] if isinstance(ids, int) else ids or ())
+
+
+@contextmanager
+def borrowed(model: Any, attention: str) -> Iterator[None]:
+    """The model in evaluation mode with this attention implementation, and afterwards as it was found."""
+    training = [module for module in model.modules() if module.training]
+    configs = {id(module.config): module.config for module in model.modules() if hasattr(module, "config")}
+    found = [(c, c._attn_implementation) for c in configs.values() if hasattr(c, "_attn_implementation")]
+    try:
+        for module in training:
+            module.training = False
+        for config, _ in found:
+            config._attn_implementation_internal = attention
+        with torch.no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+        for config, implementation in found:
+            config._attn_implementation_internal = implementation
