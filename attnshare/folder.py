@@ -1,0 +1,34 @@
+"""The layout of a result folder, for those who write one and those who read one."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from attnshare.errors import AttnshareError
+from attnshare.files import opened
+
+FORMAT_VERSION = 1
+RECORD, TRIALS = "run.json", "trials"
+
+
+def read_record(folder: Path) -> dict[str, Any] | None:
+    path = folder / RECORD
+    if not path.is_file():
+        return None
+    with opened(path) as file:
+        text = file.read()
+    try:
+        record = json.loads(text)
+    except ValueError:
+        record = None
+    match record:
+        case {"format_version": int(version)} if version > FORMAT_VERSION:
+            raise AttnshareError(f"{folder} has format {version}, which is newer than this attnshare. Upgrade it.")
+        case {"format_version": int(), "experiment": dict(), "models": dict()}:
+            return dict(record)
+    raise AttnshareError(f"{path} is damaged, or is not a record of attnshare's.")
+
+
+def parts(folder: Path) -> list[Path]:
+    """The finished Parquet files. Like pandas, this passes over hidden ones."""
+    return sorted((folder / TRIALS).glob("[!._]*.parquet"))

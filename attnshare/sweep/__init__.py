@@ -1,0 +1,1 @@
+"""Experiment files, units of work, the result store, and local and cluster runs."""

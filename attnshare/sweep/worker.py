@@ -1,0 +1,59 @@
+"""A model that is ready to measure, and the way to run batches on it in this process."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from attnshare.engine.engine import Engine
+from attnshare.engine.hooks import Hook
+from attnshare.engine.loading import Checkpoint, load_weights, resolve
+from attnshare.engine.placement import Placement
+from attnshare.engine.traits import input_device
+from attnshare.tasks.encoding import Encoder
+from attnshare.tasks.task import Task, Unit
+
+Facts = dict[str, str]
+Result = tuple[Facts, pa.Table]
+
+
+@dataclass
+class Worker:
+    """The weights are loaded on first use, so everything that can be checked without them comes first."""
+
+    checkpoint: Checkpoint
+    placement: Placement
+    hooks: Sequence[Hook] = ()
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        own = self.checkpoint
+        return Encoder(own.name, own.tokenizer, own.window, own.config.is_encoder_decoder)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(load_weights(self.checkpoint, self.placement), self.checkpoint.name, self.hooks)
+
+    @property
+    def dtype(self) -> str:
+        model = self.checkpoint.loaded
+        return resolve(self.placement)[1] if model is None else str(model.dtype).removeprefix("torch.")
+
+    def measure(self, task: Task, units: Sequence[Unit]) -> Result:
+        table = task.table(task.measure(self.encoder, units, self.engine.read), self.checkpoint.name)
+        facts = {
+            "revision": self.checkpoint.revision,
+            "dtype": self.dtype,
+            "device": input_device(self.engine.model).type,
+            "engine_path": self.engine.path,
+        }
+        return facts, table
+
+
+def in_process(worker: Worker, task: Task, batches: Iterable[Sequence[Unit]]) -> Iterator[Result]:
+    try:
+        for batch in batches:
+            yield worker.measure(task, batch)
+    finally:
+        vars(worker).pop("engine", None)  # the next model needs the memory
