@@ -34,7 +34,7 @@ class Sizes:
         width = model.get_input_embeddings().weight.shape[1]
         fits = max(PASS_BYTES // (token_bytes + 16 * width * model.dtype.itemsize), 256)
         if traits.input_device(model).type == "cpu":  # small blocks waste less above the diagonal
-            return cls(min(fits, 1100), 256, 20_000)
+            return cls(min(fits, 800), 256, 20_000)
         return cls(min(fits, 2048), min(fits, 2048), 4_000_000)
 
 
