@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, TextIO
 
 from attnshare.errors import AttnshareError
@@ -23,6 +24,11 @@ HEADER_WITHIN = 20  # lines
 def kind(path: Path) -> str:
     """The suffix that tells the format, under any compression."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def slug(text: str) -> str:
+    """Any text, as part of a file's name."""
+    return re.sub(r"[^A-Za-z0-9.]+", "-", text).strip("-.")[:80] or "unnamed"
 
 
 @lru_cache(maxsize=1024)
@@ -49,6 +55,15 @@ def writing(path: Path) -> Iterator[None]:
         raise AttnshareError(f"Cannot write to {path}: {error.strerror or error}.") from None
 
 
+def require_output(path: Path, suffixes: Collection[str]) -> None:
+    """Find out now, and not after the work, that a file cannot be written."""
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise AttnshareError(f"{path} must be a file named {' or '.join(suffixes)}.")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=path.parent).close()
+
+
 def read_text(path: Path) -> str:
     with opened(path) as file:
         text = file.read(MOST_TEXT + 1)
@@ -59,7 +74,9 @@ def read_text(path: Path) -> str:
     return text
 
 
-def records(path: Path, needs: Collection[str], name: Callable[[str], str] = column_name) -> Iterator[tuple[int, Record]]:
+def records(
+    path: Path, needs: Collection[str], name: Callable[[str], str] = column_name
+) -> Iterator[tuple[int, Record]]:
     """Each record with its line number, keys passed through `name`. A CSV's header is its row with one of `needs`."""
     if kind(path) not in JSON_LINES + DELIMITED:
         raise AttnshareError(f"{path} must be JSON Lines or CSV, named {', '.join(JSON_LINES + DELIMITED)}.")

@@ -70,6 +70,26 @@ class Engine:
         token_bytes = memory.token_bytes_by_config(self.model, len(self.layers), self.heads)
         return memory.Memory(weights, token_bytes, pair_bytes=3 * 4 * self.heads)
 
+    def describe(self, length: int | None = None) -> dict[str, Any]:
+        """`length` is the one whose memory is wanted; by default the window."""
+        length = length or self.window or 8192
+        return {
+            "model": self.name,
+            "architecture": type(self.model).__name__,
+            "device": str(traits.input_device(self.model)),
+            "dtype": str(self.model.dtype).removeprefix("torch."),
+            "path": self.path,
+            "reason": self.reason,
+            "attention_error": self.distance and self.distance.attention,
+            "log_prob_error": self.distance and self.distance.log_prob,
+            "attention_layers": len(self.layers),
+            "heads": self.heads,
+            "window": self.window,
+            "length": length,
+            "weight_bytes": self.memory.weights,
+            "memory_bytes": self.memory.needed(length),
+        }
+
     def read(self, prompts: Sequence[Prompt]) -> list[Reading]:
         for prompt in prompts:
             prompt.require_fit(self.name, self.window)

@@ -33,7 +33,7 @@ def open_checkpoint(name: str, revision: str | None, placement: Placement) -> Ch
     folder = Path(name).expanduser()
     if folder.exists() and not (folder / "config.json").is_file():
         raise ModelUnavailable(f"{name} is not a model folder: it has no config.json.")
-    source = str(folder) if folder.exists() else name
+    source, revision = (str(folder), None) if folder.exists() else (name, revision)
     with _loading(name):
         options = {"revision": revision, "trust_remote_code": placement.trust_remote_code}
         config = transformers.AutoConfig.from_pretrained(source, **options)

@@ -29,6 +29,9 @@ class Shard:
         return cls(int(match[1]) % int(match[2]), int(match[2]))
 
 
+EVERYTHING = Shard()
+
+
 def batches(units: Sequence[Unit], shard: Shard) -> list[list[Unit]]:
     """The shard's batches, with the series interleaved so that a partial run covers them all."""
     grouped: dict[tuple[int, int], list[Unit]] = {}

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-from attnshare.engine.loading import open_checkpoint
 from attnshare.engine.placement import Placement
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
 from attnshare.sweep.worker import Result, Worker
@@ -82,5 +81,5 @@ def _measure(model: tuple[str, str, Placement], local: bool, task: Task, units: 
             name, revision, placement = model
             if local and placement.device in ("auto", "cuda") and torch.cuda.is_available():
                 placement = replace(placement, device=f"cuda:{int(get_worker().name) % torch.cuda.device_count()}")
-            _resident[model] = Worker(open_checkpoint(name, revision, placement), placement)
+            _resident[model] = Worker.open(name, placement, revision)
         return _resident[model].measure(task, units)

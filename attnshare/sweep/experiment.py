@@ -1,5 +1,6 @@
 """An experiment: a task with its settings, and the models to run it on."""
 
+import hashlib
 import json
 import tomllib
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
-from attnshare.files import column_name, read_text
+from attnshare.files import column_name, read_text, slug
 from attnshare.tasks import TASKS
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Task
@@ -46,6 +47,16 @@ def model_name(name: str | Path) -> str:
     if not str(name).strip():
         raise AttnshareError("The model's name is empty.")
     return str(Path(str(name).strip()))
+
+
+def default_folder(path: Path) -> Path:
+    return Path("results") / path.stem
+
+
+def probe_folder(entry: Entry, dtype: str) -> Path:
+    """The same flags find their folder again, and other flags get another."""
+    digest = hashlib.sha256(repr((entry.name, entry.revision, dtype, settings_of(entry.task))).encode()).hexdigest()
+    return Path("results") / f"{slug(Path(entry.name).name)}-{digest[:6]}"
 
 
 def settings_of(task: Task) -> dict[str, Any]:

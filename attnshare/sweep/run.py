@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from attnshare.engine.loading import open_checkpoint
 from attnshare.engine.placement import Placement
 from attnshare.errors import AttnshareError, ModelUnavailable
 from attnshare.folder import read_record
 from attnshare.sweep import cluster
-from attnshare.sweep.batches import Shard, batches
+from attnshare.sweep.batches import EVERYTHING, Shard, batches
 from attnshare.sweep.experiment import Entry, Experiment
 from attnshare.sweep.record import updated
 from attnshare.sweep.store import Store
@@ -38,7 +37,9 @@ class Job:
         return [unit for batch in self.batches for unit in batch]
 
 
-def plan(experiment: Experiment, placement: Placement, shard: Shard, ready: Worker | None = None) -> list[Job]:
+def plan(
+    experiment: Experiment, placement: Placement, shard: Shard = EVERYTHING, ready: Worker | None = None
+) -> list[Job]:
     """No weights are loaded. A model that cannot be had is noted, and any other fault is raised."""
     jobs, units = [], {}
     for entry in experiment.entries:
@@ -46,7 +47,7 @@ def plan(experiment: Experiment, placement: Placement, shard: Shard, ready: Work
             units[id(entry.task)] = entry.task.units()
         own = batches(units[id(entry.task)], shard)
         try:
-            worker = ready or Worker(open_checkpoint(entry.name, entry.revision, placement), placement)
+            worker = ready or Worker.open(entry.name, placement, entry.revision)
         except ModelUnavailable as error:
             jobs.append(Job(entry, own, None, str(error)))
         else:

@@ -8,7 +8,6 @@ import hashlib
 import json
 import logging
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +19,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from attnshare.errors import AttnshareError
-from attnshare.files import writing
+from attnshare.files import slug, writing
 from attnshare.folder import RECORD, TRIALS, parts, read_record
 from attnshare.sweep.record import Record
 
@@ -133,10 +132,6 @@ class Store:
             draft.unlink(missing_ok=True)
 
 
-def slug(model: str) -> str:
-    return re.sub(r"[^A-Za-z0-9.]+", "-", Path(model).name).strip("-.")[:60] or "model"
-
-
 def _contents(table: pa.Table) -> tuple[str, frozenset[str]]:
     return table["model"][0].as_py(), frozenset(table["unit"].unique().to_pylist())
 
@@ -144,4 +139,4 @@ def _contents(table: pa.Table) -> tuple[str, frozenset[str]]:
 def _file_name(table: pa.Table) -> str:
     """Named for its trials, so that the files of different shards never collide."""
     digest = hashlib.sha256("".join(table["trial"].to_pylist()).encode()).hexdigest()[:16]
-    return f"{slug(table['model'][0].as_py())}-{digest}.parquet"
+    return f"{slug(Path(table['model'][0].as_py()).name)}-{digest}.parquet"

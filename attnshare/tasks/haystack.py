@@ -137,7 +137,9 @@ class Haystack:
         return record_filler(self.encoder, self.wording, keys, recipe.seed, n)
 
     def _record(self, fact: Fact, role: int) -> list[Token]:
-        return [Token(id, role) for id in self.encoder.piece(self.wording.needle.format(key=fact.key, value=fact.value))]
+        return [
+            Token(id, role) for id in self.encoder.piece(self.wording.needle.format(key=fact.key, value=fact.value))
+        ]
 
     def _body(self, filler: list[Token]) -> list[Token]:
         if len(self.facts) == 1:

@@ -39,7 +39,9 @@ def read_questions(path: Path) -> list[Question]:
     for line, row in records(path, ("question", "answer"), lambda name: column_name(name).replace("_", "")):
         choices = row.get("choices") or next(([row[c] for c in cs] for cs in CHOICE_COLUMNS if set(cs) <= set(row)), [])
         if not isinstance(choices, list) or len(choices) != 4 or any(c is None or c == "" for c in choices):
-            raise AttnshareError(f"{path}, line {line}: expected four choices, as choice0 to choice3, A to D or a list.")
+            raise AttnshareError(
+                f"{path}, line {line}: expected four choices, as choice0 to choice3, A to D or a list."
+            )
         if not str(row.get("question") or "").strip():
             raise AttnshareError(f"{path}, line {line}: the question is missing.")
         mark = re.sub(r"[.,]0+$", "", str(row.get("answer")).strip().upper())

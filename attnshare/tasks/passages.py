@@ -41,7 +41,7 @@ def qa_parts(question: str, passages: Sequence[tuple[Passage, str]], query_aware
         return [f"Question: {question}\nAnswer:"]
     documents = [(f"Document [{i}](Title: {p.title}) {p.text}", span) for i, (p, span) in enumerate(passages, 1)]
     first = f"Question: {question}\n\n" if query_aware else ""
-    return [INSTRUCTION, first, *joined(documents, "\n"), f"\n\nQuestion: {question}\nAnswer:"]
+    return [INSTRUCTION, first, *joined(documents, "\n"), "\n\nQuestion: ", (question, "question"), "\nAnswer:"]
 
 
 class Pool:

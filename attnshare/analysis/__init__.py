@@ -1,0 +1,1 @@
+"""Tables in; fits, figures and the report out. Never imports torch."""

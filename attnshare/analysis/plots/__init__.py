@@ -1,0 +1,1 @@
+"""Each plot is a function from a tidy frame to axes."""

@@ -1,0 +1,27 @@
+"""The figures that the study published, to show beside ours."""
+
+from pathlib import Path
+
+import pandas as pd
+
+_HERE = Path(__file__).parent
+# A wheel carries a copy of the checkout's data/published.
+FOLDER = _HERE / "published_figures" if (_HERE / "published_figures").is_dir() else _HERE.parents[1] / "data/published"
+AS_PUBLISHED = {"intervention": "none", "rival_style": "none", "wording": "published", "chat_template": False}
+
+
+def published(name: str) -> pd.DataFrame:
+    return pd.read_csv(FOLDER / f"{name}.csv")
+
+
+def beside(ours: pd.DataFrame, name: str, on: list[str], **also: str) -> pd.DataFrame:
+    """Our table with `published_` columns, filled in the rows that follow the published protocol."""
+    if ours.empty or not set(on) <= set(ours):
+        return ours
+    theirs = published(name).set_index(on).add_prefix("published_")
+    comparable = pd.Series(True, index=ours.index)
+    for column, value in (AS_PUBLISHED | also).items():
+        if column in ours:
+            comparable &= ours[column] == value
+    added = ours[comparable].join(theirs, on=on)[theirs.columns]
+    return ours.join(added.dropna(axis=1, how="all"))

@@ -1,0 +1,44 @@
+"""The attnshare command."""
+
+import logging
+import os
+import sys
+
+from typer import Typer
+
+from attnshare.cli import analyse, documents, measure
+from attnshare.cli.terminal import Notes, warn
+from attnshare.errors import AttnshareError
+
+app = Typer(
+    help="Shows why a language model misses a fact in a long prompt.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    measure.probe,
+    measure.run,
+    analyse.fit,
+    analyse.figures,
+    analyse.report,
+    measure.replay,
+    measure.check,
+    documents.inspect,
+):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    log, notes = logging.getLogger("attnshare"), Notes()
+    log.addHandler(notes)
+    try:
+        app(arguments, prog_name="attnshare")
+    except AttnshareError as error:
+        warn(f"Error: {error}")
+        sys.exit(2)
+    finally:
+        log.removeHandler(notes)
