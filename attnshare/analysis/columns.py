@@ -23,7 +23,18 @@ HARNESS = {
 }
 SHARES = {"share", "share_short", "share_distractors", "share_filler", "share_sink", "share_rivals"}
 REALS = SHARES | {"loss", "lp_short", "lp_long", "lp_rival", "depth", "dose"}
-COUNTS = {"length", "n_tokens", "distractors", "needles", "needle_index", "rivals", "size", "position", "gap", "planted"}
+COUNTS = {
+    "length",
+    "n_tokens",
+    "distractors",
+    "needles",
+    "needle_index",
+    "rivals",
+    "size",
+    "position",
+    "gap",
+    "planted",
+}
 FLAGS = {"correct", "chat_template", "empty", "recall", "gold_first", "gold_first_short"}
 WORDS = {"task", "condition", "filler", "intervention", "target", "rival_style", "prefers"}
 FLAG_SPELLINGS = dict.fromkeys(["true", "1", "1.0", "yes"], True) | dict.fromkeys(["false", "0", "0.0", "no"], False)

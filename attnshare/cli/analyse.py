@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-
 def fit(
     results: Results,
     as_json: Json = False,
@@ -42,7 +41,9 @@ def _say_records(table: "pd.DataFrame") -> None:
     for row in table.astype(object).where(table.notna(), None).to_dict("records"):
         kept = {key: value for key, value in row.items() if value is not None or key in ("r2_low", "r2_high")}
         kept |= {key: None for key in row if key not in kept and key.removesuffix("_low").removesuffix("_high") in kept}
-        records.append({key: int(kept[key]) if key in COUNTS | {"published_n"} else kept[key] for key in row if key in kept})
+        records.append(
+            {key: int(kept[key]) if key in COUNTS | {"published_n"} else kept[key] for key in row if key in kept}
+        )
     say_json(records, indent=2)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-WORKING_BYTES = 2**30
+WORKING_BYTES = 10**9
 CACHE_MARGIN = 1.3
 
 

@@ -1,6 +1,7 @@
 """Text to tokens for one model: special tokens, the chat template, and spans that come from offsets."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 Part = str | tuple[str, str]  # text, or text and the name of its span
 TEMPLATE_DATE = date(2025, 1, 1)  # some templates print today's date, and a prompt must not change by the day
+TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 USER, REPLY = "<<the user's turn>>", "<<the reply>>"
 
 
@@ -80,7 +82,8 @@ class Encoder:
     @cached_property
     def _template(self) -> tuple[str, str]:
         """The template's text before the user's words, and from there to the first word of the answer."""
-        options = {"tokenize": False, "enable_thinking": False, "strftime_now": TEMPLATE_DATE.strftime}
+        template = TODAY.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), self.tokenizer.get_chat_template())
+        options = {"chat_template": template, "tokenize": False, "enable_thinking": False}
         turns = [{"role": "user", "content": USER}, {"role": "assistant", "content": REPLY}]
         asked = self.tokenizer.apply_chat_template(turns[:1], add_generation_prompt=True, **options)
         if asked.count(USER) != 1:

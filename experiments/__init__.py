@@ -1,0 +1,1 @@
+"""Measurements that are scripts, and not experiment files."""

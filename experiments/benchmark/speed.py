@@ -1,0 +1,143 @@
+"""The engine against the published method, which pays for two ordinary passes a trial."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from attnshare.analysis.fits import log_inverse
+from attnshare.analysis.intervals import mean_of, regress
+from attnshare.defaults import PROBE_MODEL
+from attnshare.engine.fast import FastPath
+from attnshare.engine.placement import Placement
+from attnshare.engine.traits import borrowed
+from attnshare.prompt import Prompt, indices
+from attnshare.sweep.worker import Worker
+from attnshare.tasks.needle import Needle
+from attnshare.tasks.passages import Passage, qa_parts
+from attnshare.tasks.wording import KEYS
+
+OLMO = "allenai/OLMo-2-0425-1B-Instruct"
+DATA = Path(__file__).parents[2] / "data"
+HALF_WIDTH = {"mean loss": 0.1, "slope": 0.1}
+
+
+@cache
+def loaded(name: str) -> Worker:
+    worker = Worker.open(name, Placement())
+    task = Needle(lengths=(512,), trials=1)
+    worker.measure(task, task.units())  # the first pass pays for fresh memory, and is not timed
+    return worker
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def published_method(model: Any, prompts: Sequence[Prompt]) -> None:
+    """One sdpa pass a prompt, with logits for the answer only. It reads no attention, which favours it."""
+    with borrowed(model, "sdpa"):
+        for prompt in prompts:
+            ids = torch.tensor([prompt.ids + prompt.answers[0]], device=model.device)
+            mask = torch.ones_like(ids)
+            mask[0, indices(prompt.hidden)] = 0
+            logits = model(ids, attention_mask=mask, use_cache=False, logits_to_keep=len(prompt.answers[0]) + 1).logits
+            logits.float().log_softmax(-1)
+
+
+def race(worker: Worker, rounds: int, **settings: Any) -> tuple[str, float]:
+    """Each round times one trial of the baseline, whose cost is the same for all, and one batch of the engine."""
+    task = Needle(trials=1000, **settings)
+    units, times = task.units(), []
+    for i in range(rounds):
+        batch = units[i * units[0].per_batch :][: units[0].per_batch]
+        haystack = task.haystacks(worker.encoder, batch[0])[0]
+        baseline = seconds(partial(published_method, worker.engine.model, [haystack.short(0), haystack.long(0)]))
+        times.append((baseline, seconds(partial(worker.measure, task, batch)) / sum(unit.trials for unit in batch)))
+    ratios = [baseline / ours for baseline, ours in times]
+    baseline, ours = map(median, zip(*times, strict=True))
+    return (
+        f"{Path(worker.checkpoint.name).name}, {task.conditions[0]}, needles {task.needles}, {task.lengths[0]:,} "
+        f"tokens: {median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f}, rounds {rounds}; "
+        f"{ours:.3f} s a trial against {baseline:.2f})"
+    ), ours
+
+
+def needles() -> Iterator[str]:
+    worker = loaded(PROBE_MODEL)
+    yield race(worker, 5, lengths=(2048,))[0]
+    yield race(worker, 3, lengths=(2048,), needles=24)[0]
+    yield race(worker, 1, lengths=(7400,), needles=48)[0]
+    yield race(worker, 1, lengths=(4096,), conditions=("masked",))[0]
+
+
+def sharing() -> Iterator[str]:
+    worker = loaded(PROBE_MODEL)
+    warm, one, five = (
+        Needle(lengths=(length,), trials=1, doses=doses)
+        for length, doses in ((64, (3,)), (2048, (3,)), (2048, (-3, 1, 2, 3, 6)))
+    )
+    worker.measure(warm, warm.units())
+    times = [[seconds(partial(worker.measure, task, task.units())) for task in (one, five)] for _ in range(2)]
+    yield f"five doses, each with its control, cost {median(b / a for a, b in times):.2f} x one (2,048 tokens, 1 needle)"
+
+    rng = np.random.default_rng(0)
+    gold, *others = (Passage(str(rng.choice(KEYS)), " ".join(rng.choice(KEYS, 80))) for _ in range(20))
+    prompts = []
+    for position in (0, 4, 9, 14, 19):
+        passages = [(p, "needle" if p is gold else "other") for p in (*others[:position], gold, *others[position:])]
+        ids, spans = worker.encoder.encode(qa_parts("which is it", passages), chat=True)
+        prompts.append(Prompt("a position", ids, spans, answers=(worker.encoder.piece("this"),)))
+    apart = sum(seconds(partial(worker.engine.read, [prompt])) for prompt in prompts)
+    together = seconds(partial(worker.engine.read, prompts))
+    yield f"5 positions of 20 passages ({len(prompts[0].ids):,} tokens), together against apart: {apart / together:.2f} x"
+
+
+def precision() -> Iterator[str]:
+    """What several needles buy, once the correlation within a haystack is paid for. The variances come from data/."""
+    for count in (1, 24):
+        trials = pd.read_parquet(DATA / f"needles-{count}" / "trials")
+        line, each = race(loaded(PROBE_MODEL), 1, lengths=(512,), needles=count)
+        yield line
+        loss, x = trials["loss"], log_inverse(trials["share"])
+        for name, half_width in HALF_WIDTH.items():
+            variances = []
+            for clusters in (trials["haystack"], trials.index.to_series()):
+                fitted = regress(loss.to_numpy(), x, pd.factorize(clusters)[0])
+                assert fitted
+                variances.append((fitted.slopes[0] if name == "slope" else mean_of(loss, clusters)).variance)
+            needed = len(trials) * variances[0] * (1.96 / half_width) ** 2
+            yield (
+                f"  {name}: {len(trials)} trials count as {len(trials) * variances[1] / variances[0]:.0f}; "
+                f"+-{half_width} takes {needed:.0f} trials, {needed * each / 60:.1f} minutes"
+            )
+
+
+def olmo() -> Iterator[str]:
+    worker = loaded(OLMO)
+    runner, model = worker.engine.runner, worker.engine.model
+    assert isinstance(runner, FastPath)
+    x, w = (torch.randn(n, 2048, device=model.device, dtype=model.dtype) for n in (2048, 8192))
+
+    def product_rate() -> float:
+        return 2 * 2048 * w.numel() / median(seconds(lambda: x @ w.T) for _ in range(7))
+
+    rates, before = [product_rate()], runner.tokens_run
+    line, each = race(worker, 1, lengths=(2048,), needles=24)
+    yield line
+    rates.append(product_rate())
+    # A lower bound: the linear layers of all but the last block, with no attention and no logits.
+    blocks = model.get_decoder().layers[:-1]
+    flops = 2 * (runner.tokens_run - before) * sum(p.numel() for p in blocks.parameters() if p.ndim == 2)
+    rate = flops / (24 * each)
+    yield f"  {rate / 1e9:.0f} GFLOP/s, {rate / np.mean(rates):.0%} of a plain matrix product ({np.mean(rates) / 1e9:.0f})"

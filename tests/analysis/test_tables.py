@@ -1,0 +1,60 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy import stats
+
+import attnshare
+from attnshare.analysis import position_tables
+from attnshare.analysis.findings import findings
+from tests.samples import simulated
+
+
+def test_dose_intervals_are_paired():
+    none = simulated().assign(intervention="none", target=None, dose=0.0, needle_index=lambda t: t.index % 12)
+    gain = np.random.default_rng(0).normal(1, 0.05, len(none))
+    top = none.assign(intervention="top_heads", target="needle", dose=3.0, loss=none.loss - gain)
+    control = top.assign(intervention="random_heads", loss=none.loss - 0.25)
+    trials = pd.concat([none, top, control]).sample(frac=1, random_state=0)
+    row = attnshare.summarize(trials)["doses"].query("intervention == 'top_heads'").iloc[0]
+    expected = stats.ttest_1samp(-gain.reshape(21, 12).mean(axis=1), 0).confidence_interval()
+    assert (row.loss_change_low, row.loss_change_high) == pytest.approx(expected)
+    assert row.loss_over_control == pytest.approx(0.25 - gain.mean())
+
+
+def test_cells_have_the_mean_median_and_accuracy_of_their_trials():
+    trials = simulated()
+    tables = attnshare.summarize(trials)
+    by_length = trials.groupby("length").agg({"loss": ["mean", "median"], "correct": "mean"})
+    np.testing.assert_allclose(tables["lengths"][["loss", "median_loss", "accuracy"]], by_length)
+    np.testing.assert_allclose(tables["rivals"].loss, trials.groupby(trials.rivals.clip(upper=6)).loss.mean())
+
+
+@pytest.mark.parametrize(("slope", "verdict"), [(3, "predicts the loss better than length"), (0, "cannot tell")])
+def test_the_finding_claims_only_what_the_interval_supports(slope, verdict):
+    assert verdict in findings(attnshare.summarize(simulated(slope=slope)))[0]
+
+
+def test_the_gap_test_rejects_few_flat_curves_and_finds_a_real_dip(monkeypatch):
+    monkeypatch.setattr(position_tables, "PERMUTATIONS", 99)
+    rng = np.random.default_rng(0)
+
+    def p(dip):
+        return position_tables.gap_test(rng.normal(0, 3, (40, 1)) + rng.normal([0, 0, dip, 0, 0], 1, (40, 5)))[1]
+
+    assert 0.015 < np.mean([p(0) <= 0.05 for _ in range(200)]) < 0.09
+    assert p(-1.5) == 0.01
+
+
+@pytest.mark.parametrize(("direct", "remaining"), [(0, 0), (2, 0.5)])
+def test_the_remaining_effect_equals_a_regression_with_an_effect_for_each_question(direct, remaining):
+    rng, u = np.random.default_rng(0), np.array([0, 1, 0.3])
+    x = rng.normal(u, 1, (150, 3))
+    loss = 2 * x + direct * u + rng.normal(0, 2, (150, 1)) + rng.normal(0, 0.5, x.shape)
+    found = position_tables.effect_remaining(loss, x)
+    long = pd.DataFrame({"loss": loss.ravel(), "x": x.ravel(), "q": np.arange(450) // 3, "p": np.arange(450) % 3})
+    raw, adjusted = (smf.ols(f"loss ~ C(q) + C(p){more}", long).fit().params for more in ("", " + x"))
+    a, b = (np.array([0, *params.filter(like="C(p)")]) for params in (raw, adjusted))
+    a, b = a - a.mean(), b - b.mean()
+    assert (found["slope"], found["remaining"]) == pytest.approx((adjusted["x"], a @ b / (a @ a)))
+    assert found["remaining_low"] < remaining < found["remaining_high"]

@@ -1,0 +1,95 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import attnshare
+from attnshare.sweep import worker
+from tests.samples import simulated
+
+COLUMNS = """task trial model condition filler length n_tokens depth distractors needles needle_index needle_start
+rivals seed haystack key value top_k intervention target dose lp_short lp_long loss correct share share_short
+share_rivals share_distractors share_filler share_sink heads"""
+
+
+@pytest.fixture
+def no_weights(monkeypatch):
+    monkeypatch.setattr(worker, "load_weights", lambda *_: pytest.fail("the weights were loaded"))
+
+
+def test_probe_measures_fits_draws_and_reports(folder, cli):
+    status, output, errors = cli("probe", folder, "--lengths", "100,400", "--trials", 16, "--out", "out")
+    assert status == 0 and "100%" in errors and "than length" in output.replace("or length", "than length")
+    trials = pd.read_parquet("out/trials")
+    assert len(trials) == 96 and set(COLUMNS.split()) <= set(trials)
+    names = {"loss_by_share_and_length", "r2_by_model", "accuracy_by_length", "loss_by_rivals", "heads"}
+    assert names <= {path.stem for path in Path("out/figures").glob("*.pdf")} and Path("out/report.html").exists()
+
+    fits = json.loads(cli("fit", "out", "--json")[1])
+    assert {fit["condition"] for fit in fits} == {"neutral", "masked", "competing", "all"}
+    within = ["length" in fit for fit in fits]
+    assert within == sorted(within) and fits[-1]["length"] == 400 and fits[-1]["r2_low"] is None
+    assert fits[0]["r2_low"] <= fits[0]["r2"] <= fits[0]["r2_high"] and fits[0]["haystacks"] == 8
+    assert sum(row["n"] for row in json.loads(cli("fit", "out", "--table", "lengths")[1])) == 96
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("probe ./no/such/model", "Cannot load"),
+        ("probe MODEL --lengths 64,4096", "2,048-token window; length 4,096"),
+        ("probe MODEL --needles 52 --conditions competing", "there are 51"),
+        ("probe MODEL --conditions maskd", "Did you mean 'masked'"),
+        ("probe MODEL --trials -1", "trials: input should be greater"),
+        ("probe MODEL --lengths 2k", "lengths: input should be a valid integer"),
+        ("probe MODEL --lengths 64 --rivals 9", "do not fit"),
+        ("probe MODEL --out file/below", "Cannot write to file/below"),
+        ("probe MODEL --device gpu", "not available"),
+        ("probe MODEL --dtype fp16", "Unknown dtype"),
+        ("check MODEL --length 9999", "2,048-token window"),
+        ("run missing.toml", "Cannot read missing.toml"),
+        ("run e.toml --shard 4/3", "A shard is I/N"),
+        ("run e.toml --workers 0", "number of workers"),
+        ("fit missing", "no file or folder missing"),
+        ("fit .", "has no trials"),
+        ("replay missing.jsonl", "no file or folder"),
+    ],
+)
+def test_a_mistake_is_one_message_and_status_2_before_any_work(folder, cli, no_weights, arguments, message):
+    Path("file").touch()
+    Path("e.toml").write_text(f"models = ['{folder}']\nlengths = [8]")
+    status, output, errors = cli(*arguments.replace("MODEL", folder).split())
+    assert (status, output) == (2, "") and message in errors and errors.count("\n") == 1
+    assert not Path("results").exists()
+
+
+def test_a_dry_run_counts_without_loading_or_writing(folder, cli, no_weights):
+    Path("e.toml").write_text("models = ['other']\nlengths = [100, 200]\ntrials = 7\nneedles = 2")
+    status, output, _ = cli("run", "e.toml", "--dry-run", "--model", folder)
+    assert status == 0 and output.split()[-3:-1] == [folder, "16"] and not Path("results").exists()
+
+
+def test_check(folder, cli):
+    assert "fast, because" in cli("check", folder)[1]
+    facts = json.loads(cli("check", folder, "--json", "--length", 1000)[1])
+    assert facts["window"] == 2048 and facts["attention_error"] < 1e-5
+    assert facts["memory_bytes"] - facts["weight_bytes"] == 10**9 + 1.3 * 1000 * (4 * 2 * 2 * 8 * 4)
+
+
+def test_help_and_fit_do_not_import_torch(tmp_path):
+    simulated().to_csv(tmp_path / "t.csv")
+    program = (
+        "import sys, contextlib\nfrom attnshare.cli.main import main\n"
+        "for arguments in (['--help'], ['fit', 't.csv']):\n"
+        "    with contextlib.suppress(SystemExit): main(arguments)\n"
+        "assert 'statsmodels' in sys.modules and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    assert all(getattr(attnshare, name).__doc__ and f"`{name}" in manual for name in attnshare.__all__)

@@ -1,0 +1,54 @@
+import os
+
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+import pytest
+import torch
+from hypothesis import settings
+
+from attnshare.cli.main import main
+from attnshare.engine.engine import Engine
+from attnshare.tasks.encoding import Encoder
+from tests.models import tiny, tiny_tokenizer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)  # tiny models lose more to threads than they gain
+
+
+@pytest.fixture(autouse=True)
+def own_cache_of_heads(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path_factory.getbasetemp() / "assets"))
+
+
+@pytest.fixture(scope="session")
+def encoder():
+    return Encoder("tiny", tiny_tokenizer(), window=2048)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    return Engine(tiny())
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """A tiny model on disk."""
+    path = tmp_path_factory.mktemp("models") / "tiny"
+    tiny().save_pretrained(path)
+    tiny_tokenizer().save_pretrained(path)
+    return str(path)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command in a scratch folder, and return its exit status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,109 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import attnshare
+from attnshare.engine.engine import Engine
+from attnshare.errors import AttnshareError
+from attnshare.prompt import Edit, Prompt
+from tests.models import VOCAB, assert_matches, eager, tiny, tiny_t5, tiny_tokenizer
+
+IDS = tuple(np.random.default_rng(1).integers(3, VOCAB, 120).tolist())
+PROMPT = Prompt("p", IDS, {"needle": (range(100, 110),)}, (range(20, 60),), answers=((7, 8, 9),))
+HEADS = ((1, 0), (1, 3), (3, 2))
+
+
+def steered(dose):
+    return replace(PROMPT, edits=(Edit(HEADS, "needle", dose),))
+
+
+def eager_with_dose(model, dose):
+    """The dose goes into the additive mask of eager attention, for those heads, rows and keys."""
+
+    def add(module, args, kwargs):
+        mask = kwargs["attention_mask"].repeat(1, 4, 1, 1)
+        for layer, head in HEADS:
+            if layer == module.layer_idx:
+                mask[0, head, len(IDS) - 1 :, 100:110] += dose
+        return args, kwargs | {"attention_mask": mask}
+
+    layers = [module for module in model.modules() if type(module).__name__.endswith("Attention")]
+    handles = [layer.register_forward_pre_hook(add, with_kwargs=True) for layer in layers]
+    try:
+        return eager(model, PROMPT)
+    finally:
+        for handle in handles:
+            handle.remove()
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt-oss", "bloom", "lfm2"])
+def test_any_dose_equals_the_same_edit_in_eager_attention(family):
+    engine, doses = Engine(tiny(family)), (0, 3, -2.5, -math.inf)
+    for runner in (engine.runner, replace(engine.whole, feed="chunks")):
+        engine.runner = runner
+        plain, *readings = engine.read([PROMPT, *map(steered, doses)])
+        for reading, dose in zip(readings, doses, strict=True):
+            assert_matches(reading, eager_with_dose(engine.model, dose))
+        assert_matches(plain, eager(engine.model, PROMPT))
+        assert_matches(readings[0], eager(engine.model, PROMPT))
+        assert abs(readings[1].log_probs[0] - plain.log_probs[0]) > 1e-3
+        assert all(readings[3].mass["needle"][engine.layers.index(layer), head] == 0 for layer, head in HEADS)
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+def test_a_hook_sees_one_prompt_over_its_own_tokens_and_changes_that_prompt_alone(family):
+    other, seen = replace(PROMPT, name="other", ids=IDS[:-1] + (5,)), {}
+
+    def look(pattern, hook):
+        seen[hook.ctx["prompt"].name] = pattern.clone()
+
+    def push(scores, hook):
+        if hook.ctx["prompt"].name == "p":
+            scores[0, [head for layer, head in HEADS if layer == hook.layer()], :, 100:110] += 3
+        return scores
+
+    engine = Engine(tiny(family), hooks=[("blocks.2.attn.hook_pattern", look), (lambda n: n.endswith("scores"), push)])
+    own, untouched = engine.read([PROMPT, other])
+    assert_matches(own, eager_with_dose(engine.model, 3))
+    assert_matches(untouched, eager(engine.model, other))
+    assert seen["other"].shape == (1, 4, 3, 122)
+    assert not seen["other"][..., 20:60].any()
+    np.testing.assert_allclose(seen["other"][0, :, 0, 100:110].sum(-1), untouched.mass["needle"][2], atol=1e-6)
+
+
+def test_an_edit_that_cannot_be_applied_is_refused():
+    with pytest.raises(AttnshareError, match="hidden or later token"):
+        Engine(tiny(), hooks=[("blocks.0.attn.hook_pattern", lambda x, hook: x + 0.1)]).read([PROMPT])
+    with pytest.raises(AttnshareError, match="Did you mean 'blocks.0.attn.hook_pattern'"):
+        Engine(tiny(), hooks=[("blocks.0.attn.hook_patern", print)])
+    with pytest.raises(AttnshareError, match="cannot be steered"):
+        Engine(tiny_t5()).read([steered(1)])
+
+
+def test_the_read_out_equals_the_pattern_of_transformer_bridge(folder, engine):
+    from transformer_lens.model_bridge import TransformerBridge
+
+    bridge = TransformerBridge.boot_transformers(folder, device="cpu")
+    long, short = replace(PROMPT, hidden=()), Prompt("short", IDS[90:], {"needle": (range(10, 20),)})
+    caches = [bridge.run_with_cache(torch.tensor([prompt.ids]))[1] for prompt in (long, short)]
+    ours, ours_short = (reading.mass["needle"] for reading in engine.read([long, short]))
+    theirs = [caches[0][f"blocks.{layer}.attn.hook_pattern"][0, :, -1, 100:110].sum(-1) for layer in range(4)]
+    np.testing.assert_allclose(ours, torch.stack(theirs).detach(), atol=1e-4)
+
+    share = attnshare.share_from_cache(caches[0], range(100, 110), short=(caches[1], range(10, 20)))
+    assert share == pytest.approx(ours.flat[np.argsort(ours_short, axis=None)[-8:]].mean(), abs=1e-5)
+    assert attnshare.share_from_cache(caches[0], range(100, 110), heads=[(1, 2)]) == pytest.approx(ours[1, 2], abs=1e-5)
+    with pytest.raises(AttnshareError, match="either heads or short"):
+        attnshare.share_from_cache(caches[0], range(100, 110))
+
+
+def test_probe_takes_hooks():
+    def flatten(scores, hook):
+        return scores.where(scores.isinf(), 0)
+
+    options = {"tokenizer": tiny_tokenizer(), "lengths": [40], "conditions": ["neutral"], "trials": 1, "needles": 1}
+    trial = attnshare.probe(tiny(), hooks=[(lambda name: name.endswith("scores"), flatten)], **options).iloc[0]
+    assert trial.share_filler / trial.share_sink == pytest.approx(40, rel=1e-4)

@@ -1,0 +1,172 @@
+"""Both paths against transformers' eager attention, on every family."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from attnshare.engine import fast
+from attnshare.engine.engine import Engine
+from attnshare.errors import AttnshareError
+from attnshare.prompt import Prompt
+from attnshare.tasks.haystack import Haystack, Recipe
+from attnshare.tasks.wording import Wording
+from tests.models import FAMILIES, SMALL, VOCAB, assert_matches, build, eager, generated, tiny, tiny_t5
+
+IDS = tuple(np.random.default_rng(0).integers(3, VOCAB, 400).tolist())
+SPANS = {"a": (range(1, 3),), "b": (range(3, 4), range(5, 7))}
+
+
+def needle_prompts(encoder):
+    prompts = []
+    for condition, filler in (("neutral", "words"), ("masked", "words"), ("competing", "records")):
+        haystack = Haystack(encoder, Wording(), Recipe(3, 260, condition, filler, needles=2))
+        prompts += [haystack.long(0), haystack.long(1)]
+    return [*prompts, haystack.short(0), Prompt("under longrope's switch", IDS[:30], SPANS, answers=((5, 6),))]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_is_exact_in_all_three_conditions(family, encoder):
+    model, prompts = tiny(family), needle_prompts(encoder)
+    engine, expected = Engine(model), [eager(model, prompt) for prompt in prompts]
+    assert engine.path == FAMILIES[family][2]
+    assert max(np.ptp(mass) for mass in expected[-2][2].values()) > 0.1, "attention is too uniform to prove anything"
+    for runner in (engine.runner, replace(engine.whole, feed="chunks")):
+        engine.runner = runner
+        for reading, own in zip(engine.read(prompts), expected, strict=True):
+            assert_matches(reading, own)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "phi3", "gpt-oss", "bloom", "qwen3.5"])
+def test_decoding_equals_generate(family):
+    model = tiny(family)
+    prompts = [Prompt("p", IDS[:n], decode=12) for n in (9, 40, 100, 300)]
+    assert [r.decoded for r in Engine(model).read(prompts)] == [generated(model, p.ids, 12) for p in prompts]
+
+
+def test_decoding_across_the_longrope_switch_equals_a_fresh_pass_for_each_token():
+    model, ids = tiny("phi3"), IDS[:60]
+    for _ in range(9):
+        ids += (int(model(torch.tensor([ids])).logits[0, -1].argmax()),)
+    assert Engine(model).read([Prompt("p", IDS[:60], decode=9)])[0].decoded == ids[60:]
+
+
+def test_decoding_keeps_the_gap_of_hidden_tokens_and_stops_on_request(engine):
+    prompt, ids = Prompt("p", IDS[:200], hidden=(range(20, 190),), decode=6), IDS[:200]
+    for _ in range(6):
+        mask = torch.tensor([[not 20 <= i < 190 for i in range(len(ids))]])
+        ids += (int(engine.model(torch.tensor([ids]), attention_mask=mask).logits[0, -1].argmax()),)
+    whole, cut = engine.read([prompt, replace(prompt, stop=frozenset(ids[202:203]))])
+    assert whole.decoded == ids[200:]
+    assert cut.decoded == ids[200 : ids.index(ids[202], 200) + 1]
+
+
+@st.composite
+def forests(draw):
+    prompts = []
+    for _ in range(draw(st.integers(1, 6))):
+        ids = IDS[: draw(st.integers(0, 70))] + tuple(draw(st.lists(st.integers(3, 5), min_size=10, max_size=25)))
+        start = draw(st.integers(1, len(ids) - 4))
+        hidden = (range(start, draw(st.integers(start, len(ids) - 4))),)
+        rows = draw(st.sampled_from([None, range(len(ids) - 4, len(ids) - 1)]))
+        answers = draw(st.lists(st.lists(st.integers(3, 9), min_size=1, max_size=4).map(tuple), min_size=1, max_size=2))
+        prompts.append(Prompt("p", ids, SPANS, hidden, rows, tuple(answers), decode=draw(st.sampled_from([0, 4]))))
+    return prompts
+
+
+SLIDING = Engine(tiny("gemma3"))
+
+
+@given(forests(), st.sampled_from([7, 30, 500]), st.sampled_from([1, 64]))
+def test_a_reading_does_not_depend_on_its_batch_or_on_how_it_is_packed(prompts, size, most_waiting):
+    SLIDING.runner.sizes = fast.Sizes(2 * size, size, 1000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fast, "MOST_WAITING", most_waiting)
+        readings = SLIDING.read(prompts)
+    for prompt, reading in zip(prompts, readings, strict=True):
+        assert_matches(reading, eager(SLIDING.model, prompt))
+        assert reading.log_probs[-1] == pytest.approx(eager(SLIDING.model, prompt, prompt.answers[-1])[0], abs=1e-4)
+        assert reading.decoded == SLIDING.read([prompt])[0].decoded
+
+
+def test_shared_and_hidden_tokens_cost_nothing(engine):
+    prompts = [Prompt("p", IDS[:300] + (last, 9), SPANS, (range(100, 250),), answers=((4, 5),)) for last in (3, 4, 5)]
+    before = engine.runner.tokens_run
+    engine.read(prompts + prompts)
+    assert engine.runner.tokens_run - before == 150 + 3 * 3
+
+
+def test_no_tensor_grows_with_the_square_of_the_length(engine):
+    class Largest(torch.overrides.TorchFunctionMode):
+        size = 0
+
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    with Largest() as largest:
+        engine.read([Prompt("p", IDS * 5, SPANS, answers=((4,),))])
+    assert 2000 < largest.size <= 256 * 2000
+
+
+def test_a_cache_that_takes_one_token_at_a_time_gives_the_same():
+    engine, prompt = Engine(tiny("lfm2")), Prompt("p", IDS[:90], SPANS, (range(10, 50),), range(85, 88), ((4, 5, 6),))
+    engine.runner = replace(engine.whole, feed="steps")
+    assert_matches(engine.read([prompt])[0], eager(engine.model, prompt))
+
+
+def test_alibi_keeps_the_positions_of_hidden_tokens():
+    masked = Prompt("p", IDS[:200], SPANS, (range(10, 190),), answers=((4,),))
+    far, near = Engine(tiny("bloom")).read([masked, Prompt("p", IDS[:10] + IDS[190:200], SPANS, answers=((4,),))])
+    assert far.mass["a"].mean() < 0.8 * near.mass["a"].mean()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 0.01), (torch.bfloat16, 0.05)])
+@pytest.mark.parametrize("family", ["qwen2", "bloom"])
+def test_half_precision_is_close_to_float32(family, dtype, tolerance):
+    prompt, engine = Prompt("p", IDS[:100], {"a": (range(5, 50),)}, answers=((4,),)), Engine(tiny(family, dtype=dtype))
+    exact = tiny(family)
+    exact.load_state_dict(engine.model.state_dict())
+    assert engine.path == FAMILIES[family][2]
+    np.testing.assert_allclose(engine.read([prompt])[0].mass["a"], eager(exact, prompt)[2]["a"], atol=tolerance)
+
+
+def test_scores_that_overflow_eager_float16_are_still_read():
+    model, prompt = tiny("qwen2", dtype=torch.float16), Prompt("p", IDS[:40], {"all": (range(40),)}, answers=((4,),))
+    attention = model.model.layers[0].self_attn
+    for projection in (attention.q_proj, attention.k_proj):
+        projection.bias.data.fill_(120)
+    assert np.isnan(eager(model, prompt)[0])
+    np.testing.assert_allclose(Engine(model).read([prompt])[0].mass["all"], 1, atol=1e-3)
+
+
+def test_the_self_check_catches_what_the_config_does_not_tell():
+    model = tiny()
+    # Depends on a token's slot in the pass, like a model that ignores position ids.
+    model.model.embed_tokens.register_forward_hook(lambda _, __, x: x + torch.arange(x.shape[1])[:, None] / 50)
+    engine, prompt = Engine(model), Prompt("p", IDS[:80], SPANS, (range(10, 50),), answers=((4, 5),))
+    assert engine.path == "plain"
+    assert_matches(engine.read([prompt])[0], eager(model, prompt))
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "cause"),
+    [("mamba", {"state_size": 4}, "no softmax attention"), ("bert", {"intermediate_size": 48}, "see later ones")],
+)
+def test_a_model_that_cannot_be_read_is_refused_by_name(kind, settings, cause):
+    with pytest.raises(AttnshareError, match=f"my-model .*{cause}"):
+        Engine(build(kind, SMALL | settings), "my-model")
+
+
+def test_an_encoder_decoder_is_read_from_cross_attention():
+    model, prompt = tiny_t5(), Prompt("p", IDS[:60], SPANS, answers=((4, 5, 6),), decode=7)
+    (reading,) = Engine(model).read([prompt])
+    with torch.no_grad():
+        output = model(torch.tensor([prompt.ids]), labels=torch.tensor(prompt.answers), output_attentions=True)
+    assert reading.log_probs[0] == pytest.approx(-3 * float(output.loss), abs=1e-4)
+    np.testing.assert_allclose(reading.mass["a"], [x[0, :, 0, 1:3].sum(-1) for x in output.cross_attentions], atol=1e-4)
+    assert reading.decoded == generated(model, prompt.ids, 7)

@@ -1,0 +1,223 @@
+"""Whatever happens to a run, the same command ends with the trials of an undisturbed one."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import attnshare
+from attnshare.errors import AttnshareError
+from attnshare.sweep import store
+from attnshare.sweep.worker import Worker
+from tests.models import tiny
+
+SETTINGS = {"lengths": [1100, 1200], "conditions": ["neutral", "competing"], "needles": 2, "trials": 12}
+UNITS = 12
+
+
+def experiment(path, folder, **changes):
+    settings = {"models": [folder]} | SETTINGS | changes
+    path.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
+    return path
+
+
+@pytest.fixture(scope="module")
+def file(folder, tmp_path_factory):
+    return experiment(tmp_path_factory.mktemp("experiment") / "e.toml", folder)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(file, tmp_path_factory):
+    return attnshare.run(file, out=tmp_path_factory.mktemp("undisturbed"))
+
+
+@pytest.fixture
+def measured(monkeypatch):
+    """The units that this process measures. Set `stop_after` to press Ctrl-C."""
+
+    class Units(list):
+        stop_after = None
+
+    units, measure = Units(), Worker.measure
+
+    def counting(self, task, batch):
+        if len(units) == units.stop_after:
+            units.stop_after = None
+            raise KeyboardInterrupt
+        units.extend(unit.id for unit in batch)
+        return measure(self, task, batch)
+
+    monkeypatch.setattr(Worker, "measure", counting)
+    return units
+
+
+def assert_same(trials, expected):
+    ours, theirs = (t.drop(columns="heads").sort_values("trial", ignore_index=True) for t in (trials, expected))
+    pd.testing.assert_frame_equal(ours, theirs, atol=1e-4)
+
+
+def start(file, out):
+    command = [sys.executable, "-m", "attnshare", "run", file, "--out", out]
+    return subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL)
+
+
+def wait_for_a_part(out, alive=lambda: True):
+    deadline = time.monotonic() + 300
+    while not list(out.glob("trials/*.parquet")):
+        assert alive() and time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_a_finished_run_is_one_file_with_a_record_and_is_not_run_again(file, tmp_path, measured, folder):
+    trials = attnshare.run(file, out=tmp_path)
+    assert len(trials) == trials.trial.nunique() == 48 and len(list((tmp_path / "trials").iterdir())) == 1
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert record["format_version"] == 1 and record["experiment"]["needles"] == 2 and "torch" in record["packages"]
+    assert record["models"][folder].items() >= {"dtype": "float32", "device": "cpu", "engine_path": "fast"}.items()
+    assert attnshare.run(file, out=tmp_path).equals(trials) and len(measured) == UNITS
+
+
+def test_kill_9(file, tmp_path, undisturbed, measured):
+    with start(file, tmp_path) as process:
+        wait_for_a_part(tmp_path, lambda: process.poll() is None)
+        process.send_signal(signal.SIGKILL)
+    finished = set(pd.read_parquet(tmp_path / "trials").unit)
+    assert_same(attnshare.run(file, out=tmp_path), undisturbed)
+    assert sorted(measured) == sorted(set(undisturbed.unit) - finished)
+
+
+def test_ctrl_c_and_then_a_truncated_part(file, tmp_path, undisturbed, measured, cli):
+    measured.stop_after = 5
+    status, _, errors = cli("run", file, "--out", tmp_path / "out")
+    assert status == 130 and "the same command resumes" in errors
+    part = next(tmp_path.glob("out/trials/*.parquet"))
+    part.write_bytes(part.read_bytes()[:500])
+    assert "not a whole Parquet file" in cli("fit", tmp_path / "out")[2]
+    assert_same(attnshare.run(file, out=tmp_path / "out"), undisturbed)
+    assert len(measured) == UNITS + 1
+
+
+@pytest.mark.parametrize("writes", [3, UNITS])
+def test_a_full_disk_in_mid_run_or_while_compacting(file, tmp_path, undisturbed, measured, monkeypatch, writes):
+    write, count = store.pq.write_table, iter(range(100))
+
+    def filling(table, sink, **options):
+        if next(count) == writes:
+            sink.write(b"PAR1 half a file")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(table, sink, **options)
+
+    monkeypatch.setattr(store.pq, "write_table", filling)
+    with pytest.raises(AttnshareError, match="No space left"):
+        attnshare.run(file, out=tmp_path)
+    assert pd.read_parquet(tmp_path / "trials").unit.nunique() == writes
+    assert_same(attnshare.run(file, out=tmp_path), undisturbed)
+    assert len(measured) == UNITS + (writes < UNITS)
+
+
+def test_a_crash_between_the_steps_of_compacting(file, tmp_path, undisturbed, measured, monkeypatch):
+    def crash(self):
+        next(self.trials.glob("*.parquet")).unlink()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(store.Store, "_finish_compacting", crash)
+        attnshare.run(file, out=tmp_path)
+    assert pd.read_parquet(tmp_path / "trials").trial.is_unique
+    assert_same(attnshare.run(file, out=tmp_path), undisturbed)
+    assert len(measured) == UNITS
+
+
+def test_two_processes_on_one_folder(file, tmp_path, undisturbed):
+    with start(file, tmp_path) as process:
+        wait_for_a_part(tmp_path, lambda: process.poll() is None)
+        attnshare.run(file, out=tmp_path)
+    assert process.returncode == 0
+    assert_same(pd.read_parquet(tmp_path / "trials"), undisturbed)
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 2), (1, 2, 3)])
+def test_three_shards_fit_together(file, tmp_path, undisturbed, measured, numbers):
+    folders = [tmp_path / str(i) for i in numbers]
+    for i, out in zip(numbers, folders, strict=True):
+        assert len(attnshare.run(file, out=out, shard=f"{i}/3")) == 16
+        shutil.copytree(out, tmp_path / "all", dirs_exist_ok=True)
+    assert_same(attnshare.read_trials(*folders)[undisturbed.columns], attnshare.read_trials(undisturbed))
+    assert_same(attnshare.run(file, out=tmp_path / "all"), undisturbed)
+    assert len(measured) == UNITS
+
+
+def test_a_cluster_that_loses_a_worker(file, tmp_path, undisturbed, measured, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    options = {"dashboard_address": "127.0.0.1:0", "host": "127.0.0.1", "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        victims, add = list(client.run(os.getpid).values())[:1], store.Store.add
+
+        def add_and_kill(self, table):
+            add(self, table)
+            if victims:
+                os.kill(victims.pop(), signal.SIGKILL)
+
+        monkeypatch.setattr(store.Store, "add", add_and_kill)
+        assert_same(attnshare.run(file, out=tmp_path, scheduler=cluster.scheduler_address), undisturbed)
+    assert not victims and not measured
+
+
+def test_local_workers_listen_on_loopback_alone(file, tmp_path, undisturbed, monkeypatch):
+    import psutil
+
+    addresses, add = set(), store.Store.add
+
+    def add_and_look(self, table):
+        add(self, table)
+        for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                addresses.update(c.laddr.ip for c in process.net_connections() if c.status == "LISTEN")
+
+    monkeypatch.setattr(store.Store, "add", add_and_look)
+    assert_same(attnshare.run(file, out=tmp_path, workers=1), undisturbed)
+    assert addresses == {"127.0.0.1"}
+
+
+def test_more_trials_or_lengths_extend_a_folder(file, folder, tmp_path, undisturbed, measured):
+    attnshare.run(experiment(tmp_path / "less.toml", folder, lengths=[1200], trials=4), out=tmp_path / "out")
+    assert_same(attnshare.run(file, out=tmp_path / "out"), undisturbed)
+    assert len(measured) == UNITS
+
+
+def test_any_other_change_is_refused_by_name(folder, tmp_path, measured):
+    model, out, small = str(shutil.copytree(folder, tmp_path / "model")), tmp_path / "out", {"lengths": [20, 30]}
+    attnshare.run(experiment(tmp_path / "e.toml", model, **small), out=out)
+    before = {path: path.read_bytes() for path in out.rglob("*.*")}, len(measured)
+    for change, message in (
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"trials": 2}, "trials was 12"),
+        ({"lengths": [20]}, "lengths was"),
+    ):
+        with pytest.raises(AttnshareError, match=message):
+            attnshare.run(experiment(tmp_path / "other.toml", model, **small | change), out=out)
+    with pytest.raises(AttnshareError, match="dtype was 'float32' and is now 'bfloat16'"):
+        attnshare.run(tmp_path / "e.toml", out=out, dtype="bfloat16")
+    tiny(seed=1).save_pretrained(model)
+    with pytest.raises(AttnshareError, match="revision was"):
+        attnshare.run(tmp_path / "e.toml", out=out)
+    assert ({path: path.read_bytes() for path in out.rglob("*.*")}, len(measured)) == before
+
+    other = attnshare.run(tmp_path / "e.toml", out=out, model=folder)
+    assert set(other.model) == {folder} and attnshare.read_trials(out).trial.nunique() == 2 * len(other)
+
+
+def test_a_model_that_cannot_be_had_does_not_stop_the_others(folder, tmp_path, cli):
+    file = experiment(tmp_path / "e.toml", folder, models=["./no/such/model", folder], lengths=[20], trials=2)
+    status, output, errors = cli("run", file)
+    assert status == 1 and "Cannot load no/such/model" in errors and "no/such/model: failed" in output
+    assert len(pd.read_parquet(Path("results/e/trials"))) == 4
