@@ -1,8 +1,7 @@
 """What `probe` and `inspect` do when they are told nothing."""
 
-PROBE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTHS = (256, 512, 1024)
 CONDITIONS = ("neutral", "masked", "competing")
 TRIALS = 32
 NEEDLES = 4
-INSPECT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -51,7 +51,8 @@ def _headline(fits: pd.DataFrame) -> Iterator[str]:
                 verdict = f"the needle's share predicts the loss {'better' if low > 0 else 'worse'} than length does"
             yield (
                 f"{start}{verdict} (R² {number(share['r2'], 'r2')} against {number(rows['log_length']['r2'], 'r2')}; "
-                f"difference {cell(share, 'r2_difference')}; {share['n']:,} trials in {share['haystacks']:,} haystacks)."
+                f"difference {cell(share, 'r2_difference')}; "
+                f"{share['n']:,} trials in {share['haystacks']:,} haystacks)."
             )
         if pd.notna(share.get("share_at_half")):
             yield f"{start}accuracy crosses 50% at a share of {cell(share, 'share_at_half')}."

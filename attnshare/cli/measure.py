@@ -21,7 +21,7 @@ Out = Annotated[Path | None, Option(help="The result folder. By default, one und
 
 
 def probe(
-    model: Model = defaults.PROBE_MODEL,
+    model: Model = defaults.MODEL,
     lengths: Annotated[str, Option(help="Tokens of filler.")] = ",".join(map(str, defaults.LENGTHS)),
     conditions: Annotated[str, Option(help="Among these and lookalike.")] = ",".join(defaults.CONDITIONS),
     filler: Annotated[str, Option(help="For neutral and masked: words, numbers or sentence.")] = "words",

@@ -122,4 +122,5 @@ class Replay:
             for mark, tokens in groupby(range(len(prompt.ids)), key=marks.get):
                 text = tokenizer.decode([prompt.ids[i] for i in tokens])
                 pieces.append(f"[{mark}:{text}]" if mark else text)
-            yield f"# {row.model}, {prompt.name}\n{''.join(pieces)}[answer:{tokenizer.decode(list(prompt.answers[0]))}]\n"
+            answer = tokenizer.decode(list(prompt.answers[0]))
+            yield f"# {row.model}, {prompt.name}\n{''.join(pieces)}[answer:{answer}]\n"

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from attnshare.defaults import PROBE_MODEL
+from attnshare.defaults import MODEL
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -43,7 +43,7 @@ def _engine(name: str | None, length: int) -> str:
     if name:
         worker = Worker.open(name, Placement("cpu"))
     else:
-        tokenizer = AutoTokenizer.from_pretrained(PROBE_MODEL)
+        tokenizer = AutoTokenizer.from_pretrained(MODEL)
         shape = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 4, "num_attention_heads": 4}
         config = LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=32768, num_key_value_heads=2, **shape)
         worker = Worker.open(LlamaForCausalLM(config), Placement(), tokenizer=tokenizer)
@@ -54,7 +54,7 @@ def _engine(name: str | None, length: int) -> str:
 
 
 def memory() -> Iterator[str]:
-    for name, length in ((None, 3200), (None, 32000), (PROBE_MODEL, 8000)):
+    for name, length in ((None, 3200), (None, 32000), (MODEL, 8000)):
         yield _alone(_engine, name, length)
 
 

@@ -13,7 +13,7 @@ import torch
 
 from attnshare.analysis.fits import log_inverse
 from attnshare.analysis.intervals import mean_of, regress
-from attnshare.defaults import PROBE_MODEL
+from attnshare.defaults import MODEL
 from attnshare.engine.fast import FastPath
 from attnshare.engine.placement import Placement
 from attnshare.engine.traits import borrowed
@@ -74,7 +74,7 @@ def race(worker: Worker, rounds: int, **settings: Any) -> tuple[str, float]:
 
 
 def needles() -> Iterator[str]:
-    worker = loaded(PROBE_MODEL)
+    worker = loaded(MODEL)
     yield race(worker, 5, lengths=(2048,))[0]
     yield race(worker, 3, lengths=(2048,), needles=24)[0]
     yield race(worker, 1, lengths=(7400,), needles=48)[0]
@@ -82,14 +82,14 @@ def needles() -> Iterator[str]:
 
 
 def sharing() -> Iterator[str]:
-    worker = loaded(PROBE_MODEL)
+    worker = loaded(MODEL)
     warm, one, five = (
         Needle(lengths=(length,), trials=1, doses=doses)
         for length, doses in ((64, (3,)), (2048, (3,)), (2048, (-3, 1, 2, 3, 6)))
     )
     worker.measure(warm, warm.units())
     times = [[seconds(partial(worker.measure, task, task.units())) for task in (one, five)] for _ in range(2)]
-    yield f"five doses, each with its control, cost {median(b / a for a, b in times):.2f} x one (2,048 tokens, 1 needle)"
+    yield f"five doses and their controls cost {median(b / a for a, b in times):.2f} x one (2,048 tokens, 1 needle)"
 
     rng = np.random.default_rng(0)
     gold, *others = (Passage(str(rng.choice(KEYS)), " ".join(rng.choice(KEYS, 80))) for _ in range(20))
@@ -100,14 +100,14 @@ def sharing() -> Iterator[str]:
         prompts.append(Prompt("a position", ids, spans, answers=(worker.encoder.piece("this"),)))
     apart = sum(seconds(partial(worker.engine.read, [prompt])) for prompt in prompts)
     together = seconds(partial(worker.engine.read, prompts))
-    yield f"5 positions of 20 passages ({len(prompts[0].ids):,} tokens), together against apart: {apart / together:.2f} x"
+    yield f"5 positions, 20 passages ({len(prompts[0].ids):,} tokens), shared against apart: {apart / together:.2f} x"
 
 
 def precision() -> Iterator[str]:
     """What several needles buy, once the correlation within a haystack is paid for. The variances come from data/."""
     for count in (1, 24):
         trials = pd.read_parquet(DATA / f"needles-{count}" / "trials")
-        line, each = race(loaded(PROBE_MODEL), 1, lengths=(512,), needles=count)
+        line, each = race(loaded(MODEL), 1, lengths=(512,), needles=count)
         yield line
         loss, x = trials["loss"], log_inverse(trials["share"])
         for name, half_width in HALF_WIDTH.items():
@@ -140,4 +140,4 @@ def olmo() -> Iterator[str]:
     blocks = model.get_decoder().layers[:-1]
     flops = 2 * (runner.tokens_run - before) * sum(p.numel() for p in blocks.parameters() if p.ndim == 2)
     rate = flops / (24 * each)
-    yield f"  {rate / 1e9:.0f} GFLOP/s, {rate / np.mean(rates):.0%} of a plain matrix product ({np.mean(rates) / 1e9:.0f})"
+    yield f"  {rate / 1e9:.0f} GFLOP/s, {rate / np.mean(rates):.0%} of a plain product ({np.mean(rates) / 1e9:.0f})"

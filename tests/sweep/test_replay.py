@@ -8,7 +8,7 @@ import pytest
 
 import attnshare
 from attnshare.api.measure import open_replay
-from attnshare.defaults import PROBE_MODEL
+from attnshare.defaults import MODEL
 from attnshare.engine.placement import Placement
 from attnshare.errors import AttnshareError
 from attnshare.sweep.worker import Worker
@@ -22,7 +22,7 @@ REFERENCE = [json.loads(line) for line in Path(__file__).with_name("reference.js
 
 @pytest.fixture(scope="module")
 def real_encoder():
-    return Worker.open(PROBE_MODEL, Placement()).encoder
+    return Worker.open(MODEL, Placement()).encoder
 
 
 @pytest.mark.hub

@@ -64,7 +64,9 @@ def test_conditions_share_a_seed_lengths_do_not_and_trials_round_up(encoder, eng
     rows = measure(encoder, engine.read, lengths=[20, 40], trials=5, needles=4, conditions=["neutral", "competing"])
     assert (rows.groupby(["length", "condition"]).size() == 8).all()
     assert rows.haystack.nunique() == 4
-    assert (rows.groupby(["haystack", "needle_index"])[["key", "depth", "lp_short", "length"]].nunique() == 1).all(axis=None)
+    assert (rows.groupby(["haystack", "needle_index"])[["key", "depth", "lp_short", "length"]].nunique() == 1).all(
+        axis=None
+    )
 
 
 def test_a_users_own_wording_is_used_and_labelled(encoder):

@@ -1,0 +1,1 @@
+"""A user's own documents: reading, attribution, conflicts and cleaning."""

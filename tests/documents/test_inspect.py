@@ -1,0 +1,72 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import attnshare
+from attnshare.documents import attribution, calibration
+from attnshare.documents.asking import Asker
+from attnshare.tasks.passages import Passage
+from tests.models import eager, generated
+from tests.samples import write_lines
+
+NOTES = Path(__file__).parents[2] / "examples/notes"
+CHUNKS = [
+    {"id": key, "title": key, "text": f"The code of the {key} is {i}."}
+    for i, key in enumerate(["apple", "river", "stone"])
+]
+
+
+def test_answer_shares_and_loss_follow_from_the_model(folder, encoder, engine, monkeypatch):
+    found = attnshare.inspect(CHUNKS, question="the code of the river", answer="1", model=folder)
+    asker, passages = Asker(encoder, engine.read), [Passage(c["title"], c["text"]) for c in CHUNKS]
+    long, short = (asker.scoring(found.question, own, "1") for own in (passages, passages[1:2]))
+    assert found.answer == encoder.text(generated(engine.model, long.ids, 48)).strip().split("\n")[0]
+    assert found.loss == pytest.approx(eager(engine.model, short)[0] - eager(engine.model, long)[0], abs=1e-4)
+
+    asked, blank = attribution.share_prompts(asker, found.question, passages)
+    assert encoder.text([asked.ids[i] for i in asked.rows]).strip() == found.question
+    top = tuple(np.transpose(calibration.calibrate(asker)[:8]))
+    own, prior = (np.array([m[top].mean() for m in eager(engine.model, p, (4,))[2].values()]) for p in (asked, blank))
+    excess = np.maximum(own - prior, 0.01 * own)
+    np.testing.assert_allclose(found.chunks.share, excess / excess.sum(), atol=1e-3)
+
+    monkeypatch.setattr(calibration, "calibrate", lambda _: pytest.fail("the heads were not cached"))
+    assert attnshare.inspect(CHUNKS, question=found.question, model=folder).answer == found.answer
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--write", "c.jsonl"], "among the inputs"),
+        (["--write", "x.txt"], "must be a file named .jsonl or .csv"),
+        (["--prefer", "titel"], "Did you mean 'title'"),
+        (["--keep", "0"], "keep must be"),
+        (["long.txt"], "has a 2,048-token window"),
+    ],
+)
+def test_mistakes_are_refused_and_inputs_left_alone(folder, cli, arguments, message):
+    before = write_lines(Path("c.jsonl"), CHUNKS).read_bytes()
+    Path("long.txt").write_text("apple " * 3000)
+    status, _, errors = cli("inspect", "c.jsonl", "--question", "why", "--model", folder, *arguments)
+    assert status == 2 and message in errors and Path("c.jsonl").read_bytes() == before
+
+
+def test_markup_stays_text_in_the_terminal(folder, cli):
+    write_lines(Path("c.jsonl"), [{"id": "[bold]a[/bold]", "title": "\x1b[2J[/oops]", "text": "one"}, {"text": "two"}])
+    status, output, _ = cli("inspect", "c.jsonl", "--question", "why", "--model", folder)
+    assert status == 0 and "[bold]a[/bold]" in output and "[/oops]" in output and "\x1b" not in output
+
+
+@pytest.mark.hub
+def test_an_old_and_a_new_config_conflict_only_where_the_question_meets_their_difference(cli):
+    shutil.copytree(NOTES, "notes")
+    question = "What is the request timeout of the payment gateway?"
+    found = json.loads(cli("inspect", "notes", "--question", question, "--json", "--write", "out.jsonl")[1])
+    assert [chunk["id"] for chunk in found["chunks"]] == sorted(path.name for path in NOTES.iterdir())
+    assert max(found["chunks"], key=lambda chunk: chunk["share"])["id"].startswith("gateway")
+    assert found["conflicts"] == [["gateway-2024.yaml", "gateway-2025.yaml"]]
+    assert json.loads(Path("out.jsonl").read_text().splitlines()[0])["conflicts_with"]
+    assert attnshare.inspect("notes", question="Which region does the payment gateway run in?").conflicts == []

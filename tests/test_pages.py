@@ -1,0 +1,48 @@
+"""The two pages, in a real browser."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import attnshare
+from attnshare.documents import conflicts
+from tests.samples import simulated
+
+MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
+
+
+@pytest.fixture
+def visit():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        page, requests = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+
+        def open_page(path):
+            page.goto(path.as_uri())
+            assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+            assert page.title().startswith("attnshare") and MARKUP in page.inner_text("body")
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            return page
+
+        yield open_page
+
+
+def test_the_report_has_findings_first_and_its_figures_inside(tmp_path, visit):
+    page = visit(attnshare.report(simulated().assign(model=MARKUP), out=tmp_path / "report.html"))
+    assert page.locator("h2").all_inner_texts() == ["Findings", "Figures", "Fits and tables", "Record"]
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) == 4 and min(widths) > 500
+
+
+def test_an_inspection_shades_the_prompt_and_sets_a_conflict_side_by_side(folder, tmp_path, visit, monkeypatch):
+    monkeypatch.setattr(conflicts, "COPY_SUPPORT", -1e9)  # a random model supports nothing
+    chunks = [{"id": f"{MARKUP}{n}", "title": MARKUP, "text": f"The code is {n}. {MARKUP}"} for n in (11, 22)]
+    attnshare.inspect(chunks, question=MARKUP, model=folder, out=tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    left, right = (card.bounding_box() for card in page.locator(".card").all())
+    assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
+    assert page.locator("mark").all_inner_texts() == ["11", "22"]
+    assert len(set(page.eval_on_selector_all("pre span", "all => all.map(s => s.style.background)"))) > 3
