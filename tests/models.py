@@ -47,6 +47,8 @@ FAMILIES = {
     "mixtral": ("mixtral", SHAPE | EXPERTS | {"num_key_value_heads": 1}, "fast"),
     "bloom": ("bloom", SMALL, "plain"),
     "falcon": ("falcon", SMALL, "plain"),
+    "xglm": ("xglm", SMALL | {"ffn_dim": 48}, "plain"),
+    "doge": ("doge", SHAPE | {"keep_window_size": 100}, "plain"),
     "lfm2": ("lfm2", SHAPE | {"layer_types": ["conv", "full_attention"] * 2}, "plain"),
     "qwen3.5": ("qwen3_5_text", SHAPE | {
         "head_dim": 8, "layer_types": ["linear_attention", "full_attention"] * 2, "linear_key_head_dim": 8,

@@ -50,7 +50,7 @@ def draw(trials: pd.DataFrame, tables: Tables) -> dict[str, Figure]:
             title = describe(labels | {"model": Path(labels["model"]).name})
             for name, figure in (*_needle(own, theirs), *_interventions(theirs), *_positions(theirs)):
                 figure.suptitle(
-                    fill(", ".join(filter(None, [title, figure.get_label()])), int(14 * figure.get_figwidth()))
+                    fill(", ".join(filter(None, [title, str(figure.get_label())])), int(14 * figure.get_figwidth()))
                 )
                 name += "--" + slug(title) if len(designs) > 1 else ""
                 while name in figures:

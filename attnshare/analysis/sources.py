@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +18,7 @@ from attnshare.files import DELIMITED, JSON_LINES, column_name, kind, records
 from attnshare.folder import TRIALS, parts, read_record
 
 log = logging.getLogger(__name__)
-Source = str | PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 CHUNK = 20_000  # rows that are held as Python objects at once
 
 

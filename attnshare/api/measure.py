@@ -109,7 +109,7 @@ def replay(
 
 def open_replay(source: sources.Source, placement: Placement) -> "Replay":
     table, label = sources.read_table(source, without=["heads"])
-    record = next(iter(sources.run_records([source]).values()), {"experiment": {}, "models": {}})
+    record: dict[str, Any] = next(iter(sources.run_records([source]).values()), {"experiment": {}, "models": {}})
     rows = {
         f"{label}, trial {number}": {key: value for key, value in row.items() if pd.notna(value) is True}
         for number, row in enumerate(table.to_dict("records"), 1)

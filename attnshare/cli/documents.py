@@ -72,7 +72,7 @@ def _say_inspection(found: "Inspection") -> None:
     rows = [[f"{row['share']:.1%}", *(row[column] for column in columns)] for row in ranked.to_dict("records")]
     say_table("\nShare of the question's attention", ["share", *columns], rows)
     for group in found._members:
-        rows = [(m.chunk.id, shorten(" | ".join(m.differing), 80, placeholder=" ..."), m.answer) for m in group]
+        rows = [[m.chunk.id, shorten(" | ".join(m.differing), 80, placeholder=" ..."), m.answer] for m in group]
         say_table("Conflict: these support different answers", ("id", "words that differ", "answer when alone"), rows)
     if not found.conflicts:
         say("No conflict found.")

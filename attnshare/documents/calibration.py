@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from attnshare.documents.asking import Asker
-from attnshare.prompt import Head, Reading
+from attnshare.prompt import Head, Prompt, Reading
 from attnshare.tasks.passages import Passage
 from attnshare.tasks.share import ranked_heads
 
@@ -44,7 +44,8 @@ SUBJECTS = {
 def calibrate(asker: Asker) -> tuple[Head, ...]:
     """Every head, best first, by its mean attention on the right passage."""
     rng = np.random.default_rng(0)
-    prompts, golds = [], []
+    prompts: list[Prompt] = []
+    golds: list[int] = []
     for _ in range(ROUNDS):
         names = [(a + b).title() for a in SYLLABLES for b in SYLLABLES if a != b]
         drawn = iter(rng.permutation(names).tolist())

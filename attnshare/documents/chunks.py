@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -16,7 +16,7 @@ from attnshare.files import DELIMITED, JSON_LINES, Record, column_name, kind, re
 from attnshare.tasks.passages import Passage
 
 log = logging.getLogger(__name__)
-Document = str | PathLike[str] | Mapping[str, Any] | pd.DataFrame
+Document: TypeAlias = str | PathLike[str] | Mapping[str, Any] | pd.DataFrame
 MOST_CHUNKS, MOST_CHARACTERS = 2000, 5_000_000
 FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run a cell that starts so, unless an apostrophe leads
 

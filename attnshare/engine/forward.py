@@ -26,9 +26,16 @@ class NothingLeft(Exception):
     """The last layer's keys and values are stored, and nobody reads this pass's output."""
 
 
+class OwnMask(AttributeError):
+    """The model took our rule for a tensor, so it reworks its mask in a way that we cannot see."""
+
+
 @dataclass(frozen=True)
 class Reach:
     function: Callable[..., Tensor] | None
+
+    def __getattr__(self, name: str) -> object:
+        raise OwnMask(name)
 
 
 @dataclass

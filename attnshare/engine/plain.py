@@ -31,10 +31,10 @@ class PlainPath:
     hooks: Hooks
     feed: Feed = "whole"
     chunk: int = 256
-    recurrent: bool = field(init=False)
+    counts_mask: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.recurrent = traits.mixes_outside_attention(self.model)
+        self.counts_mask = traits.takes_positions_from_mask(self.model)
 
     def run(self, branches: Sequence[Branch]) -> None:
         end_of_text = traits.end_of_text(self.model)
@@ -68,9 +68,8 @@ class PlainPath:
         """Run `tokens`, and return their logits from the last query token on. Only `fresh` ones are read."""
         model, device = self.model, traits.input_device(self.model)
         visible = branch.visible(tokens.stop)
-        # ALiBi counts the ones in a padding mask, which would close the gap that hidden tokens leave. So
-        # they are hidden at the softmax, unless recurrent layers need to be told of them as well.
-        mask = visible if self.recurrent else np.ones_like(visible)
+        # Where a padding mask would close the gap that hidden tokens leave, they are hidden at the softmax alone.
+        mask = np.ones_like(visible) if self.counts_mask else visible
         n_logits = max(tokens.stop - branch.last_query, 0) if tokens.start <= branch.last_query else len(tokens)
         inputs = {
             "input_ids": torch.tensor([branch.ids[tokens.start : tokens.stop]], device=device),

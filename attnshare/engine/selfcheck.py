@@ -14,6 +14,7 @@ import torch
 from attnshare.engine import traits
 from attnshare.engine.branch import Branch, branches_of
 from attnshare.engine.fast import FastPath
+from attnshare.engine.forward import OwnMask
 from attnshare.engine.hooks import Hooks
 from attnshare.engine.plain import PlainPath
 from attnshare.engine.tap import Tap
@@ -22,6 +23,7 @@ from attnshare.prompt import Prompt
 
 # Attention weights, and nats. Half precision differs this much between two exact kernels.
 TOLERANCE = {torch.float32: (1e-4, 2e-3), torch.float16: (0.005, 0.2), torch.bfloat16: (0.03, 1.0)}
+OWN_MASK = "it reworks its own attention mask, so it gets one whole pass, with memory quadratic in length"
 
 
 class Path(Protocol):
@@ -83,6 +85,8 @@ def choose(model: Any, shape: Anatomy) -> tuple[FastPath | PlainPath, str, Dista
     outcome = traits.obstacle_to_sharing(model) or _compare(model, fast, expected)
     if isinstance(outcome, Distance):
         return fast, "it agrees with the model's eager attention", outcome
+    if outcome == OWN_MASK:  # it may choose keys by the length of the pass, which short prompts would not show
+        return whole, outcome, Distance(0.0, 0.0)
     for plain in (replace(whole, feed="chunks"), replace(whole, feed="steps")):
         if isinstance(distance := _compare(model, replace(plain, chunk=12), expected), Distance):
             return plain, outcome, distance
@@ -111,6 +115,8 @@ def _compare(model: Any, path: Path, expected: Sequence[Branch]) -> Distance | s
         by_head = np.stack([np.abs(np.subtract(np.array(a.mass), np.array(b.mass))).max(-1) for a, b in pairs])
     except torch.OutOfMemoryError:
         raise
+    except OwnMask:
+        return OWN_MASK
     except Exception as error:  # unknown model code may fail in any way under our attention
         return first_line(error) if isinstance(error, NotImplementedError) else f"it failed: {first_line(error)}"
     distance = Distance(float(by_head.max()), float(np.max([abs(a.log_prob - b.log_prob) for a, b in pairs])))

@@ -25,6 +25,8 @@ class Tap(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in SOFTMAXES and self._by_query(args[0]):
             return self.attend(args[0][0].float())[None].to(self.dtype)
+        if func in SOFTMAXES and args[0].ndim == 3 and len(args[0]) > 1 and self._by_query(args[0][None]):
+            return self.attend(args[0].float()).to(self.dtype)  # older models fold the batch into the heads
         if func in PRODUCTS and self._by_query(args[0]) and args[1].stride(-2) == 1 < args[1].shape[-2]:
             # Queries times transposed keys. In float16 this product overflows on some models.
             return func(args[0].float(), args[1].float())

@@ -52,6 +52,12 @@ def obstacle_to_sharing(model: Any) -> str | None:
     return None
 
 
+def takes_positions_from_mask(model: Any) -> bool:
+    """ALiBi, and models without position ids, may count a padding mask's ones."""
+    by_count = getattr(model.config, "alibi", False) or not accepts(model, "position_ids")
+    return bool(by_count) and not mixes_outside_attention(model)  # recurrent layers need the mask all the same
+
+
 def accepts(model: Any, argument: str) -> bool:
     return argument in inspect.signature(type(model).forward).parameters
 

@@ -72,13 +72,15 @@ def _stem(branch: Branch) -> bytes:
 
 def passes(walk: Iterable[Piece], most_tokens: int) -> Iterator[list[Piece]]:
     """Pack pieces into forward passes, so that matrix products stay large."""
+    pieces = list(walk)
     packed: list[Piece] = []
-    tokens = logits = 0
-    for piece in walk:
-        if packed and (tokens + len(piece) > most_tokens or logits + piece.n_logits > MOST_LOGITS):
+    tokens, logits, left = 0, 0, sum(map(len, pieces))
+    for piece in pieces:
+        # A small remainder joins the last pass: alone, it would read all the weights for a few rows.
+        full = tokens + len(piece) > most_tokens and tokens + left > 1.25 * most_tokens
+        if packed and (full or logits + piece.n_logits > MOST_LOGITS):
             yield packed
             packed, tokens, logits = [], 0, 0
         packed.append(piece)
-        tokens, logits = tokens + len(piece), logits + piece.n_logits
-    if packed:
-        yield packed
+        tokens, logits, left = tokens + len(piece), logits + piece.n_logits, left - len(piece)
+    yield packed

@@ -36,13 +36,17 @@ def updated(folder: Path, record: Record | None, task: Task, entry: Entry, facts
             f"{folder} holds another run of {entry.name if model else 'this kind'}: {differences}. Only more trials, "
             "lengths or models can be added to a folder. Change it back, or choose another --out."
         )
-    devices = dict.fromkeys([*model.get("device", "").split(", "), facts.get("device", "")])
+    own = {key: _joined(model.get(key), value) for key, value in facts.items()}
     return record | {
         "experiment": settings,
-        "packages": record["packages"] or {name: version(name) for name in PACKAGES},
-        "models": record["models"]
-        | {entry.name: model | dict(facts) | {"device": ", ".join(filter(None, devices)), "counts": counts}},
+        "packages": {name: _joined(record["packages"].get(name), version(name)) for name in PACKAGES},
+        "models": record["models"] | {entry.name: model | own | {"counts": counts}},
     }
+
+
+def _joined(before: str | None, now: str) -> str:
+    """A run may be resumed on another device, or after an upgrade. The record names them all."""
+    return ", ".join(dict.fromkeys([*(before or now).split(", "), now]))
 
 
 def _extends(old: Any, new: Any) -> bool:

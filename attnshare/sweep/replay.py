@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import groupby
 from typing import Annotated, Any, Self
@@ -57,11 +58,10 @@ class Stored(BaseModel):
 
     @property
     def recipe(self) -> Recipe:
-        layout = (self.depth, self.distractors) if self.needles == 1 else (None, None)
-        planting = (self.rival_style, self.rivals * (self.rival_style != "none"))
-        return Recipe(
-            self.seed, self.length, self.condition, self.filler or "records", self.needles, *layout, *planting
-        )
+        planted = self.rivals * (self.rival_style != "none")
+        recipe = Recipe(self.seed, self.length, self.condition, self.filler or "records", self.needles)
+        recipe = replace(recipe, rival_style=self.rival_style, planted=planted)
+        return replace(recipe, depth=self.depth, distractors=self.distractors) if self.needles == 1 else recipe
 
     @property
     def steering(self) -> Steering:

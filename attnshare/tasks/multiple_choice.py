@@ -13,7 +13,7 @@ from typing import Annotated
 from attnshare.errors import AttnshareError
 from attnshare.files import column_name, records
 from attnshare.prompt import Ids, Prompt, Read
-from attnshare.tasks.encoding import Encoder
+from attnshare.tasks.encoding import Encoder, Part
 from attnshare.tasks.settings import Count, InputFile, Several, Whole, choice
 from attnshare.tasks.share import SINK, contrast
 from attnshare.tasks.task import FLAG, WHOLE, Row, Task, Unit, first, haystack_number, ids_digest
@@ -83,7 +83,7 @@ class MultipleChoice(Task):
     def _prompts(self, encoder: Encoder, unit: Unit, cells: Sequence[tuple[str, int]]) -> Iterator[Prompt]:
         question, chat = unit.item, encoder.chats(self.chat_template)
         before, after = encoder.frame(chat)
-        parts = ["# Problem Description\n", (question.text, "needle"), "\n# Others\n"]
+        parts: list[Part] = ["# Problem Description\n", (question.text, "needle"), "\n# Others\n"]
         head, spans = encoder.bare(parts, len(before))
         head, tail = before + head, encoder.piece(TAIL.format(*question.choices)) + after
         for condition, gap in cells:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
@@ -68,7 +69,7 @@ class Needle(Wording, Task):
         if "filler_file" in values:
             if "filler_text" in values:
                 raise ValueError("give filler_file or filler_text, not both")
-            values["filler_text"] = read_text(info.context / str(values.pop("filler_file")))
+            values["filler_text"] = read_text((info.context or Path()) / str(values.pop("filler_file")))
         return {"filler": "text", **values} if values.get("filler_text") is not None else values
 
     @model_validator(mode="after")

@@ -5,6 +5,7 @@ import sys
 from experiments.benchmark import footprint, speed
 
 SECTIONS = {
+    "protocol": speed.protocol,
     "needles": speed.needles,
     "sharing": speed.sharing,
     "precision": speed.precision,

@@ -73,9 +73,12 @@ def race(worker: Worker, rounds: int, **settings: Any) -> tuple[str, float]:
     ), ours
 
 
+def protocol() -> Iterator[str]:
+    yield race(loaded(MODEL), 9, lengths=(2048,))[0]
+
+
 def needles() -> Iterator[str]:
     worker = loaded(MODEL)
-    yield race(worker, 5, lengths=(2048,))[0]
     yield race(worker, 3, lengths=(2048,), needles=24)[0]
     yield race(worker, 1, lengths=(7400,), needles=48)[0]
     yield race(worker, 1, lengths=(4096,), conditions=("masked",))[0]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,7 @@ def plot_r2(fits: pd.DataFrame, *, ax: Axes) -> Axes:
                 row = own[own["predictor"] == key]
                 if has(row, f"{prefix}r2"):
                     r2, low, high = (row[f"{prefix}r2{end}"].iloc[0] for end in ("", "_low", "_high"))
-                    style = look(series) | (PUBLISHED if prefix else {}) | {"linestyle": "none"}
+                    style: dict[str, Any] = look(series) | (PUBLISHED if prefix else {}) | {"linestyle": "none"}
                     label = words + ", published" * bool(prefix)
                     errors = [[r2 - low], [high - r2]]
                     ax.errorbar(r2, y + 0.34 * series + shift - 0.2, xerr=errors, label=label, capsize=1.5, **style)
