@@ -38,7 +38,7 @@ def test_the_report_has_findings_first_and_its_figures_inside(tmp_path, visit):
 
 
 def test_an_inspection_shades_the_prompt_and_sets_a_conflict_side_by_side(folder, tmp_path, visit, monkeypatch):
-    monkeypatch.setattr(conflicts, "COPY_SUPPORT", -1e9)  # a random model supports nothing
+    monkeypatch.setattr(conflicts, "SUPPORT", -1e9)  # a random model supports nothing
     chunks = [{"id": f"{MARKUP}{n}", "title": MARKUP, "text": f"The code is {n}. {MARKUP}"} for n in (11, 22)]
     attnshare.inspect(chunks, question=MARKUP, model=folder, out=tmp_path / "page.html")
     page = visit(tmp_path / "page.html")

@@ -1,7 +1,7 @@
 """Put a question to a model over some passages, in the QA prompt of Lost in the Middle."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from attnshare.prompt import Prompt, Read, Reading
 from attnshare.tasks.encoding import Encoder, Part
@@ -31,18 +31,15 @@ class Asker:
         (rows,) = spans.pop("question")
         return Prompt("The prompt", ids, {name: span for name, span in spans.items() if span}, rows=rows)
 
-    def answering(self, question: str, passages: Sequence[Passage], tokens: int = ANSWER_TOKENS) -> Prompt:
+    def answering(self, question: str, passages: Sequence[Passage]) -> Prompt:
         ids, _ = self.encoder.encode(self.parts(question, passages), self.chat)
-        return Prompt("The prompt", ids, decode=tokens, stop=self.encoder.containing("\n"))
+        return Prompt("The prompt", ids, decode=ANSWER_TOKENS, stop=self.encoder.containing("\n"))
 
-    def scoring(self, question: str, passages: Sequence[Passage], answer: str) -> Prompt:
-        return replace(self.answering(question, passages, 0), answers=(self.encoder.answer(answer, self.chat),))
-
-    def briefly(self, question: str, passage: Passage, tokens: int = 0, answers: Sequence[str] = ()) -> Prompt:
-        """One passage, and a reply that goes straight to the answer."""
-        prompt = self.answering(question, [passage], tokens)
-        ids = prompt.ids + (() if self.encoder.seq2seq else self.encoder.answer(LEAD_IN, self.chat))
-        return replace(prompt, ids=ids, answers=tuple(self.encoder.answer(answer, False) for answer in answers))
+    def scoring(self, question: str, passages: Sequence[Passage], answers: Sequence[str]) -> Prompt:
+        """Each answer is scored in a reply that goes straight to it."""
+        ids, _ = self.encoder.encode(self.parts(question, passages), self.chat)
+        ids += () if self.encoder.seq2seq else self.encoder.answer(LEAD_IN, self.chat)
+        return Prompt("The prompt", ids, answers=tuple(self.encoder.answer(answer, False) for answer in answers))
 
     def said(self, reading: Reading) -> str:
         return self.encoder.text(reading.decoded).strip().split("\n")[0]

@@ -8,24 +8,28 @@ Between near-copies, one side's support is enough. Chunks that are worded differ
 much attention, both speak of what is asked, and both support an answer that the other lacks.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
 from attnshare.documents.asking import BLANK, Asker
 from attnshare.documents.chunks import Chunk
-from attnshare.documents.differences import Words, changes, overlap, replacements
+from attnshare.documents.differences import Words, candidates, changes, has_digit, overlap, replacements
 
 # Chosen on the tuning questions of experiments/inspection.
 LEADERS = 4
-LEADER_SHARE, REWORDED_SHARE = 0.3, 0.5  # of the first chunk's
+LEADER_SHARE, REWORDED_SHARE = 0.3, 0.4  # of the first chunk's
 NEAR_COPY, MOST_COPIES = 0.6, 8
-COPY_SUPPORT, REWORDED_SUPPORT = -2.0, 2.0  # nats
-BRIEF_TOKENS = 10
+SUPPORT = -0.5  # nats
+
+
+class Answer(NamedTuple):
+    support: float
+    phrase: str
 
 
 @dataclass(frozen=True)
@@ -56,19 +60,17 @@ def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk], shares:
         for i, j in combinations(strong, 2)
         if (i, j) not in copies and min(len(_about(asked, chunks[k])) for k in (i, j)) >= 0.75 * len(asked.content)
     ]
-    phrases = {
-        (i, j): replacements(words[i], words[j], asked) for pair in sorted(copies) for i, j in (pair, pair[::-1])
-    }
-    phrases |= dict(_rival_answers(asker, asked, chunks, words, reworded))
-    support = _support(asker, question, chunks, phrases)
+    sides = [side for pair in sorted(copies) for side in (pair, pair[::-1])]
+    changed = _best(asker, question, chunks, {(i, j): replacements(words[i], words[j], asked) for i, j in sides})
+    own = _best(asker, question, chunks, {(i, i): candidates(words[i], asked) for pair in reworded for i in pair})
 
     graph = nx.Graph()
-    graph.add_edges_from((i, j) for i, j in copies if max(support[i, j], support[j, i]) >= COPY_SUPPORT)
-    graph.add_edges_from((i, j) for i, j in reworded if min(support[i, j], support[j, i]) >= REWORDED_SUPPORT)
+    graph.add_edges_from((i, j) for i, j in sides if changed[i, j].support >= SUPPORT)
+    graph.add_edges_from((i, j) for i, j in reworded if _opposed(own[i, i], own[j, j], words[i], words[j]))
     readings = asker.read([asker.answering(question, [chunks[i].passage]) for i in graph])
     members = {}
     for i, reading in zip(graph, readings, strict=True):
-        differing = {k for j in graph[i] for own, _ in changes(words[i], words[j]) for k in own}
+        differing = {k for j in graph[i] for changed_words, _ in changes(words[i], words[j]) for k in changed_words}
         opposes = frozenset(chunks[j].id for j in graph[i])
         members[i] = Member(chunks[i], opposes, words[i].marked(differing), asker.said(reading))
     return [[members[i] for i in group] for group in sorted(map(sorted, nx.connected_components(graph)))]
@@ -80,31 +82,24 @@ def _about(asked: Words, chunk: Chunk) -> set[str]:
     return {word for word in asked.content if word[:4] in stems}
 
 
-def _rival_answers(
-    asker: Asker, asked: Words, chunks: Sequence[Chunk], words: Sequence[Words], pairs: Sequence[tuple[int, int]]
-) -> Iterator[tuple[tuple[int, int], list[str]]]:
-    """Each side's own brief answer, where it comes from that chunk and is of a kind with the other's."""
-    involved = sorted({i for pair in pairs for i in pair})
-    readings = asker.read([asker.briefly(asked.text, chunks[i].passage, BRIEF_TOKENS) for i in involved])
-    answers = {}
-    for i, reading in zip(involved, readings, strict=True):
-        said = Words(asker.said(reading))
-        answers[i] = next((m[0] for m in said.found if m[0].lower() in words[i].content - asked.content), "")
-    for pair in pairs:
-        alike = len({bool(re.search(r"\d", answers[i])) for i in pair}) == 1
-        for i, j in (pair, pair[::-1]):
-            yield (i, j), [answers[i]] if alike and answers[i] and answers[i].lower() not in words[j].plain else []
+def _opposed(one: Answer, other: Answer, one_text: Words, other_text: Words) -> bool:
+    return (
+        min(one.support, other.support) >= SUPPORT
+        and one.phrase.lower() not in other_text.plain
+        and other.phrase.lower() not in one_text.plain
+        and has_digit(one.phrase) == has_digit(other.phrase)  # a year and a name can both be right
+    )
 
 
-def _support(
+def _best(
     asker: Asker, question: str, chunks: Sequence[Chunk], phrases: dict[tuple[int, int], list[str]]
-) -> dict[tuple[int, int], float]:
-    """For each (i, j): the best support that chunk i gives to one of its phrases."""
+) -> dict[tuple[int, int], Answer]:
+    """For each (i, j): the phrase that chunk i, alone in the prompt, supports most."""
     tried = [(pair, own) for pair, own in phrases.items() if own]
     readings = asker.read(
-        [asker.briefly(text, chunks[i].passage, answers=own) for (i, _), own in tried for text in (question, BLANK)]
+        [asker.scoring(text, [chunks[i].passage], own) for (i, _), own in tried for text in (question, BLANK)]
     )
-    support = dict.fromkeys(phrases, -np.inf)
-    for (pair, _), asked, blank in zip(tried, readings[::2], readings[1::2], strict=True):
-        support[pair] = max(2 * a - b for a, b in zip(asked.log_probs, blank.log_probs, strict=True))
-    return support
+    best = dict.fromkeys(phrases, Answer(-np.inf, ""))
+    for (pair, own), asked, blank in zip(tried, readings[::2], readings[1::2], strict=True):
+        best[pair] = max(map(Answer, 2 * np.array(asked.log_probs) - blank.log_probs, own))
+    return best

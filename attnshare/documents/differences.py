@@ -64,3 +64,13 @@ def replacements(one: Words, other: Words, question: Words) -> list[str]:
             starts = {own.start, max(own.start - 1, 0)}
             phrases.append([one.phrase(start, min(own.stop, own.start + 2)) for start in sorted(starts)])
     return list(dict.fromkeys(phrase for pair in phrases[:MOST_CHANGES] for phrase in pair))
+
+
+def has_digit(word: str) -> bool:
+    return any(map(str.isdigit, word))
+
+
+def candidates(text: Words, question: Words) -> list[str]:
+    """Words of a text that could begin its answer: numbers and names first."""
+    words = dict.fromkeys(match[0] for match in text.found if match[0].lower() in text.content - question.content)
+    return sorted(words, key=lambda word: (not has_digit(word), word.islower()))[:MOST_CHANGES]

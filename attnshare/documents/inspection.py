@@ -45,7 +45,7 @@ def inspect_chunks(
     passages = [chunk.passage for chunk in chunks]
     shading, pieces = attribution.shading_prompt(asker, question, passages)
     prompts = [asker.answering(question, passages), shading, *attribution.share_prompts(asker, question, passages)]
-    prompts += [asker.scoring(question, passages, answer)] if answer else []
+    prompts += [asker.scoring(question, passages, [answer])] if answer else []
     for prompt in prompts:
         prompt.require_fit(asker.encoder.name, asker.encoder.window)
 
@@ -58,7 +58,7 @@ def inspect_chunks(
         # The short prompt holds one chunk: the likeliest of those that state the answer, or else of all.
         best = max(range(len(chunks)), key=lambda i: (passages[i].contains([answer]), shares[i]))
         lp_long = scored[0].log_probs[0]
-        loss = asker.read([asker.scoring(question, [passages[best]], answer)])[0].log_probs[0] - lp_long
+        loss = asker.read([asker.scoring(question, [passages[best]], [answer])])[0].log_probs[0] - lp_long
     return Inspection(
         model=asker.encoder.name,
         question=question,

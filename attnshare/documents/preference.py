@@ -40,6 +40,15 @@ def _date(text: str, dayfirst: bool) -> Any:
         return pd.to_datetime(text, dayfirst=dayfirst and not text[:4].isdigit(), utc=True)
 
 
+def _numbered(texts: Sequence[str]) -> list[int]:
+    """Names that differ in one number alone, such as config-v9 and config-v10."""
+    pieces = [re.split(r"(\d+)", text) for text in texts]
+    if len({tuple(own[::2]) for own in pieces}) > 1:
+        return []
+    differing = [column for column in zip(*(own[1::2] for own in pieces), strict=True) if len(set(column)) > 1]
+    return list(map(int, differing[0])) if len(differing) == 1 else []
+
+
 READINGS: list[Callable[[str], Any]] = [
     _number,
     _decimal_comma,
@@ -59,6 +68,8 @@ def greatest(values: Sequence[object]) -> list[int]:
         with suppress(ValueError, OverflowError):
             keys = list(map(read, texts))
             winners.add(tuple(i for i, key in enumerate(keys) if key == max(keys)))
+    if not winners and (keys := _numbered(texts)):
+        winners.add(tuple(i for i, key in enumerate(keys) if key == max(keys)))
     shown = " and ".join(map(repr, texts))
     if not winners:
         raise ValueError(f"{shown} are not all numbers, dates or versions")

@@ -42,6 +42,8 @@ def test_what_a_field_cannot_settle_stays_flagged(dates, cause, caplog):
         ("v1.9", "v1.10"),
         ("1.9.3", "1.10.0"),
         ("2,5", "10,1"),
+        ("config-v9.yaml", "config-v10.yaml"),
+        ("gateway-2024.yaml", "gateway-2025.yaml"),
         ("2024-02-11", "2024-11-02"),
         ("31/12/2023", "15/01/2024"),
         ("31.12.2023", "15.01.2024"),

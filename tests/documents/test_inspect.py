@@ -22,8 +22,13 @@ CHUNKS = [
 def test_answer_shares_and_loss_follow_from_the_model(folder, encoder, engine, monkeypatch):
     found = attnshare.inspect(CHUNKS, question="the code of the river", answer="1", model=folder)
     asker, passages = Asker(encoder, engine.read), [Passage(c["title"], c["text"]) for c in CHUNKS]
-    long, short = (asker.scoring(found.question, own, "1") for own in (passages, passages[1:2]))
-    assert found.answer == encoder.text(generated(engine.model, long.ids, 48)).strip().split("\n")[0]
+    long, short = (asker.scoring(found.question, own, ["1"]) for own in (passages, passages[1:2]))
+    assert (
+        found.answer
+        == encoder.text(generated(engine.model, asker.answering(found.question, passages).ids, 48))
+        .strip()
+        .split("\n")[0]
+    )
     assert found.loss == pytest.approx(eager(engine.model, short)[0] - eager(engine.model, long)[0], abs=1e-4)
 
     asked, blank = attribution.share_prompts(asker, found.question, passages)
@@ -70,3 +75,17 @@ def test_an_old_and_a_new_config_conflict_only_where_the_question_meets_their_di
     assert found["conflicts"] == [["gateway-2024.yaml", "gateway-2025.yaml"]]
     assert json.loads(Path("out.jsonl").read_text().splitlines()[0])["conflicts_with"]
     assert attnshare.inspect("notes", question="Which region does the payment gateway run in?").conflicts == []
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(("seconds", "conflicts"), [(75, [["a", "b"]]), (30, [])])
+def test_chunks_in_other_words_conflict_only_if_their_answers_differ(seconds, conflicts):
+    texts = {
+        "a": "Requests to the payment gateway time out after 30 seconds.",
+        "b": f"As of last spring, the payment gateway request timeout is {seconds} seconds for every client.",
+        "c": "Backups are kept for 14 days.",
+    }
+    chunks = [{"id": id, "text": text} for id, text in texts.items()]
+    assert (
+        attnshare.inspect(chunks, question="What is the request timeout of the payment gateway?").conflicts == conflicts
+    )
