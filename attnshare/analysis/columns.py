@@ -1,6 +1,7 @@
 """Bring a table of trials, ours or the published harness's, to our column names and types."""
 
 import logging
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -58,8 +59,14 @@ def typed(table: pd.DataFrame, where: str) -> pd.DataFrame:
             table[name] = text.map(FLAG_SPELLINGS).astype("boolean")
         elif name in WORDS | {"model", "error"}:
             text = _text(table[name])
-            table[name] = (text.str.lower() if name in WORDS else text).mask(text == "")
+            if name in WORDS:  # two spellings of a condition would be fitted apart
+                text = text.map({word: _keyword(word) for word in text.dropna().unique()}).astype("str")
+            table[name] = text.mask(text == "")
     return table
+
+
+def _keyword(word: str) -> str:
+    return column_name(unicodedata.normalize("NFKC", word)).rstrip(".")
 
 
 def _text(column: pd.Series) -> pd.Series:
@@ -71,6 +78,7 @@ def _numbers(column: pd.Series, where: str) -> pd.Series:
     if not pd.api.types.is_numeric_dtype(column):
         text = _text(column).str.lower().str.replace("−", "-")
         if column.name in COUNTS:  # in a count, 2,048 can only be 2048
+            _require(~text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}"), column, where, "a whole number without a point")
             text = text.mask(text.str.fullmatch(r"\d{1,3}([,'\s\xa0]\d{3})+"), text.str.replace(r"\D", "", regex=True))
         elif not text.str.contains(".", regex=False).any():
             text = text.str.replace(",", ".")

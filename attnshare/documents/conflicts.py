@@ -24,6 +24,7 @@ from attnshare.documents.differences import Words, candidates, changes, has_digi
 LEADERS = 4
 LEADER_SHARE, REWORDED_SHARE = 0.3, 0.4  # of the first chunk's
 NEAR_COPY, MOST_COPIES = 0.6, 8
+ON_SUBJECT = 0.65  # of the question's words
 SUPPORT = -0.5  # nats
 
 
@@ -58,7 +59,8 @@ def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk], shares:
     reworded = [
         (i, j)
         for i, j in combinations(strong, 2)
-        if (i, j) not in copies and min(len(_about(asked, chunks[k])) for k in (i, j)) >= 0.75 * len(asked.content)
+        if (i, j) not in copies
+        and min(len(_about(asked, chunks[k])) for k in (i, j)) >= ON_SUBJECT * len(asked.content)
     ]
     sides = [side for pair in sorted(copies) for side in (pair, pair[::-1])]
     changed = _best(asker, question, chunks, {(i, j): replacements(words[i], words[j], asked) for i, j in sides})

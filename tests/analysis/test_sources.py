@@ -15,6 +15,7 @@ WRITERS = {
     "titled.tsv": lambda path: path.write_text(
         "Loss by share\n\n" + TRIALS.rename(columns=str.upper).to_csv(sep="\t") + "\t\n"
     ),
+    "typed.csv": lambda path: TRIALS.assign(condition=["competing", " Competing.", "COMPETING"] * 9).to_csv(path),
     "thousands.csv": lambda path: TRIALS.assign(length=TRIALS.length.map("{:,}".format)).to_csv(path),
 }
 
@@ -57,7 +58,8 @@ def test_rows_without_a_number_are_counted_aloud(caplog):
     [
         ("loss,share\n1,0.1\nlots,0.2\n", "line 3: loss is 'lots'"),
         ("loss,share\n1,35\n", "line 2: share is '35'; expected a share from 0 to 1"),
-        ("loss,length\n1,2.048\n", "whole number"),
+        ("loss,length\n1,2.5\n", "whole number"),
+        ("loss,length\n1,2.000\n", "whole number without a point"),
         ("loss,share\n1,5,0,2\n", "line 2: 4 cells under 2 columns"),
         ("loss,d_sim\n1,2\n", "two columns are named 'loss'"),
         ("a,b\n1,2\n", "no header row"),

@@ -106,7 +106,16 @@ def plot_heads(trials: pd.DataFrame, *, ax: Axes) -> Axes:
     for (layer, head), count in counts.items():
         grid[head, layer] = 100 * count / len(chosen)
     colour_bar = {"label": "Chosen (% of short prompts)"}
-    sns.heatmap(grid, ax=ax, cmap="mako_r", vmin=0, vmax=100, mask=grid == 0, cbar_kws=colour_bar)
+    sns.heatmap(
+        grid,
+        ax=ax,
+        cmap="mako_r",
+        vmin=0,
+        vmax=100,
+        mask=grid == 0,
+        xticklabels=grid.shape[1] // 10 + 1,
+        cbar_kws=colour_bar,
+    )
     ax.set(xlabel="Layer", ylabel="Head", facecolor="0.95")
     ax.tick_params(labelrotation=0)
     return ax
