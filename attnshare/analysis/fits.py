@@ -10,7 +10,7 @@ from statsmodels.discrete.discrete_model import Logit
 
 from attnshare.analysis.groups import DESIGN, TREATMENT, Labels, describe, groups, has, of_task
 from attnshare.analysis.intervals import FEWEST_FOR_FITS, Regression, regress
-from attnshare.analysis.published import beside
+from attnshare.analysis.published import beside, published_lengths
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +63,8 @@ def fit(trials: pd.DataFrame) -> pd.DataFrame:
     for note in notes:
         log.warning(note)
 
-    compared = beside(pd.DataFrame(whole), "regression", ["model", "predictor"], condition="competing")
-    fits = pd.concat([compared, pd.DataFrame(within)], ignore_index=True)
+    compared = beside(pd.DataFrame(whole), "regression", ["model", "lengths", "predictor"], condition="competing")
+    fits = pd.concat([compared, pd.DataFrame(within)], ignore_index=True).drop(columns="lengths", errors="ignore")
     return fits.reindex(columns=LEADING + [column for column in fits if column not in LEADING])
 
 
@@ -83,7 +83,7 @@ def _group_fits(trials: pd.DataFrame, labels: Labels, names: list[str], notes: d
     if fitted and len(distinct) < FEWEST_FOR_FITS:
         notes[f"{describe(labels)}: a fit on fewer than {FEWEST_FOR_FITS} haystacks gets no interval."] = None
 
-    common = labels | {"n": len(trials), "haystacks": len(distinct)}
+    common = labels | {"n": len(trials), "haystacks": len(distinct), "lengths": published_lengths(trials)}
     if {"log_inverse_share", "log_length"} <= set(fitted):
         common |= (fitted["log_inverse_share"].r2 - fitted["log_length"].r2).columns("r2_difference", (-1, 1))
     cells = _cells(trials) if labels["condition"] == "all" else None

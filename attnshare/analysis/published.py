@@ -25,3 +25,10 @@ def beside(ours: pd.DataFrame, name: str, on: list[str], **also: str) -> pd.Data
             comparable &= ours[column] == value
     added = ours[comparable].join(theirs, on=on)[theirs.columns]
     return ours.join(added.dropna(axis=1, how="all"))
+
+
+def published_lengths(trials: pd.DataFrame) -> str:
+    """Which of the study's two regressions these trials are near enough to stand beside."""
+    if "length" not in trials or trials["length"].max() <= 4096:
+        return "short"
+    return "long" if trials["length"].min() >= 8000 else "neither"

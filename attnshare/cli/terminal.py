@@ -7,7 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -75,12 +75,19 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
 
     def update(model: str, done: int, total: int) -> None:
         nonlocal last_line
+        if not total:
+            return
         if model not in tasks:
+            if console.is_terminal:
+                bar.start()
             tasks[model] = bar.add_task(inert(model), total=total)
         bar.update(tasks[model], completed=done)
         if not console.is_terminal and (done == total or time.monotonic() - last_line > LINE_EVERY):
             left, last_line = bar.tasks[tasks[model]].time_remaining, time.monotonic()
             warn(f"{model}: {done / total:.0%}" + (f", {timedelta(seconds=int(left))} left" if left else ""))
 
-    with bar if console.is_terminal else nullcontext():
+    try:
         yield update
+    finally:
+        if console.is_terminal:
+            bar.stop()

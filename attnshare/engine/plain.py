@@ -126,7 +126,7 @@ class _Layers:
         pattern = scores.softmax(-1)
         if self.explicit:
             if self.readout is None:
-                keys = np.flatnonzero(self.visible)
+                keys = np.flatnonzero(self.visible[: self.explicit.stop])
                 view = View(self.branch, self.explicit, keys, keys)
                 self.readout = Readout([view], self.tokens.stop, self.path.hooks, scores.device)
             rows = slice(self.explicit.start - self.tokens.start, self.explicit.stop - self.tokens.start)

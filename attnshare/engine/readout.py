@@ -42,7 +42,8 @@ class View:
 def explicit_tokens(branch: Branch, tokens: range, hooks: Hooks) -> range:
     """Those of `tokens` whose attention must be computed in full: the hooked ones, or else the read ones."""
     if hooks.layers_for(branch):
-        return range(max(tokens.start, branch.tail.start), tokens.stop)
+        stop = tokens.stop if branch.decodes else min(tokens.stop, branch.tail.stop)
+        return range(max(tokens.start, branch.tail.start), stop)
     rows = branch.prompt.read_rows if branch.captures else range(0)
     return range(max(tokens.start, rows.start), min(tokens.stop, rows.stop))
 

@@ -51,12 +51,13 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[...
 
 
 def _on_cluster(
-    client: Any, local: bool, worker: Worker, task: Task, batches: Iterable[Sequence[Unit]]
+    client: Any, local: bool, worker: Worker, task: Task, batches: Iterable[Sequence[Unit]], started: Callable[[], None]
 ) -> Iterator[Result]:
     from distributed import KilledWorker, as_completed
 
     model = (worker.checkpoint.name, worker.checkpoint.revision, worker.placement)
     waiting, running = iter(batches), as_completed(loop=client.loop)
+    started()
     while True:
         # A short queue: finished work is stored promptly, and workers that join late still get some.
         room = max(4 * len(client.nthreads()), 16) - running.count()

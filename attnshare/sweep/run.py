@@ -105,10 +105,8 @@ def _run_job(task: Task, job: Job, store: Store, execute: Callable[..., Iterator
                 if units := [unit for unit in batch if unit.id not in done]:
                     yield units
 
-    if missing:
-        progress(name, 0, total)
     known = None
-    for facts, table in execute(job.worker, job.entry.task, pending()):
+    for facts, table in execute(job.worker, job.entry.task, pending(), partial(progress, name, 0, total)):
         if facts != known:
             store.update_record(partial(updated, store.folder, task=task, entry=job.entry, facts=facts))
             known = facts

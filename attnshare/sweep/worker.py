@@ -1,7 +1,7 @@
 """A model that is ready to measure, and the way to run batches on it in this process."""
 
 import gc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -78,9 +78,13 @@ class Worker:
         return facts, table
 
 
-def in_process(worker: Worker, task: Task, batches: Iterable[Sequence[Unit]]) -> Iterator[Result]:
+def in_process(
+    worker: Worker, task: Task, batches: Iterable[Sequence[Unit]], started: Callable[[], None]
+) -> Iterator[Result]:
     try:
-        for batch in batches:
+        for number, batch in enumerate(batches):
+            if number == 0 and worker.engine:  # download and load first, so that the time left is that of measuring
+                started()
             yield worker.measure(task, batch)
     finally:
         worker.unload()

@@ -105,6 +105,8 @@ def test_published_figures_stand_beside_comparable_fits_only():
     fits = whole(pd.concat([trials, trials.assign(condition="neutral")])).dropna(subset="published_r2")
     assert fits.published_r2.to_dict() == {"log_inverse_share": 0.346, "log_length": 0.016}
     assert set(fits.condition) == {"competing"}
+    long = simulated().assign(model="meta-llama/Llama-3.2-3B", length=lambda t: 16 * t.length)
+    assert whole(long).published_r2["log_inverse_share"] == 0.33
 
 
 def test_a_rate_is_wilsons_and_widens_where_trials_share_a_haystack():

@@ -42,7 +42,7 @@ def eager_with_dose(model, dose):
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gpt-oss", "bloom", "lfm2"])
 def test_any_dose_equals_the_same_edit_in_eager_attention(family):
     engine, doses = Engine(tiny(family)), (0, 3, -2.5, -math.inf)
-    for runner in (engine.runner, replace(engine.whole, feed="chunks")):
+    for runner in (engine.runner, engine.whole, replace(engine.whole, feed="chunks")):
         engine.runner = runner
         plain, *readings = engine.read([PROMPT, *map(steered, doses)])
         for reading, dose in zip(readings, doses, strict=True):
