@@ -31,7 +31,7 @@ def inspect(
     device_map: DeviceMap = None,
     trust_remote_code: Trust = False,
 ) -> None:
-    """Show where a model looks in your own documents, and which of them conflict."""
+    """Show where a model looks in your own documents, and which of them conflict (experimental)."""
     if write is None and (keep is not None or prefer is not None):
         warn("Note: --keep and --prefer shape the file that --write saves, and none is named.")
     found = attnshare.inspect(

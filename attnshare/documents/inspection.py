@@ -13,8 +13,11 @@ from attnshare.documents.calibration import cached_heads
 from attnshare.documents.chunks import Chunk
 from attnshare.documents.cleaning import clean
 from attnshare.documents.conflicts import Member, find_conflicts
+from attnshare.documents.differences import Words
 from attnshare.files import Record
 from attnshare.page import write_page
+
+SHORT_CANDIDATES = 5
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,12 @@ def inspect_chunks(
     conflicts = find_conflicts(asker, question, chunks, shares)
     lp_long = loss = None
     if answer:
-        # The short prompt holds one chunk: the likeliest of those that state the answer, or else of all.
-        best = max(range(len(chunks)), key=lambda i: (passages[i].contains([answer]), shares[i]))
+        # The short prompt holds the one chunk that makes the answer likeliest. Its words may not be there verbatim.
+        words = Words(answer).content
+        order = sorted(range(len(chunks)), key=lambda i: (-len(words & Words(passages[i].text).content), -shares[i]))
+        shorts = asker.read([asker.scoring(question, [passages[i]], [answer]) for i in order[:SHORT_CANDIDATES]])
         lp_long = scored[0].log_probs[0]
-        loss = asker.read([asker.scoring(question, [passages[best]], [answer])])[0].log_probs[0] - lp_long
+        loss = max(short.log_probs[0] for short in shorts) - lp_long
     return Inspection(
         model=asker.encoder.name,
         question=question,

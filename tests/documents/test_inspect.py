@@ -22,14 +22,16 @@ CHUNKS = [
 def test_answer_shares_and_loss_follow_from_the_model(folder, encoder, engine, monkeypatch):
     found = attnshare.inspect(CHUNKS, question="the code of the river", answer="1", model=folder)
     asker, passages = Asker(encoder, engine.read), [Passage(c["title"], c["text"]) for c in CHUNKS]
-    long, short = (asker.scoring(found.question, own, ["1"]) for own in (passages, passages[1:2]))
+    long, *shorts = (asker.scoring(found.question, own, ["1"]) for own in (passages, *([p] for p in passages)))
     assert (
         found.answer
         == encoder.text(generated(engine.model, asker.answering(found.question, passages).ids, 48))
         .strip()
         .split("\n")[0]
     )
-    assert found.loss == pytest.approx(eager(engine.model, short)[0] - eager(engine.model, long)[0], abs=1e-4)
+    assert found.loss == pytest.approx(
+        max(eager(engine.model, short)[0] for short in shorts) - eager(engine.model, long)[0], abs=1e-4
+    )
 
     asked, blank = attribution.share_prompts(asker, found.question, passages)
     assert encoder.text([asked.ids[i] for i in asked.rows]).strip() == found.question
@@ -69,7 +71,10 @@ def test_markup_stays_text_in_the_terminal(folder, cli):
 def test_an_old_and_a_new_config_conflict_only_where_the_question_meets_their_difference(cli):
     shutil.copytree(NOTES, "notes")
     question = "What is the request timeout of the payment gateway?"
-    found = json.loads(cli("inspect", "notes", "--question", question, "--json", "--write", "out.jsonl")[1])
+    found = json.loads(
+        cli("inspect", "notes", "--question", question, "--answer", "75 seconds", "--json", "--write", "out.jsonl")[1]
+    )
+    assert found["loss"] > 0
     assert [chunk["id"] for chunk in found["chunks"]] == sorted(path.name for path in NOTES.iterdir())
     assert max(found["chunks"], key=lambda chunk: chunk["share"])["id"].startswith("gateway")
     assert found["conflicts"] == [["gateway-2024.yaml", "gateway-2025.yaml"]]

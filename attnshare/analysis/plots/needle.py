@@ -51,7 +51,8 @@ def plot_r2(fits: pd.DataFrame, *, ax: Axes) -> Axes:
     names = []
     for y, (labels, own) in enumerate(groups(fits, [*DESIGN, "condition"])):
         name = describe(labels | {"model": str(labels["model"]).split("/")[-1]})
-        names.append(fill(name if labels["condition"] == "competing" else f"{name}, {labels['condition']}", 24))
+        name += "" if labels["condition"] == "competing" else f", {labels['condition']}"
+        names.append("\n".join(fill(part, 24) for part in name.split(", ")))
         for series, (key, words) in enumerate(
             {"log_inverse_share": "log(1/share)", "log_length": "log length"}.items()
         ):
@@ -137,7 +138,7 @@ def plot_depth_map(trials: pd.DataFrame, limits: tuple[float, float], *, ax: Axe
         cbar_kws={"label": "Mean loss (nats)"},
     )
     ax.set(xlabel=LABELS["length"], ylabel="", facecolor="0.85", title=trials["condition"].iloc[0])
-    ax.tick_params(axis="y", labelrotation=0)
+    ax.tick_params(axis="y", labelrotation=0, length=0)
     return ax
 
 
