@@ -114,8 +114,10 @@ class Block:
 def _fused(rule: Rule, queries: Queries, keys: States, values: States, mask: Tensor) -> Queries:
     # Key-value heads go on the batch axis, so a group of query heads shares one without a copy.
     grouped = rearrange(queries, "(kv_head group) query dim -> kv_head group query dim", kv_head=len(keys))
+    if queries.shape[1] < KEY_COST:  # as rows of one head, the group fetches each key once
+        grouped, mask = grouped.flatten(1, 2)[:, None], mask.repeat(grouped.shape[1], 1)
     keys, values = (states[:, None].expand(-1, grouped.shape[1], -1, -1) for states in (keys, values))
-    return scaled_dot_product_attention(grouped, keys, values, mask, scale=rule.scale).flatten(0, 1)
+    return scaled_dot_product_attention(grouped, keys, values, mask, scale=rule.scale).reshape(*queries.shape[:2], -1)
 
 
 def _in_full(rule: Rule, queries: Queries, keys: States, values: States, mask: Tensor) -> Queries:
