@@ -4,8 +4,10 @@ Two chunks may differ in many ways that do not matter. So the words that differ 
 as the answer, with their chunk alone in the prompt. Their support is their log-probability, plus
 what they gain over a blank question: high only for words that are likely, and likely because of the question.
 
-Between near-copies, one side's support is enough. Chunks that are worded differently must both draw
-much attention, both speak of what is asked, and both support an answer that the other lacks.
+One side's support is enough. Chunks that are worded differently must also both draw much attention,
+both speak of what is asked, and each lack the other's best-supported answer.
+A passage on a nearby subject always has some name or date that the question makes likely. So where
+either lacks a word of the question, each answer needs support, and the model must give it of its own accord.
 """
 
 from collections.abc import Sequence
@@ -32,6 +34,9 @@ class Answer(NamedTuple):
     support: float
     phrase: str
 
+    def is_in(self, text: Words) -> bool:
+        return self.phrase.lower() in text.plain
+
 
 @dataclass(frozen=True)
 class Member:
@@ -47,34 +52,39 @@ class Member:
 
 def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk], shares: np.ndarray) -> list[list[Member]]:
     asked, words = Words(question), [Words(chunk.passage.text) for chunk in chunks]
+    about = [_about(asked, chunk) for chunk in chunks]
     order = np.argsort(-shares, kind="stable").tolist()
     leaders = [i for i in order[:LEADERS] if shares[i] >= LEADER_SHARE * shares.max()]
     copies = {
         (min(i, j), max(i, j))
         for i in leaders
         for j in [j for j in order if j != i and overlap(words[i], words[j]) >= NEAR_COPY][:MOST_COPIES]
-        if _about(asked, chunks[i]) == _about(asked, chunks[j])  # records of one form, on different subjects, agree
+        if about[i] == about[j]  # records of one form, on different subjects, agree
     }
     strong = sorted(i for i in leaders if shares[i] >= REWORDED_SHARE * shares.max())
     reworded = [
         (i, j)
         for i, j in combinations(strong, 2)
-        if (i, j) not in copies
-        and min(len(_about(asked, chunks[k])) for k in (i, j)) >= ON_SUBJECT * len(asked.content)
+        if (i, j) not in copies and min(len(about[i]), len(about[j])) >= ON_SUBJECT * len(asked.content)
     ]
     sides = [side for pair in sorted(copies) for side in (pair, pair[::-1])]
     changed = _best(asker, question, chunks, {(i, j): replacements(words[i], words[j], asked) for i, j in sides})
     own = _best(asker, question, chunks, {(i, i): candidates(words[i], asked) for pair in reworded for i in pair})
 
+    certain = [(i, j) for i, j in sides if changed[i, j].support >= SUPPORT]
+    possible = [(i, j) for i, j in reworded if _opposed(own[i, i], own[j, j], words[i], words[j])]
+    involved = sorted({i for pair in certain + possible for i in pair})
+    readings = asker.read([asker.answering(question, [chunks[i].passage]) for i in involved])
+    said = dict(zip(involved, map(asker.said, readings), strict=True))
     graph = nx.Graph()
-    graph.add_edges_from((i, j) for i, j in sides if changed[i, j].support >= SUPPORT)
-    graph.add_edges_from((i, j) for i, j in reworded if _opposed(own[i, i], own[j, j], words[i], words[j]))
-    readings = asker.read([asker.answering(question, [chunks[i].passage]) for i in graph])
+    graph.add_edges_from(certain)
+    volunteered = {i for (i, _), best in own.items() if best.support >= SUPPORT and best.is_in(Words(said.get(i, "")))}
+    graph.add_edges_from((i, j) for i, j in possible if about[i] == about[j] == asked.content or {i, j} <= volunteered)
     members = {}
-    for i, reading in zip(graph, readings, strict=True):
+    for i in graph:
         differing = {k for j in graph[i] for changed_words, _ in changes(words[i], words[j]) for k in changed_words}
         opposes = frozenset(chunks[j].id for j in graph[i])
-        members[i] = Member(chunks[i], opposes, words[i].marked(differing), asker.said(reading))
+        members[i] = Member(chunks[i], opposes, words[i].marked(differing), said[i])
     return [[members[i] for i in group] for group in sorted(map(sorted, nx.connected_components(graph)))]
 
 
@@ -86,9 +96,10 @@ def _about(asked: Words, chunk: Chunk) -> set[str]:
 
 def _opposed(one: Answer, other: Answer, one_text: Words, other_text: Words) -> bool:
     return (
-        min(one.support, other.support) >= SUPPORT
-        and one.phrase.lower() not in other_text.plain
-        and other.phrase.lower() not in one_text.plain
+        max(one.support, other.support) >= SUPPORT
+        and bool(one.phrase and other.phrase)
+        and not one.is_in(other_text)
+        and not other.is_in(one_text)
         and has_digit(one.phrase) == has_digit(other.phrase)  # a year and a name can both be right
     )
 

@@ -1,6 +1,6 @@
 """Run `inspect` on planted prompts, one row each. It resumes.
 
-python -m experiments.inspection.evaluate NQ_FILE OUT_FOLDER tune|test COUNT
+python -m experiments.inspection.evaluate NQ_FILE OUT_FOLDER tune|develop|test COUNT
 """
 
 import sys

@@ -17,7 +17,8 @@ from attnshare.tasks.passages import Passage, normalize
 from attnshare.tasks.position import Question
 
 KINDS = ("none", "conflict", "other")
-SPLITS = {"tune": range(200, 600), "test": range(1000, 1400)}  # questions of the file
+# Questions of the file. The read-out was chosen on `tune` alone; the rule for conflicts also saw `develop`.
+SPLITS = {"tune": range(200, 600), "develop": range(1000, 1400), "test": range(1500, 1900)}
 FACT = re.compile(r"\b\d{2,4}\b|(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+)+")
 
 

@@ -6,8 +6,13 @@ import numpy as np
 import pytest
 
 import attnshare
+from attnshare.defaults import MODEL
 from attnshare.documents import attribution, calibration
 from attnshare.documents.asking import Asker
+from attnshare.documents.chunks import read_chunks
+from attnshare.documents.conflicts import find_conflicts
+from attnshare.engine.placement import Placement
+from attnshare.sweep.worker import Worker
 from attnshare.tasks.passages import Passage
 from tests.models import eager, generated
 from tests.samples import write_lines
@@ -94,3 +99,14 @@ def test_chunks_in_other_words_conflict_only_if_their_answers_differ(seconds, co
     assert (
         attnshare.inspect(chunks, question="What is the request timeout of the payment gateway?").conflicts == conflicts
     )
+
+
+@pytest.mark.hub
+def test_a_chunk_on_a_nearby_subject_is_no_conflict_however_much_attention_it_draws():
+    worker = Worker.open(MODEL, Placement())
+    asker, question = Asker(worker.encoder, worker.engine.read), "Who leads the search team in Marlow?"
+    first = {"text": "The search team in Marlow is led by Priya Raman, who joined last year."}
+    nearby = {"text": "Lunch in Marlow comes from Okafor, and every team should search the menu early."}
+    rival = {"text": "Since the reorganisation, Tom Okafor leads the search team at our Marlow office."}
+    found = [find_conflicts(asker, question, read_chunks([first, other]), np.ones(2) / 2) for other in (nearby, rival)]
+    assert list(map(len, found)) == [0, 1]
