@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ from attnshare.analysis.study import Study
 from attnshare.analysis.summaries import Tables
 
 ROOT = Path(__file__).parents[1]
+OUT = ROOT / "paper_figs"
 FOLDERS = sorted(path.parent for path in (ROOT / "data").glob("*/run.json"))
 
 
@@ -43,19 +45,21 @@ def _rows(folder: str, fits: pd.DataFrame) -> Iterator[dict[str, str]]:
         }
 
 
-def main() -> None:
+def redraw(folder: Path) -> Tables:
     logging.getLogger("attnshare").setLevel(logging.ERROR)
-    out, tables = ROOT / "paper_figs", {}
-    for folder in FOLDERS:
-        study = Study([folder])
-        shutil.rmtree(out / folder.name, ignore_errors=True)
-        print(f"{folder.name}: {len(study.save_figures(out / folder.name))} files")
-        tables[folder.name] = study.tables
-    table = main_table(tables)
+    study = Study([folder])
+    shutil.rmtree(OUT / folder.name, ignore_errors=True)
+    print(f"{folder.name}: {len(study.save_figures(OUT / folder.name))} files", flush=True)
+    return study.tables
+
+
+def main() -> None:
+    with ProcessPoolExecutor() as pool:
+        table = main_table(dict(zip((folder.name for folder in FOLDERS), pool.map(redraw, FOLDERS), strict=True)))
     table = table.loc[:, table.ne("").any()]
-    table.to_csv(out / "main_table.csv", index=False)
+    table.to_csv(OUT / "main_table.csv", index=False)
     latex = table.to_latex(index=False, escape=True)
-    (out / "main_table.tex").write_text(latex.replace("R2", "$R^2$"))
+    (OUT / "main_table.tex").write_text(latex.replace("R2", "$R^2$"))
 
 
 if __name__ == "__main__":

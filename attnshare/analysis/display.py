@@ -18,6 +18,7 @@ HEADINGS = {
     "r2_added": "R² over condition",
     "published_r2": "published R²",
     "loss": "loss, nats",
+    "empty": "no answer",
     "surprise": "−lp_long",
     "ambiguity": "perfect reader",
     "gold_first": "heads rank gold first",
@@ -43,7 +44,7 @@ LAYOUTS = {
         "By dose; changes are paired with the unsteered trials",
         "condition planted target intervention dose n accuracy accuracy_change loss_change share",
     ),
-    "gaps": ("By gap", "condition gap n accuracy published_accuracy accuracy_change loss share"),
+    "gaps": ("By gap", "condition gap n empty accuracy published_accuracy accuracy_change loss share"),
     "published_gaps": ("Published, with a masked gap", "gap accuracy"),
     "positions": (
         "By position; changes are paired with the first position",

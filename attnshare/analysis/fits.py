@@ -57,7 +57,10 @@ def fit(trials: pd.DataFrame) -> pd.DataFrame:
                     within += _group_fits(one, labels | length, ON_SHARE, {})
     others = trials[trials["task"] != "needle"]
     if has(others, "share", "loss"):
-        others = others[others["condition"] != "oracle"].dropna(subset=["share", "loss"]).dropna(axis=1, how="all")
+        # With one item or no gap, the long prompt is the short one, and its loss is rounding error.
+        extent = others.reindex(columns=["size", "gap"])
+        others = others[~(extent["size"].isin([1]) | extent["gap"].isin([0]))]
+        others = others.dropna(subset=["share", "loss"]).dropna(axis=1, how="all")
         for labels, part in groups(others, ["task", *DESIGN, "condition", "size"]):
             whole += _group_fits(part, labels, ON_SHARE, {})
     for note in notes:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from attnshare.analysis.columns import COUNTS
-from attnshare.analysis.intervals import mean, rate
+from attnshare.analysis.intervals import mean, rate, rate_change
 
 Labels = dict[str, Any]
 # Trials that differ in one of these are never pooled.
@@ -54,7 +54,9 @@ def outcomes(cell: pd.DataFrame) -> Labels:
     if has(cell, "loss"):
         row |= mean("loss", cell["loss"], haystacks) | {"median_loss": cell["loss"].median()}
     if has(cell, "share"):
-        row |= mean("share", cell["share"], haystacks)
+        row |= mean("share", cell["share"], haystacks, (0, 1))
+    if has(cell, "empty"):
+        row["empty"] = int(cell["empty"].sum())
     return row
 
 
@@ -62,10 +64,14 @@ def changes(cell: pd.DataFrame, reference: pd.DataFrame, on: Sequence[str], suff
     """Mean differences from the same trials in `reference`, with paired intervals."""
     pairs = cell.merge(reference, on=[key for key in on if key in cell], suffixes=("", "_reference"))
     row: Labels = {}
-    for name, column in (("accuracy", "correct"), ("loss", "loss"), ("share", "share")):
+    for name, column, interval in (
+        ("accuracy", "correct", rate_change),
+        ("loss", "loss", mean),
+        ("share", "share", mean),
+    ):
         if has(pairs, column):
             difference = pairs[column].astype(float) - pairs[f"{column}_reference"].astype(float)
-            row |= mean(f"{name}_{suffix}", difference, pairs["haystack"])
+            row |= interval(f"{name}_{suffix}", difference, pairs["haystack"])
     return row
 
 

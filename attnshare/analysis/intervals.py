@@ -13,6 +13,8 @@ from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.proportion import proportion_confint
 
 FEWEST_FOR_FITS, FEWEST_FOR_MEANS = 8, 3  # haystacks
+Bounds = tuple[float, float]
+UNBOUNDED = (-np.inf, np.inf)
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,7 @@ class Estimate:
     def variance(self) -> float:
         return float((len(self.deleted) - 1) * self.deleted.var())
 
-    def columns(
-        self, name: str, bounds: tuple[float, float] = (-np.inf, np.inf), fewest: int = FEWEST_FOR_FITS
-    ) -> dict[str, float]:
+    def columns(self, name: str, bounds: Bounds = UNBOUNDED, fewest: int = FEWEST_FOR_FITS) -> dict[str, float]:
         groups = len(self.deleted)
         margin = stats.t.ppf(0.975, groups - 1) * self.variance**0.5 if groups >= fewest else np.nan
         return _columns(name, self.value, *np.clip([self.value - margin, self.value + margin], *bounds))
@@ -82,8 +82,8 @@ def mean_of(values: pd.Series, haystacks: pd.Series) -> Estimate:
     return Estimate(numbers.mean(), (numbers.sum() - np.bincount(groups, numbers)) / remaining)
 
 
-def mean(name: str, values: pd.Series, haystacks: pd.Series) -> dict[str, float]:
-    return mean_of(values, haystacks).columns(name, fewest=FEWEST_FOR_MEANS)
+def mean(name: str, values: pd.Series, haystacks: pd.Series, bounds: Bounds = UNBOUNDED) -> dict[str, float]:
+    return mean_of(values, haystacks).columns(name, bounds, FEWEST_FOR_MEANS)
 
 
 def rate(name: str, flags: pd.Series, haystacks: pd.Series) -> dict[str, float]:
@@ -97,3 +97,19 @@ def rate(name: str, flags: pd.Series, haystacks: pd.Series) -> dict[str, float]:
         n *= (stats.norm.ppf(0.975) / stats.t.ppf(0.975, groups - 1)) ** 2
     low, high = proportion_confint(p * n, n, method="wilson")
     return _columns(name, p, min(low, p), max(high, p))
+
+
+def rate_change(name: str, differences: pd.Series, haystacks: pd.Series) -> dict[str, float]:
+    """A paired change of a rate, from differences of -1, 0 or 1.
+
+    The interval adds one pair that went up and one that went down (Bonett and Price, 2012). Without them,
+    a few pairs that all went the same way would give an interval of no width.
+    """
+    known = differences.notna()
+    groups, distinct = pd.factorize(haystacks[known])
+    padded = mean_of(pd.Series([*differences[known], 1, -1]), pd.Series([*groups, -1, -2]))
+    value, low, high = differences.mean(), np.nan, np.nan
+    if len(distinct) >= FEWEST_FOR_MEANS:
+        margin = stats.t.ppf(0.975, len(distinct) - 1) * padded.variance**0.5
+        low, high = np.clip([padded.value - margin, padded.value + margin], -1, 1)
+    return _columns(name, value, np.minimum(low, value), np.maximum(high, value))

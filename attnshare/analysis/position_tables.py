@@ -12,10 +12,6 @@ CURVE = ["task", *DESIGN, "condition", "size"]
 PERMUTATIONS = 4999
 
 
-def _outcomes(cell: pd.DataFrame) -> Labels:
-    return outcomes(cell) | ({"empty": int(cell["empty"].sum())} if has(cell, "empty") else {})
-
-
 def by_position(trials: pd.DataFrame) -> pd.DataFrame:
     """With the baselines. `_change` is the paired difference from the first position."""
     rows = []
@@ -24,13 +20,13 @@ def by_position(trials: pd.DataFrame) -> pd.DataFrame:
         for position, cell in groups(curve, ["position"]):
             later = position["position"] is not None and position["position"] > first["position"].min()
             paired = changes(cell, first, ["haystack"], "change") if later else {}
-            rows.append(labels | position | _outcomes(cell) | paired)
+            rows.append(labels | position | outcomes(cell) | paired)
     return pd.DataFrame(rows)
 
 
 def by_retrieved(trials: pd.DataFrame) -> pd.DataFrame:
     def summary(cell: pd.DataFrame) -> Labels:
-        return _outcomes(cell) | (rate("recall", cell["recall"], cell["haystack"]) if has(cell, "recall") else {})
+        return outcomes(cell) | (rate("recall", cell["recall"], cell["haystack"]) if has(cell, "recall") else {})
 
     retrieved = trials[trials["condition"] == "retrieved"]
     closed_book = trials[trials["condition"] == "closed_book"].merge(retrieved[["model", "haystack"]].drop_duplicates())

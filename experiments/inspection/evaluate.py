@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.intervals import mean, rate
+from attnshare.analysis.intervals import rate, rate_change
 from attnshare.defaults import MODEL
 from attnshare.documents.asking import Asker
 from attnshare.documents.chunks import read_chunks
@@ -54,7 +54,7 @@ def rates(rows: pd.DataFrame) -> pd.DataFrame:
     }
     table = {name: {"n": len(own)} | rate("rate", own, own.index.to_series()) for name, own in flags.items()}
     change = rows["correct_after"].astype(float) - rows["correct_before"]
-    table["paired change"] = {"n": len(rows)} | mean("rate", change, rows["question"])
+    table["paired change"] = {"n": len(rows)} | rate_change("rate", change, rows["question"])
     return pd.DataFrame(table).T
 
 

@@ -7,6 +7,7 @@ from scipy import stats
 import attnshare
 from attnshare.analysis import position_tables
 from attnshare.analysis.findings import findings
+from attnshare.analysis.intervals import rate_change
 from tests.samples import simulated
 
 
@@ -20,6 +21,22 @@ def test_dose_intervals_are_paired():
     expected = stats.ttest_1samp(-gain.reshape(21, 12).mean(axis=1), 0).confidence_interval()
     assert (row.loss_change_low, row.loss_change_high) == pytest.approx(expected)
     assert row.loss_over_control == pytest.approx(0.25 - gain.mean())
+
+
+@pytest.mark.parametrize(("up", "down"), [(0.1, 0), (0.3, 0.2), (0, 0.9)])
+def test_a_paired_change_of_accuracy_is_covered_with_few_questions(up, down):
+    rng, questions, covered = np.random.default_rng(0), pd.Series(range(12)), []
+    for _ in range(200):
+        found = rate_change("x", pd.Series(rng.choice([1.0, -1, 0], 12, p=[up, down, 1 - up - down])), questions)
+        assert -1 <= found["x_low"] <= found["x"] <= found["x_high"] <= 1 and found["x_low"] < found["x_high"]
+        covered.append(found["x_low"] <= up - down <= found["x_high"])
+    assert np.mean(covered) > 0.93
+
+
+def test_a_prompt_that_is_its_own_short_prompt_is_left_out_of_the_fits():
+    trials = simulated().drop(columns=["length", "rivals"]).assign(task="multi_document", condition="retrieved", size=5)
+    alone = trials.assign(size=1, loss=trials.loss * 1e-6)
+    assert set(attnshare.fit(pd.concat([trials, alone]))["size"]) == {5}
 
 
 def test_cells_have_the_mean_median_and_accuracy_of_their_trials():
