@@ -87,10 +87,13 @@ def _gaps(table: pd.DataFrame) -> Iterator[str]:
     for labels, own in groups(table, [*DESIGN, "condition"]):
         first, last = own.iloc[0].to_dict(), own.iloc[-1].to_dict()
         at_chance = " That is no better than chance to begin with." if first["accuracy_low"] <= CHANCE else ""
+        silent = (
+            f" At the longest gap, {last['empty']:,.0f} replies name no option." if last.get("empty", 0) > 0 else ""
+        )
         yield (
             f"{describe(labels)}, {labels['condition']} gap, {first['n']:,} questions: accuracy is "
             f"{cell(first, 'accuracy')} at {first['gap']:,} tokens and {cell(last, 'accuracy')} at {last['gap']:,}."
-            f"{at_chance}"
+            f"{at_chance}{silent}"
         )
 
 

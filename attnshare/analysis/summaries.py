@@ -44,8 +44,9 @@ def by_gap(trials: pd.DataFrame) -> pd.DataFrame:
         for labels, cell in groups(own, ["condition", "gap"]):
             same = own[own["condition"] == labels["condition"]]
             row = design | labels | outcomes(cell)
-            row |= changes(cell, same[same["gap"] == same["gap"].min()], ["haystack", "question"], "change")
-            if labels["condition"] != "masked":
+            if labels["gap"] > same["gap"].min():
+                row |= changes(cell, same[same["gap"] == same["gap"].min()], ["haystack", "question"], "change")
+            if labels["condition"] != "masked" and labels["gap"]:
                 masked = own[(own["condition"] == "masked") & (own["gap"] == labels["gap"])]
                 row |= changes(cell, masked, ["haystack", "question"], "over_masked")
             rows.append(row)

@@ -39,6 +39,17 @@ def test_a_prompt_that_is_its_own_short_prompt_is_left_out_of_the_fits():
     assert set(attnshare.fit(pd.concat([trials, alone]))["size"]) == {5}
 
 
+def test_a_gap_is_paired_with_the_same_questions_and_silence_is_counted():
+    near = pd.DataFrame({"haystack": range(20), "gap": 0, "correct": [True] * 10 + [False] * 10, "empty": False})
+    far = near.assign(gap=100, correct=near.haystack < 4, empty=near.haystack >= 17)
+    text = far[far.haystack < 5].assign(condition="text", correct=True)
+    trials = pd.concat([near.assign(condition="masked"), far.assign(condition="masked"), text])
+    tables = attnshare.summarize(trials.assign(task="multiple_choice", model="m", loss=0.0))
+    np.testing.assert_allclose(tables["gaps"].accuracy_change, [np.nan, -0.3, np.nan])
+    np.testing.assert_allclose(tables["gaps"].accuracy_over_masked, [np.nan, np.nan, 0.2])
+    assert "3 replies name no option" in findings(tables)[0]
+
+
 def test_cells_have_the_mean_median_and_accuracy_of_their_trials():
     trials = simulated()
     tables = attnshare.summarize(trials)
