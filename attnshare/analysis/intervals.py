@@ -102,7 +102,7 @@ def rate(name: str, flags: pd.Series, haystacks: pd.Series) -> dict[str, float]:
 def rate_change(name: str, differences: pd.Series, haystacks: pd.Series) -> dict[str, float]:
     """A paired change of a rate, from differences of -1, 0 or 1.
 
-    The interval adds one pair that went up and one that went down (Bonett and Price, 2012). Without them,
+    The interval adds one pair that went up and one that went down (the Bonett-Price adjustment). Without them,
     a few pairs that all went the same way would give an interval of no width.
     """
     known = differences.notna()
