@@ -83,10 +83,8 @@ class MultiDocument(PositionTask):
             source = "given" if any(len(row.ctxs) > 1 for _, row in parsed) else "bm25"
         passages = dict.fromkeys(context.passage for _, row in parsed for context in row.ctxs)
         pool = None if source == "given" else Pool(passages)
-        return [
-            self.unit(index, self._question(where, row, source, pool), characters_a_token=4.0)
-            for index, (where, row) in enumerate(chosen)
-        ]
+        questions = [self._question(where, row, source, pool) for where, row in chosen]
+        return [self.unit(i, question, characters_a_token=4.0) for i, question in enumerate(questions) if question]
 
     def _wanted(self, rows: list[tuple[str, PublishedRow]]) -> list[tuple[str, PublishedRow]]:
         if self.only:
@@ -99,7 +97,7 @@ class MultiDocument(PositionTask):
             log.warning(f"{skipped} questions are left out: scoring strips their answers to nothing.")
         return scorable
 
-    def _question(self, where: str, row: PublishedRow, source: str, pool: Pool | None) -> Question:
+    def _question(self, where: str, row: PublishedRow, source: str, pool: Pool | None) -> Question | None:
         marked = [c for c in row.ctxs if c.isgold] or [c for c in row.ctxs if row.bears_answer(c)][:1]
         if len(marked) != 1 and not self.retrieved:
             raise AttnshareError(f"{where}: exactly one passage must have isgold true, and {len(marked)} do.")
@@ -116,6 +114,9 @@ class MultiDocument(PositionTask):
         size = max(self.sizes)
         others = tuple(islice(candidates, max(size - 1, CHOOSER_OTHERS)))
         if (available := len(ranked) if self.retrieved else len(others) + 1) < size:
+            if pool and len(ranked) >= 2 * size:  # an answer such as "S"
+                log.warning(f"{where} is left out: most passages contain its answer, so too few can be distractors.")
+                return None
             raise AttnshareError(f"{where}: there are {available} usable passages, and sizes asks for {size}.")
         source += ", shuffled" if self.shuffle else ""
         return Question(haystack, row.question, tuple(row.answers), gold, others, source, tuple(ranked[:size]))

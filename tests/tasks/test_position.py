@@ -84,6 +84,16 @@ def test_drawn_distractors_never_hold_an_answer(tmp_path, source):
         assert any(word in question.others[0].text for word in ("grey", "tunnel"))
 
 
+def test_an_answer_that_every_passage_contains_costs_only_its_own_question(tmp_path, caplog):
+    rows = [json.loads(line) for line in gold_only(tmp_path).read_text().splitlines()]
+    rows[2]["answers"] = ["B"]
+    units = MultiDocument(data=write_lines(tmp_path / "letter.jsonl", rows), sizes=[4]).units()
+    assert [unit.index for unit in units] == [0, 1, *range(3, 12)]
+    assert "line 3 is left out" in caplog.text
+    with pytest.raises(AttnshareError, match="11 usable passages, and sizes asks for 12"):
+        MultiDocument(data=gold_only(tmp_path), sizes=[12]).units()
+
+
 def test_a_list_of_questions_restricts_the_run(tmp_path):
     (tmp_path / "only.txt").write_text("\nWho built the Red castle?\n")
     task = MultiDocument(data=gold_only(tmp_path), sizes=[4], only=tmp_path / "only.txt")
