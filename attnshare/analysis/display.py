@@ -12,7 +12,7 @@ from attnshare.analysis.needle_tables import MANY_RIVALS
 
 PERCENT = {"accuracy", "published_accuracy", "recall", "gold_first", "gold_first_short", "prefers_rival", "remaining"}
 POINTS = {"accuracy_change", "accuracy_gap", "accuracy_over_control"}
-TWO_PLACES = {"loss", "median_loss", "slope", "surprise", "ambiguity", "loss_gap", "loss_change", "published_loss"}
+TWO_PLACES = {"median_loss", "published_loss", "slope", "published_slope", "surprise", "ambiguity"}
 HEADINGS = {
     "r2": "R²",
     "r2_added": "R² over condition",
@@ -72,10 +72,10 @@ def number(value: Any, column: str) -> str:
         return f"{100 * value:.1f}" if column.endswith("gap") else f"{100 * value:+z.1f}"
     if column == "dose":
         return "knock-out" if value == -math.inf else f"{value:+g}" if value else "0"
-    if column in TWO_PLACES or column == "published_slope":
-        return f"{value:z.2f}"
     if column.endswith("_p"):
         return "<0.001" if value < 0.001 else f"{value:.3f}"
+    if column in TWO_PLACES or column.startswith("loss"):
+        return f"{value:z.2f}"
     return f"{value:.3f}" if column.startswith(("r2", "share", "published_r2")) else f"{value:,.0f}"
 
 

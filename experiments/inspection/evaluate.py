@@ -40,15 +40,21 @@ def measure(asker: Asker, revision: str, case: Planted) -> Row:
     }
 
 
-def rates(rows: pd.DataFrame) -> pd.DataFrame:
-    calm, planted_ = rows[rows["kind"] != "conflict"], rows[rows["kind"] == "conflict"]
+def stored_rates(folder: Path) -> pd.DataFrame:
+    """Ranks are pooled over `develop` and `test`, since the read-out was tuned on neither."""
+    develop, test = (pd.read_csv(folder / f"{split}.csv") for split in ("develop", "test"))
+    return rates(test, pd.concat([develop, test], ignore_index=True))
+
+
+def rates(rows: pd.DataFrame, ranked: pd.DataFrame) -> pd.DataFrame:
+    calm, planted_ = ranked[ranked["kind"] != "conflict"], rows[rows["kind"] == "conflict"]
     flags = {
         "first, by share": calm["rank"] == 1,
         "first, by BM25": calm["bm25_rank"] == 1,
         "top three, by share": calm["rank"] <= 3,
         "top three, by BM25": calm["bm25_rank"] <= 3,
         "conflict found": planted_["found"],
-        "false alarm": calm["alarm"],
+        "false alarm": rows[rows["kind"] != "conflict"]["alarm"],
         "accuracy before": rows["correct_before"],
         "accuracy after": rows["correct_after"],
     }
@@ -65,7 +71,8 @@ def main(data: str, out: str, split: str, count: str) -> None:
         rows.append(measure(Asker(worker.encoder, worker.engine.read), worker.checkpoint.revision, case))
         path.parent.mkdir(parents=True, exist_ok=True)
         pd.DataFrame(rows).to_csv(path, index=False)
-    print(rates(pd.DataFrame(rows)).round(3))
+    pooled = split == "test" and (Path(out) / "develop.csv").exists()
+    print((stored_rates(Path(out)) if pooled else rates(pd.DataFrame(rows), pd.DataFrame(rows))).round(3))
 
 
 if __name__ == "__main__":
