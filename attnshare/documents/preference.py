@@ -50,7 +50,7 @@ def _numbered(texts: Sequence[str]) -> list[int]:
 
 
 READINGS: list[Callable[[str], Any]] = [
-    _number,
+    _number,  # first: the only reading of a value that is a number already
     _decimal_comma,
     _thousands,
     _version,
@@ -64,7 +64,7 @@ def greatest(values: Sequence[object]) -> list[int]:
     texts, winners = [str(value).strip() for value in values], set()
     if None in values:
         raise ValueError("one of them has no value")
-    for read in [_number] if all(isinstance(value, int | float) for value in values) else READINGS:
+    for read in READINGS[:1] if all(isinstance(value, int | float) for value in values) else READINGS:
         with suppress(ValueError, OverflowError):
             keys = list(map(read, texts))
             winners.add(tuple(i for i, key in enumerate(keys) if key == max(keys)))
