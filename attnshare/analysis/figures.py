@@ -145,7 +145,7 @@ def _positions(tables: Tables) -> Drawn:
     if "positions" in tables:
         swept = tables["positions"]["condition"].isin(SWEPT)
         for labels, own in groups(tables["positions"][swept], ["size"]):
-            figure, axes = _canvas(COLUMN, 4.4, rows=3, sharex=True)
+            figure, axes = _canvas(COLUMN, 4.9, rows=3, sharex=True)
             for measure, ax in zip(("accuracy", "share", "loss"), axes, strict=True):
                 position.plot_positions(own, tables["positions"][~swept], measure, ax=ax).label_outer()
             figure.align_ylabels()
