@@ -40,13 +40,11 @@ def measure(asker: Asker, revision: str, case: Planted) -> Row:
     }
 
 
-def stored_rates(folder: Path) -> pd.DataFrame:
-    """Ranks are pooled over `develop` and `test`, since the read-out was tuned on neither."""
-    develop, test = (pd.read_csv(folder / f"{split}.csv") for split in ("develop", "test"))
-    return rates(test, pd.concat([develop, test], ignore_index=True))
-
-
-def rates(rows: pd.DataFrame, ranked: pd.DataFrame) -> pd.DataFrame:
+def stored_rates(folder: Path, split: str = "test") -> pd.DataFrame:
+    """The ranks of `test` are pooled with those of `develop`, since the read-out was tuned on neither."""
+    ranked = rows = pd.read_csv(folder / f"{split}.csv")
+    if split == "test" and (develop := folder / "develop.csv").exists():
+        ranked = pd.concat([pd.read_csv(develop), rows], ignore_index=True)
     calm, planted_ = ranked[ranked["kind"] != "conflict"], rows[rows["kind"] == "conflict"]
     flags = {
         "first, by share": calm["rank"] == 1,
@@ -71,8 +69,7 @@ def main(data: str, out: str, split: str, count: str) -> None:
         rows.append(measure(Asker(worker.encoder, worker.engine.read), worker.checkpoint.revision, case))
         path.parent.mkdir(parents=True, exist_ok=True)
         pd.DataFrame(rows).to_csv(path, index=False)
-    pooled = split == "test" and (Path(out) / "develop.csv").exists()
-    print((stored_rates(Path(out)) if pooled else rates(pd.DataFrame(rows), pd.DataFrame(rows))).round(3))
+    print(stored_rates(Path(out), split).round(3))
 
 
 if __name__ == "__main__":
