@@ -59,7 +59,7 @@ def fit(trials: pd.DataFrame) -> pd.DataFrame:
     if has(others, "share", "loss"):
         # With one item or no gap, the long prompt is the short one, and its loss is rounding error.
         extent = others.reindex(columns=["size", "gap"])
-        others = others[~(extent["size"].isin([1]) | extent["gap"].isin([0]))]
+        others = others[~(others["condition"].eq("oracle") | extent["size"].isin([1]) | extent["gap"].isin([0]))]
         others = others.dropna(subset=["share", "loss"]).dropna(axis=1, how="all")
         for labels, part in groups(others, ["task", *DESIGN, "condition", "size"]):
             whole += _group_fits(part, labels, ON_SHARE, {})

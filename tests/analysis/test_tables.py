@@ -37,6 +37,8 @@ def test_a_prompt_that_is_its_own_short_prompt_is_left_out_of_the_fits():
     trials = simulated().drop(columns=["length", "rivals"]).assign(task="multi_document", condition="retrieved", size=5)
     alone = trials.assign(size=1, loss=trials.loss * 1e-6)
     assert set(attnshare.fit(pd.concat([trials, alone]))["size"]) == {5}
+    unsized = pd.concat([trials, alone.assign(condition="oracle")]).drop(columns="size")
+    assert set(attnshare.fit(unsized)["condition"]) == {"retrieved"}
 
 
 def test_a_gap_is_paired_with_the_same_questions_and_silence_is_counted():
