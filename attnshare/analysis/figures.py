@@ -28,9 +28,12 @@ def save_figures(figures: Mapping[str, Figure], out: Path) -> list[Path]:
     with writing(out), paper_style():
         out.mkdir(parents=True, exist_ok=True)
         for name, figure in figures.items():
+            layout = figure.get_layout_engine()
             for suffix, metadata in FORMATS.items():
                 paths.append(out / f"{name}.{suffix}")
                 figure.savefig(paths[-1], metadata=metadata)
+                figure.set_layout_engine(None)  # laying out costs more than drawing, and once serves every format
+            figure.set_layout_engine(layout)
     return paths
 
 
