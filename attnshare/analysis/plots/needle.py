@@ -41,7 +41,9 @@ def plot_loss(trials: pd.DataFrame, fits: pd.DataFrame, against: str, *, ax: Axe
         ax.set(xscale="log", xlabel=LABELS["share"])
         wide = trials["share"].max() > 300 * trials["share"].min()
         ax.xaxis.set_major_locator(LogLocator(subs=(1,) if wide else (1, 2, 5)))
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        ax.xaxis.set_major_formatter(
+            FuncFormatter(lambda value, _: f"{value:.0e}".replace("e-0", "e-") if value < 0.001 else f"{value:g}")
+        )
         ax.xaxis.set_minor_formatter(NullFormatter())
     return ax
 
@@ -139,6 +141,8 @@ def plot_depth_map(trials: pd.DataFrame, limits: tuple[float, float], *, ax: Axe
     )
     ax.set(xlabel=LABELS["length"], ylabel="", facecolor="0.85", title=trials["condition"].iloc[0])
     ax.tick_params(axis="y", labelrotation=0, length=0)
+    # seaborn would decide this for each panel, and before the layout has given it its width.
+    ax.tick_params(axis="x", labelrotation=90 if len(" ".join(grid.columns)) > 28 else 0)
     return ax
 
 
