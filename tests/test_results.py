@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 NUMBER = re.compile(r"<?[-+]?\d+(?:,\d{3})*(?:\.\d+)?")
 VERDICT = re.compile(r"reproduced|consistent under a changed protocol|differs|not run here: `(\S+)`")
 OLMO, SMOL = "allenai/OLMo-2-0425-1B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+LENGTHS = [512, 1024, 2048]
 BASE, TUNED = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -50,15 +51,19 @@ def regression(name, model):
         f"{name}: slope on log(1/share)": fit("log_inverse_share", "slope"),
         f"{name}: loss without a rival": at("regression-small", "rivals", "loss", model=model, rivals=0),
         f"{name}: loss grows with rivals": at(
-            "regression-small", "rivals_by_length", "loss", model=model, length=2048, rivals=[1, 3, 5]
+            "regression-small", "rivals_by_length", "loss", model=model, length=2048, rivals=[1, 2, 3, 4, 5]
         ),
     }
 
 
 def first_study():
+    def curve(condition):
+        accuracy = at("conditions-olmo", "lengths", "accuracy", condition=condition, length=LENGTHS)
+        return accuracy + at("conditions-olmo", "lengths", "loss", condition=condition, length=2048)
+
     return {
-        "Neutral filler is cheap": at("demo", "lengths", "loss", length=1024, condition=["neutral", "competing"]),
-        "Masked filler has a cost too": at("demo", "lengths", "loss", condition="masked", length=[256, 1024]),
+        "Neutral filler is cheap": curve("neutral"),
+        "Masked filler has a cost too": curve("masked"),
         "A masked gap lowers accuracy on MMLU": at(
             "masked-mmlu", "gaps", "accuracy", condition="masked", gap=[0, 3750, 6500]
         ),
@@ -97,23 +102,39 @@ def second_study():
 
 
 def open_questions():
-    def dose(column, intervention, dose, target="needle"):
-        return at("steering", "doses", column, target=target, intervention=intervention, dose=dose)
+    def dose(column, intervention, dose, target="needle", folder="steering"):
+        return at(folder, "doses", column, target=target, intervention=intervention, dose=dose)
+
+    def restored(folder):
+        steered = dose("accuracy", ["top_heads", "random_heads"], 3, folder=folder)
+        return dose("accuracy", "none", 0, folder=folder) + steered
+
+    def without_rivals(folder):
+        where = {"length": None, "condition": ["neutral", "masked"], "predictor": ["log_inverse_share", "log_length"]}
+        return at(folder, "fits", "r2", **where)
 
     def planted(style):
         return at("rivals", "planted_rivals", "surprise", rival_style=style, rivals=[0, 1, 8])
 
     def within(model):
-        lengths = [512, 1024, 2048]
-        return at("regression-small", "fits", "r2", model=model, predictor="log_inverse_share", length=lengths)
+        return at("regression-small", "fits", "r2", model=model, predictor="log_inverse_share", length=LENGTHS)
 
     def needles(table, columns, **where):
         return [text for n in (1, 4, 24) for text in at(f"needles-{n}", table, columns, **where)]
 
     return {
         "Does share predict when length is fixed?": within(OLMO),
-        "Does more attention on the needle restore the answer?": dose("accuracy", "none", 0)
-        + dose("accuracy", ["top_heads", "random_heads"], 3),
+        "Does it predict on neutral and masked filler?": without_rivals("conditions-olmo"),
+        "And over a whole window?": without_rivals("conditions-small"),
+        "Is neutral filler cheap to the window's end?": at(
+            "conditions-small", "lengths", "loss", condition="neutral", length=[2048, 4096, 8000]
+        )
+        + at("conditions-small", "lengths", "loss", condition=["masked", "competing"], length=8000),
+        "Does more attention on the needle restore the answer?": restored("steering-olmo"),
+        "And on a weaker model?": restored("steering"),
+        "Is it the look of the records that costs, or their conflict?": at(
+            "lookalike", "planted_rivals", "accuracy loss", rivals=[0, 1, 4]
+        ),
         "Does a knock-out of the needle cost it?": dose("loss_change", ["top_heads", "random_heads"], -float("inf")),
         "Does a knock-out of the rivals help?": dose("accuracy_over_control", "top_heads", -float("inf"), "rivals"),
         "What do rivals cost at a fixed length?": planted("plain"),
@@ -170,17 +191,37 @@ def test_the_main_table_is_up_to_date():
 
 def test_every_folder_opens_whole_with_the_trials_that_the_card_and_the_readme_count():
     card = {row["folder"].strip("`"): row["trials"] for row in table_rows("data/README.md") if "folder" in row}
-    counts = {folder.name: len(attnshare.read_trials(folder)) for folder in FOLDERS}
-    assert card == {name: f"{count:,}" for name, count in counts.items()}
-    assert f"{sum(counts.values()):,} trials" in (ROOT / "README.md").read_text(encoding="utf-8")
+    trials = {folder.name: attnshare.read_trials(folder).trial for folder in FOLDERS}
+    assert card == {name: f"{len(own):,}" for name, own in trials.items()}
+    assert f"{pd.concat(trials).nunique():,} distinct trials" in (ROOT / "README.md").read_text(encoding="utf-8")
     assert {json.loads((folder / "run.json").read_text())["format_version"] for folder in FOLDERS} == {1}
 
 
-@pytest.mark.parametrize("name", ["regression-small", "steering", "rivals", "key-value-small"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "regression-small",
+        "steering",
+        "steering-olmo",
+        "rivals",
+        "lookalike",
+        "conditions-olmo",
+        "conditions-small",
+        "key-value-small",
+    ],
+)
 def test_a_folder_was_made_by_the_experiment_file_of_its_name(name):
     settings = settings_of(read_experiment(ROOT / "experiments" / f"{name}.toml").task)
     stored = json.loads((ROOT / "data" / name / "run.json").read_text())["experiment"]
     assert stored.items() <= settings.items()
+
+
+def test_steering_ran_on_haystacks_of_the_regression_and_agrees_with_it():
+    steering, regression = (
+        attnshare.read_trials(ROOT / "data" / name).set_index("trial") for name in ("steering-olmo", "regression-small")
+    )
+    unsteered = steering.query("intervention == 'none'")[["loss", "share"]]
+    pd.testing.assert_frame_equal(unsteered, regression.loc[unsteered.index, ["loss", "share"]], atol=1e-4)
 
 
 def test_the_inspect_page_has_the_stored_rates():
