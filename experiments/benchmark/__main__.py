@@ -10,6 +10,7 @@ SECTIONS = {
     "sharing": speed.sharing,
     "precision": speed.precision,
     "olmo": speed.olmo,
+    "paper": speed.paper,
     "memory": footprint.memory,
     "fit": footprint.fit,
 }

@@ -33,15 +33,17 @@ def _alone(work: Callable[..., str], *arguments: Any) -> str:
 
 
 def _engine(name: str | None, length: int) -> str:
+    import torch
     from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
     from attnshare.engine.placement import Placement
     from attnshare.sweep.worker import Worker
     from attnshare.tasks.needle import Needle
+    from experiments.benchmark.models import open_worker
 
     libraries = _peak()
     if name:
-        worker = Worker.open(name, Placement("cpu"))
+        worker = open_worker(name)
     else:
         tokenizer = AutoTokenizer.from_pretrained(MODEL)
         shape = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 4, "num_attention_heads": 4}
@@ -49,8 +51,12 @@ def _engine(name: str | None, length: int) -> str:
         worker = Worker.open(LlamaForCausalLM(config), Placement(), tokenizer=tokenizer)
     task = Needle(lengths=(length,), trials=1)
     worker.measure(task, task.units())
-    used, allowed = (_peak() - libraries) / 1e9, worker.engine.memory.needed(length) / 1e9
-    return f"memory, {name or 'a small random model'}, {length:,} tokens: {used:.2f} GB; the bound is {allowed:.2f}"
+    device = worker.engine.model.device.type
+    used = torch.cuda.max_memory_reserved() if device == "cuda" else _peak() - libraries
+    return (
+        f"{device} memory, {name or 'a small random model'}, {length:,} tokens: {used / 1e9:.2f} GB; "
+        f"the bound is {worker.engine.memory.needed(length) / 1e9:.2f}"
+    )
 
 
 def memory() -> Iterator[str]:

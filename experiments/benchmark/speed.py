@@ -15,22 +15,23 @@ from attnshare.analysis.fits import log_inverse
 from attnshare.analysis.intervals import mean_of, regress
 from attnshare.defaults import MODEL
 from attnshare.engine.fast import FastPath
-from attnshare.engine.placement import Placement
 from attnshare.engine.traits import borrowed
 from attnshare.prompt import Prompt, indices
 from attnshare.sweep.worker import Worker
 from attnshare.tasks.needle import Needle
 from attnshare.tasks.passages import Passage, qa_parts
 from attnshare.tasks.wording import KEYS
+from experiments.benchmark.models import open_worker
 
 OLMO = "allenai/OLMo-2-0425-1B-Instruct"
 DATA = Path(__file__).parents[2] / "data"
+GPU_ROUNDS = 9
 HALF_WIDTH = {"mean loss": 0.1, "slope": 0.1}
 
 
 @cache
 def loaded(name: str) -> Worker:
-    worker = Worker.open(name, Placement())
+    worker = open_worker(name)
     task = Needle(lengths=(512,), trials=1)
     worker.measure(task, task.units())  # the first pass pays for fresh memory, and is not timed
     return worker
@@ -59,17 +60,20 @@ def race(worker: Worker, rounds: int, **settings: Any) -> tuple[str, float]:
     """Each round times one trial of the baseline, whose cost is the same for all, and one batch of the engine."""
     task = Needle(trials=1000, **settings)
     units, times = task.units(), []
-    for i in range(rounds):
+    # A GPU's rounds are short, so it gets more, after one that is not counted: it loads kernels on first use.
+    skipped, rounds = (0, rounds) if worker.engine.model.device.type == "cpu" else (1, GPU_ROUNDS)
+    for i in range(skipped + rounds):
         batch = units[i * units[0].per_batch :][: units[0].per_batch]
         haystack = task.haystacks(worker.encoder, batch[0])[0]
         baseline = seconds(partial(published_method, worker.engine.model, [haystack.short(0), haystack.long(0)]))
         times.append((baseline, seconds(partial(worker.measure, task, batch)) / sum(unit.trials for unit in batch)))
+    times = times[skipped:]
     ratios = [baseline / ours for baseline, ours in times]
     baseline, ours = map(median, zip(*times, strict=True))
     return (
         f"{Path(worker.checkpoint.name).name}, {task.conditions[0]}, needles {task.needles}, {task.lengths[0]:,} "
         f"tokens: {median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f}, rounds {rounds}; "
-        f"{ours:.3f} s a trial against {baseline:.2f})"
+        f"{ours:.3g} s a trial against {baseline:.3g})"
     ), ours
 
 
@@ -104,6 +108,12 @@ def sharing() -> Iterator[str]:
     apart = sum(seconds(partial(worker.engine.read, [prompt])) for prompt in prompts)
     together = seconds(partial(worker.engine.read, prompts))
     yield f"5 positions, 20 passages ({len(prompts[0].ids):,} tokens), shared against apart: {apart / together:.2f} x"
+
+
+def paper() -> Iterator[str]:
+    """The trials of experiments/paper.toml, on the model that has the most."""
+    for length in (512, 1024, 2048):
+        yield race(loaded(OLMO), 1, lengths=(length,))[0]
 
 
 def precision() -> Iterator[str]:
