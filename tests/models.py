@@ -1,13 +1,19 @@
-"""Tiny random models in real architectures, and answers from transformers' own eager attention."""
+"""Tiny random models in real architectures, and answers from transformers' own eager attention.
+
+They lie on the device that attnshare would choose, so a machine with a GPU tests that.
+"""
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
 
+from attnshare.engine.loading import resolve
+from attnshare.engine.placement import Placement
 from attnshare.prompt import indices
 from attnshare.tasks.wording import KEYS, SENTENCE, Wording
 
+DEVICE, DEFAULT_DTYPE = resolve(Placement())
 VOCAB = 600
 SHAPE = {
     "vocab_size": VOCAB,
@@ -66,7 +72,11 @@ def build(model_type, settings, seed=0, loader=AutoModelForCausalLM, dtype=torch
         for name, parameter in model.named_parameters():
             if parameter.ndim > 1 or "sinks" in name:
                 parameter.copy_(torch.randn(parameter.shape) * (1.0 if "sinks" in name else 0.22))
-    return model
+    return model.to(DEVICE)
+
+
+def batch(values):
+    return torch.tensor([values], device=DEVICE)
 
 
 def tiny(family="llama", seed=0, dtype=torch.float32, **changes):
@@ -98,7 +108,7 @@ def tiny_tokenizer(bos=True, chat=CHAT):
 
 def generated(model, ids, n):
     """transformers' own greedy decoding."""
-    output = model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=n)[0].tolist()
+    output = model.generate(batch(ids), do_sample=False, max_new_tokens=n)[0].tolist()
     return tuple(output[1:] if model.config.is_encoder_decoder else output[len(ids) :])
 
 
@@ -111,10 +121,10 @@ def tiny_t5():
 def eager(model, prompt, answer=None):
     """Log-probability, top-1 flag and mass by span, from one pass over everything."""
     answer = prompt.answers[0] if answer is None else answer
-    ids = torch.tensor([prompt.ids + answer])
+    ids = batch(prompt.ids + answer)
     mask = torch.ones_like(ids)
     mask[0, indices(prompt.hidden)] = 0
-    options = {"position_ids": torch.arange(ids.shape[1])[None]}
+    options = {"position_ids": batch(range(ids.shape[1]))}
     if model.config.model_type == "bloom":  # its ALiBi counts unmasked tokens, which would close the gap
         options, alibi = {}, type(model.transformer).build_alibi_tensor
         model.transformer.build_alibi_tensor = lambda m, *a, **k: alibi(model.transformer, torch.ones_like(m), *a, **k)
@@ -123,7 +133,7 @@ def eager(model, prompt, answer=None):
         del model.transformer.build_alibi_tensor
     logits = output.logits[0, len(prompt.ids) - 1 : -1].float()
     log_prob = float(logits.log_softmax(-1)[range(len(answer)), answer].sum())
-    layers = [layer[0, :, prompt.read_rows].float().mean(1) for layer in output.attentions if layer is not None]
+    layers = [layer[0, :, prompt.read_rows].float().mean(1).cpu() for layer in output.attentions if layer is not None]
     mass = {name: np.stack(layers)[..., indices(span)].sum(-1) for name, span in prompt.spans.items()}
     return log_prob, tuple(logits.argmax(-1).tolist()) == answer, mass
 

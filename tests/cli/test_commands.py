@@ -74,7 +74,7 @@ def test_a_dry_run_counts_without_loading_or_writing(folder, cli, no_weights):
 
 def test_check(folder, cli):
     assert "fast, because" in cli("check", folder)[1]
-    facts = json.loads(cli("check", folder, "--json", "--length", 1000)[1])
+    facts = json.loads(cli("check", folder, "--json", "--length", 1000, "--dtype", "float32")[1])
     assert facts["window"] == 2048 and facts["attention_error"] < 1e-5
     assert facts["memory_bytes"] - facts["weight_bytes"] == 10**9 + 1.3 * 1000 * (4 * 2 * 2 * 8 * 4)
 

@@ -58,7 +58,7 @@ def test_a_hook_sees_one_prompt_over_its_own_tokens_and_changes_that_prompt_alon
     other, seen = replace(PROMPT, name="other", ids=IDS[:-1] + (5,)), {}
 
     def look(pattern, hook):
-        seen[hook.ctx["prompt"].name] = pattern.clone()
+        seen[hook.ctx["prompt"].name] = pattern.to("cpu", copy=True)
 
     def push(scores, hook):
         if hook.ctx["prompt"].name == "p":

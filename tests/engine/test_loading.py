@@ -49,7 +49,7 @@ def test_a_model_spread_by_device_map_is_exact(folder, tmp_path):
     places = dict.fromkeys(["model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
     places |= {f"model.layers.{i}": "disk" if i % 2 else "cpu" for i in range(4)}
     spread = AutoModelForCausalLM.from_pretrained(folder, device_map=places, offload_folder=tmp_path)
-    for model in (spread, load(folder, device_map="auto")):
+    for model in (spread, load(folder, device_map="auto", dtype="float32")):
         engine = Engine(model)
         assert engine.path == "fast"
         assert_matches(engine.read([PROMPT])[0], eager(tiny(), PROMPT))

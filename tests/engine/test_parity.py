@@ -14,7 +14,7 @@ from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt
 from attnshare.tasks.haystack import Haystack, Recipe
 from attnshare.tasks.wording import Wording
-from tests.models import FAMILIES, SMALL, VOCAB, assert_matches, build, eager, generated, tiny, tiny_t5
+from tests.models import FAMILIES, SMALL, VOCAB, assert_matches, batch, build, eager, generated, tiny, tiny_t5
 
 IDS = tuple(np.random.default_rng(0).integers(3, VOCAB, 400).tolist())
 SPANS = {"a": (range(1, 3),), "b": (range(3, 4), range(5, 7))}
@@ -50,15 +50,15 @@ def test_decoding_equals_generate(family):
 def test_decoding_across_the_longrope_switch_equals_a_fresh_pass_for_each_token():
     model, ids = tiny("phi3"), IDS[:60]
     for _ in range(9):
-        ids += (int(model(torch.tensor([ids])).logits[0, -1].argmax()),)
+        ids += (int(model(batch(ids)).logits[0, -1].argmax()),)
     assert Engine(model).read([Prompt("p", IDS[:60], decode=9)])[0].decoded == ids[60:]
 
 
 def test_decoding_keeps_the_gap_of_hidden_tokens_and_stops_on_request(engine):
     prompt, ids = Prompt("p", IDS[:200], hidden=(range(20, 190),), decode=6), IDS[:200]
     for _ in range(6):
-        mask = torch.tensor([[not 20 <= i < 190 for i in range(len(ids))]])
-        ids += (int(engine.model(torch.tensor([ids]), attention_mask=mask).logits[0, -1].argmax()),)
+        mask = batch([not 20 <= i < 190 for i in range(len(ids))])
+        ids += (int(engine.model(batch(ids), attention_mask=mask).logits[0, -1].argmax()),)
     whole, cut = engine.read([prompt, replace(prompt, stop=frozenset(ids[202:203]))])
     assert whole.decoded == ids[200:]
     assert cut.decoded == ids[200 : ids.index(ids[202], 200) + 1]
@@ -135,6 +135,21 @@ def test_half_precision_is_close_to_float32(family, dtype, tolerance):
     np.testing.assert_allclose(engine.read([prompt])[0].mass["a"], eager(exact, prompt)[2]["a"], atol=tolerance)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 0.01), (torch.bfloat16, 0.05)])
+@pytest.mark.parametrize(("family", "changes"), [("llama", {"head_dim": 64}), ("mistral", {"head_dim": 128})])
+def test_heads_of_real_size_over_several_passes(family, changes, dtype, tolerance):
+    """A GPU chooses its kernel by dtype and head size, and some kernels need their masks aligned."""
+    changes |= {"num_hidden_layers": 2, "max_position_embeddings": 4096}
+    engine, exact = Engine(tiny(family, dtype=dtype, **changes)), tiny(family, **changes)
+    exact.load_state_dict(engine.model.state_dict())
+    assert engine.path == "fast"
+    for n in (2641, 2650):
+        prompt = Prompt("p", (IDS * 7)[:n], {"a": (range(n - 30, n - 9),)}, (range(9, 20),), answers=((4, 5),))
+        (reading,), (log_prob, _, mass) = engine.read([prompt]), eager(exact, prompt)
+        np.testing.assert_allclose(reading.mass["a"], mass["a"], atol=tolerance)
+        assert reading.log_probs[0] == pytest.approx(log_prob, abs=5 * tolerance)
+
+
 def test_scores_that_overflow_eager_float16_are_still_read():
     model, prompt = tiny("qwen2", dtype=torch.float16), Prompt("p", IDS[:40], {"all": (range(40),)}, answers=((4,),))
     attention = model.model.layers[0].self_attn
@@ -147,7 +162,7 @@ def test_scores_that_overflow_eager_float16_are_still_read():
 def test_the_self_check_catches_what_the_config_does_not_tell():
     model = tiny()
     # Depends on a token's slot in the pass, like a model that ignores position ids.
-    model.model.embed_tokens.register_forward_hook(lambda _, __, x: x + torch.arange(x.shape[1])[:, None] / 50)
+    model.model.embed_tokens.register_forward_hook(lambda _, __, x: x + batch(range(x.shape[1])).T / 50)
     engine, prompt = Engine(model), Prompt("p", IDS[:80], SPANS, (range(10, 50),), answers=((4, 5),))
     assert engine.path == "plain"
     assert_matches(engine.read([prompt])[0], eager(model, prompt))
@@ -166,7 +181,8 @@ def test_an_encoder_decoder_is_read_from_cross_attention():
     model, prompt = tiny_t5(), Prompt("p", IDS[:60], SPANS, answers=((4, 5, 6),), decode=7)
     (reading,) = Engine(model).read([prompt])
     with torch.no_grad():
-        output = model(torch.tensor([prompt.ids]), labels=torch.tensor(prompt.answers), output_attentions=True)
+        output = model(batch(prompt.ids), labels=batch(prompt.answers[0]), output_attentions=True)
     assert reading.log_probs[0] == pytest.approx(-3 * float(output.loss), abs=1e-4)
-    np.testing.assert_allclose(reading.mass["a"], [x[0, :, 0, 1:3].sum(-1) for x in output.cross_attentions], atol=1e-4)
+    expected = [pattern[0, :, 0, 1:3].sum(-1).cpu() for pattern in output.cross_attentions]
+    np.testing.assert_allclose(reading.mass["a"], expected, atol=1e-4)
     assert reading.decoded == generated(model, prompt.ids, 7)

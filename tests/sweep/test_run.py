@@ -17,7 +17,7 @@ import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.sweep import store
 from attnshare.sweep.worker import Worker
-from tests.models import tiny
+from tests.models import DEFAULT_DTYPE, DEVICE, tiny
 
 SETTINGS = {"lengths": [1100, 1200], "conditions": ["neutral", "competing"], "needles": 2, "trials": 12}
 UNITS = 12
@@ -81,7 +81,8 @@ def test_a_finished_run_is_one_file_with_a_record_and_is_not_run_again(file, tmp
     assert len(trials) == trials.trial.nunique() == 48 and len(list((tmp_path / "trials").iterdir())) == 1
     record = json.loads((tmp_path / "run.json").read_text())
     assert record["format_version"] == 1 and record["experiment"]["needles"] == 2 and "torch" in record["packages"]
-    assert record["models"][folder].items() >= {"dtype": "float32", "device": "cpu", "engine_path": "fast"}.items()
+    facts = {"dtype": DEFAULT_DTYPE, "device": DEVICE, "engine_path": "fast"}
+    assert record["models"][folder].items() >= facts.items()
     assert attnshare.run(file, out=tmp_path).equals(trials) and len(measured) == UNITS
 
 
@@ -205,8 +206,8 @@ def test_any_other_change_is_refused_by_name(folder, tmp_path, measured):
     ):
         with pytest.raises(AttnshareError, match=message):
             attnshare.run(experiment(tmp_path / "other.toml", model, **small | change), out=out)
-    with pytest.raises(AttnshareError, match="dtype was 'float32' and is now 'bfloat16'"):
-        attnshare.run(tmp_path / "e.toml", out=out, dtype="bfloat16")
+    with pytest.raises(AttnshareError, match=f"dtype was '{DEFAULT_DTYPE}' and is now 'float16'"):
+        attnshare.run(tmp_path / "e.toml", out=out, dtype="float16")
     tiny(seed=1).save_pretrained(model)
     with pytest.raises(AttnshareError, match="revision was"):
         attnshare.run(tmp_path / "e.toml", out=out)
