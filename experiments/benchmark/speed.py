@@ -25,7 +25,6 @@ from experiments.benchmark.models import open_worker
 
 OLMO = "allenai/OLMo-2-0425-1B-Instruct"
 DATA = Path(__file__).parents[2] / "data"
-GPU_ROUNDS = 9
 HALF_WIDTH = {"mean loss": 0.1, "slope": 0.1}
 
 
@@ -60,14 +59,11 @@ def race(worker: Worker, rounds: int, **settings: Any) -> tuple[str, float]:
     """Each round times one trial of the baseline, whose cost is the same for all, and one batch of the engine."""
     task = Needle(trials=1000, **settings)
     units, times = task.units(), []
-    # A GPU's rounds are short, so it gets more, after one that is not counted: it loads kernels on first use.
-    skipped, rounds = (0, rounds) if worker.engine.model.device.type == "cpu" else (1, GPU_ROUNDS)
-    for i in range(skipped + rounds):
+    for i in range(rounds):
         batch = units[i * units[0].per_batch :][: units[0].per_batch]
         haystack = task.haystacks(worker.encoder, batch[0])[0]
         baseline = seconds(partial(published_method, worker.engine.model, [haystack.short(0), haystack.long(0)]))
         times.append((baseline, seconds(partial(worker.measure, task, batch)) / sum(unit.trials for unit in batch)))
-    times = times[skipped:]
     ratios = [baseline / ours for baseline, ours in times]
     baseline, ours = map(median, zip(*times, strict=True))
     return (
