@@ -1,6 +1,6 @@
 """attnshare shows why a language model misses a fact in a long prompt.
 
-The names in `__all__` are the public interface. Every submodule is private, and may change.
+The names in `__all__` are the public interface. Every other submodule is private, and may change.
 """
 
 from importlib import import_module
@@ -9,17 +9,25 @@ from typing import TYPE_CHECKING
 from attnshare.errors import AttnshareError
 
 if TYPE_CHECKING:
-    from attnshare.api.analyse import figures, fit, read_trials, report, summarize
+    from attnshare import plot
+    from attnshare.api.analyse import figures, fit, read_attention, read_trials, report, summarize
+    from attnshare.api.documents import inspect
     from attnshare.api.lens import share_from_cache
-    from attnshare.api.measure import check, inspect, probe, replay, run
+    from attnshare.api.measure import check, probe, profile, run
+    from attnshare.api.replay import replay
+    from attnshare.model.model import Model
 
 __all__ = [
     "AttnshareError",
+    "Model",
     "check",
     "figures",
     "fit",
     "inspect",
+    "plot",
     "probe",
+    "profile",
+    "read_attention",
     "read_trials",
     "replay",
     "report",
@@ -31,8 +39,15 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     # Imported on first use, so that the command line starts at once.
-    for module in ("analyse", "measure", "lens") if name in __all__ else ():
-        if name in vars(found := import_module(f"attnshare.api.{module}")):
+    if name == "plot":
+        return import_module("attnshare.plot")
+    modules = (
+        ["model.model"]
+        if name == "Model"
+        else [f"api.{own}" for own in ("analyse", "measure", "replay", "documents", "lens")]
+    )
+    for module in modules if name in __all__ else ():
+        if name in vars(found := import_module(f"attnshare.{module}")):
             return getattr(found, name)
     raise AttributeError(f"module 'attnshare' has no attribute {name!r}")
 

@@ -1,7 +1,5 @@
-"""What `probe` and `inspect` do when they are told nothing."""
+"""What `probe`, `profile` and `inspect` do when they are told nothing."""
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LENGTHS = (256, 512, 1024)
-CONDITIONS = ("neutral", "masked", "competing")
-TRIALS = 32
-NEEDLES = 4
+PROBE = {"lengths": (256, 512, 1024), "conditions": ("neutral", "masked", "competing"), "trials": 32, "needles": 4}
+MINUTES, PROFILE_TRIALS = 10.0, 32

@@ -1,24 +1,39 @@
-"""Users' files, read as they are really saved: text, and records from JSON Lines or CSV."""
+"""Users' files, read as they are really saved: text, and records from CSV, JSON, JSON Lines or Parquet."""
 
+import ast
 import csv
 import gzip
 import json
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
+from types import SimpleNamespace
 from typing import Any, TextIO
 
-from attnshare.errors import AttnshareError
+from attnshare.errors import AttnshareError, first_line
 
 Record = dict[str, Any]
 JSON_LINES, DELIMITED = (".jsonl", ".ndjson"), (".csv", ".tsv")
+PARQUET = (".parquet", ".pq")
+TABLES = (*DELIMITED, ".json", *JSON_LINES, *PARQUET)
 MOST_TEXT = 20_000_000  # characters in a text file, or in a cell
 HEADER_WITHIN = 20  # lines
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run a cell that starts so, unless an apostrophe leads
+
+
+def inert(text: str) -> str:
+    """With whatever would steer a terminal spelt out."""
+    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def spreadsheet_text(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text
 
 
 def kind(path: Path) -> str:
@@ -76,15 +91,62 @@ def read_text(path: Path) -> str:
 
 def records(
     path: Path, needs: Collection[str], name: Callable[[str], str] = column_name
-) -> Iterator[tuple[int, Record]]:
-    """Each record with its line number, keys passed through `name`. A CSV's header is its row with one of `needs`."""
-    if kind(path) not in JSON_LINES + DELIMITED:
-        raise AttnshareError(f"{path} must be JSON Lines or CSV, named {', '.join(JSON_LINES + DELIMITED)}.")
+) -> Iterator[tuple[str, Record]]:
+    """Each record with its place, keys passed through `name`. A CSV's header is its row with one of `needs`."""
+    if kind(path) not in TABLES:
+        raise AttnshareError(f"{path} must be CSV, JSON, JSON Lines or Parquet, named {', '.join(TABLES)}.")
+    if kind(path) in (".json", *PARQUET):
+        yield from numbered(_json(path, needs, name) if kind(path) == ".json" else _parquet(path), name, str(path))
+        return
     with opened(path) as file:
         yield from _json_lines(path, file, name) if kind(path) in JSON_LINES else _delimited(path, file, needs, name)
 
 
-def _json_lines(path: Path, file: TextIO, name: Callable[[str], str]) -> Iterator[tuple[int, Record]]:
+def numbered(rows: Iterable[object], name: Callable[[str], str], source: str) -> Iterator[tuple[str, Record]]:
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping):
+            raise AttnshareError(f"{source}, row {number}: expected named fields, not {type(row).__name__}.")
+        yield f"row {number}", {name(str(key)): value for key, value in row.items()}
+
+
+def listed(value: object) -> object:
+    """A table's cell holds a list as JSON, or as Python prints one."""
+    if isinstance(value, str) and value.strip().startswith("[") and value.strip().endswith("]"):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+                return parse(value.strip())
+    return value
+
+
+def _json(path: Path, needs: Collection[str], name: Callable[[str], str]) -> Iterator[object]:
+    """An array, read as it streams past; or objects, of which one may hold the array."""
+    import ijson
+
+    with opened(path) as file:
+        array = file.read(4096).lstrip().startswith("[")
+        file.seek(0)
+        stream = SimpleNamespace(read=lambda size: file.read(size).encode())
+        try:
+            for value in ijson.items(stream, "item" if array else "", use_float=True, multiple_values=True):
+                wraps = not array and isinstance(value, dict) and not set(map(name, value)) & set(needs)
+                lists = [own for own in value.values() if isinstance(own, list)] if wraps else []
+                yield from lists[0] if len(lists) == 1 else [value]
+        except ijson.JSONError as error:
+            raise AttnshareError(f"{path} is not valid JSON: {first_line(error)}") from None
+
+
+def _parquet(path: Path) -> Iterator[object]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        for batch in pq.ParquetFile(path).iter_batches(1024):
+            yield from batch.to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise AttnshareError(f"{path} is not a whole Parquet file: {first_line(error)}") from None
+
+
+def _json_lines(path: Path, file: TextIO, name: Callable[[str], str]) -> Iterator[tuple[str, Record]]:
     for number, line in enumerate(file, 1):
         if line.strip():
             try:
@@ -94,12 +156,12 @@ def _json_lines(path: Path, file: TextIO, name: Callable[[str], str]) -> Iterato
                 raise AttnshareError(f"{path}, line {number}: not one JSON object on one line ({cause}).") from None
             if not isinstance(record, dict):
                 raise AttnshareError(f"{path}, line {number}: expected a JSON object, not {type(record).__name__}.")
-            yield number, {name(key): value for key, value in record.items()}
+            yield f"line {number}", {name(key): value for key, value in record.items()}
 
 
 def _delimited(
     path: Path, file: TextIO, needs: Collection[str], name: Callable[[str], str]
-) -> Iterator[tuple[int, Record]]:
+) -> Iterator[tuple[str, Record]]:
     csv.field_size_limit(MOST_TEXT)
     top = list(islice(file, HEADER_WITHIN))
     skipped, delimiter, header = _header(path, top, needs, name)
@@ -113,7 +175,7 @@ def _delimited(
             if any(cell.strip() for cell in cells):
                 if len(cells) < width or any(cell.strip() for cell in cells[len(header) :]):
                     raise AttnshareError(f"{path}, line {number}: {len(cells)} cells under {width} columns.")
-                yield number, {column: cell for column, cell in zip(header, cells, strict=False) if column}
+                yield f"line {number}", {column: cell for column, cell in zip(header, cells, strict=False) if column}
             number = skipped + reader.line_num + 1
     except csv.Error as error:
         raise AttnshareError(f"{path}, line {number}: not valid CSV ({error}).") from None

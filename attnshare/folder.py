@@ -7,8 +7,11 @@ from typing import Any
 from attnshare.errors import AttnshareError
 from attnshare.files import opened
 
-FORMAT_VERSION = 1
-RECORD, TRIALS = "run.json", "trials"
+FORMAT_VERSION = 2
+RECORD, TRIALS, ATTENTION = "run.json", "trials", "attention"
+PART_COLUMNS = ("trial", "model", "unit")  # every file of ours has these
+BASE = "base"  # the variant of a model that has no other name
+LABEL_PREFIX = "data_"  # before a field of a user's whose name is one of ours
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
@@ -29,6 +32,15 @@ def read_record(folder: Path) -> dict[str, Any] | None:
     raise AttnshareError(f"{path} is damaged, or is not a record of attnshare's.")
 
 
-def parts(folder: Path) -> list[Path]:
+def parts(folder: Path, kind: str = TRIALS) -> list[Path]:
     """The finished Parquet files. Like pandas, this passes over hidden ones."""
-    return sorted((folder / TRIALS).glob("[!._]*.parquet"))
+    return sorted((folder / kind).glob("[!._]*.parquet"))
+
+
+def arm_name(model: str, variant: str | None) -> str:
+    """A model's variant, in the record and in messages."""
+    return model if variant in (None, BASE) else f"{model} [{variant}]"
+
+
+def mass_column(prompt: str, read_at: str, span: str) -> str:
+    return f"{prompt}_{read_at}_{span}"

@@ -10,7 +10,7 @@ import pandas as pd
 
 from attnshare.analysis.display import cell
 from attnshare.analysis.findings import headline_fits
-from attnshare.analysis.study import Study
+from attnshare.analysis.results import Results
 from attnshare.analysis.summaries import Tables
 
 ROOT = Path(__file__).parents[1]
@@ -47,7 +47,7 @@ def _rows(folder: str, fits: pd.DataFrame) -> Iterator[dict[str, str]]:
 
 def redraw(folder: Path) -> Tables:
     logging.getLogger("attnshare").setLevel(logging.ERROR)
-    study = Study([folder])
+    study = Results([folder])
     shutil.rmtree(OUT / folder.name, ignore_errors=True)
     print(f"{folder.name}: {len(study.save_figures(OUT / folder.name))} files", flush=True)
     return study.tables

@@ -2,18 +2,35 @@ import os
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
+from functools import cache
+
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from hypothesis import settings
 
 from attnshare.cli.main import main
+from attnshare.defaults import MODEL
 from attnshare.engine.engine import Engine
-from attnshare.tasks.encoding import Encoder
+from attnshare.model.tokenizer import PromptTokenizer
 from tests.models import tiny, tiny_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # tiny models lose more to threads than they gain
+
+
+@cache
+def _downloads():
+    try:
+        return bool(hf_hub_download(MODEL, "model.safetensors"))
+    except Exception:  # offline, and not cached
+        return False
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hub") and not _downloads():
+        pytest.skip(f"{MODEL} cannot be downloaded")
 
 
 @pytest.fixture(autouse=True)
@@ -22,8 +39,8 @@ def own_cache_of_heads(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def encoder():
-    return Encoder("tiny", tiny_tokenizer(), window=2048)
+def tokenizer():
+    return PromptTokenizer("tiny", tiny_tokenizer(), window=2048)
 
 
 @pytest.fixture(scope="session")

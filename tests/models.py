@@ -8,8 +8,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
 
-from attnshare.engine.loading import resolve
-from attnshare.engine.placement import Placement
+from attnshare.model.loading import resolve
+from attnshare.model.placement import Placement
 from attnshare.prompt import indices
 from attnshare.tasks.wording import KEYS, SENTENCE, Wording
 
@@ -50,6 +50,10 @@ FAMILIES = {
     "gpt2": ("gpt2", SMALL | {"max_position_embeddings": 2048}, "fast"),
     "gpt-neox": ("gpt_neox", SMALL | {"intermediate_size": 48}, "fast"),
     "gpt-oss": ("gpt_oss", SHAPE | EXPERTS | {"head_dim": 8, "sliding_window": 24}, "fast"),
+    "gemma4": ("gemma4_text", SHAPE | {
+        "head_dim": 8, "global_head_dim": 16, "sliding_window": 24, "num_kv_shared_layers": 2,
+        "layer_types": ["sliding_attention", "full_attention"] * 2, "hidden_size_per_layer_input": 8,
+        "vocab_size_per_layer_input": VOCAB}, "fast"),
     "mixtral": ("mixtral", SHAPE | EXPERTS | {"num_key_value_heads": 1}, "fast"),
     "bloom": ("bloom", SMALL, "plain"),
     "falcon": ("falcon", SMALL, "plain"),
@@ -123,7 +127,7 @@ def eager(model, prompt, answer=None):
     answer = prompt.answers[0] if answer is None else answer
     ids = batch(prompt.ids + answer)
     mask = torch.ones_like(ids)
-    mask[0, indices(prompt.hidden)] = 0
+    mask[0, indices(prompt.masked)] = 0
     options = {"position_ids": batch(range(ids.shape[1]))}
     if model.config.model_type == "bloom":  # its ALiBi counts unmasked tokens, which would close the gap
         options, alibi = {}, type(model.transformer).build_alibi_tensor
@@ -133,7 +137,7 @@ def eager(model, prompt, answer=None):
         del model.transformer.build_alibi_tensor
     logits = output.logits[0, len(prompt.ids) - 1 : -1].float()
     log_prob = float(logits.log_softmax(-1)[range(len(answer)), answer].sum())
-    layers = [layer[0, :, prompt.read_rows].float().mean(1).cpu() for layer in output.attentions if layer is not None]
+    layers = [layer[0, :, prompt.reads[0]].float().mean(1).cpu() for layer in output.attentions if layer is not None]
     mass = {name: np.stack(layers)[..., indices(span)].sum(-1) for name, span in prompt.spans.items()}
     return log_prob, tuple(logits.argmax(-1).tolist()) == answer, mass
 

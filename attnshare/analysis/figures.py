@@ -1,82 +1,119 @@
-"""Lay plots out as figures: every one that the trials support, for each model and design in them."""
+"""Lay plots out as figures: every one that the trials support. Models and variants share a figure where they can."""
 
-import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import fill
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from attnshare.analysis.findings import headline_fits
-from attnshare.analysis.groups import DESIGN, Labels, describe, groups, has, of_task, plain
-from attnshare.analysis.plots import interventions, needle, position
-from attnshare.analysis.plots.style import COLUMN, PAGE, paper_style
+from attnshare.analysis.display import cell, short_names
+from attnshare.analysis.findings import headline
+from attnshare.analysis.fits import fittable, with_share
+from attnshare.analysis.groups import ARM, DESIGN, SETUP, Labels, describe, given, groups, has, untreated, varying
+from attnshare.analysis.plots import curves, maps, regression
+from attnshare.analysis.plots.style import COLUMN, PAGE, as_text, paper_style
 from attnshare.analysis.position_tables import SWEPT
-from attnshare.analysis.summaries import Tables
+from attnshare.analysis.summaries import KNOWN_AXES, Tables
 from attnshare.files import slug, writing
 
-log = logging.getLogger(__name__)
-Drawn = Iterator[tuple[str, Figure]]
 # Without dates, the same trials give the same bytes.
 FORMATS: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+CAPTIONS = {
+    "r2": "How much of the variation in loss each predictor explains. Hollow marks are published values.",
+    "accuracy": "How often the answer is right, as the prompt grows.",
+    "loss": "Each point is a trial (at most 3,000 are drawn). Open circles are the means of bins of equal size, and the "
+    "line is the least-squares fit.",
+    "rivals": "Mean loss by the number of records that give the asked key another value.",
+    "heads": "How often each head is among a trial's top ones.",
+    "depth": "Mean loss by where the needle lies and by length.",
+    "planted": "What rivals cost at a fixed length. The dashed line is what ambiguity alone would cost.",
+    "dose": "The same trials, with a dose added to the attention scores of the top heads, or of random ones.",
+    "gap": "Multiple choice, with a gap between the problem and its options.",
+    "position": "The same questions, with the gold item at each position.",
+    "retrieval": "More passages hold the answer more often; the reader may not gain as much.",
+    "axis": "Each outcome along an axis of this task's own.",
+}
 
 
-def save_figures(figures: Mapping[str, Figure], out: Path) -> list[Path]:
+@dataclass(frozen=True)
+class Drawn:
+    name: str
+    kind: str
+    figure: Figure
+    about: str = ""
+    arm: str = ""  # where it shows one of several
+
+    @property
+    def caption(self) -> str:
+        return CAPTIONS[self.kind]
+
+
+def save_figures(figures: Mapping[str, Figure], out: Path, formats: Sequence[str] = tuple(FORMATS)) -> list[Path]:
     paths = []
     with writing(out), paper_style():
         out.mkdir(parents=True, exist_ok=True)
         for name, figure in figures.items():
-            layout = figure.get_layout_engine()
-            for suffix, metadata in FORMATS.items():
+            for suffix in formats:
                 paths.append(out / f"{name}.{suffix}")
-                figure.savefig(paths[-1], metadata=metadata)
+                figure.savefig(paths[-1], metadata=FORMATS[suffix])
                 figure.set_layout_engine(None)  # laying out costs more than drawing, and once serves every format
-            figure.set_layout_engine(layout)
     return paths
 
 
-def draw(trials: pd.DataFrame, tables: Tables) -> dict[str, Figure]:
-    figures: dict[str, Figure] = {}
-    headline = headline_fits(tables["fits"]) if "fits" in tables else pd.DataFrame()
-    designs = list(groups(trials, ["task", *DESIGN]))
+def draw(trials: pd.DataFrame, tables: Tables, axes: Sequence[str] = ()) -> dict[str, Drawn]:
+    found: dict[str, Drawn] = {}
+    short = short_names(trials["model"].unique())
+
+    def add(drawings: Iterator[Drawn], labels: Labels, several: bool, one_of_many: bool = False) -> None:
+        title = describe(labels | ({"model": short[labels["model"]]} if "model" in labels else {}))
+        for drawn in drawings:
+            if words := ", ".join(filter(None, [title, drawn.about])):
+                drawn.figure.suptitle(fill(as_text(words), int(14 * drawn.figure.get_figwidth())))
+            name = drawn.name + (f"--{slug(title)}" if several and title else "")
+            while name in found:
+                name += "_"
+            found[name] = replace(drawn, name=name, figure=with_legend(drawn.figure), arm=title * one_of_many)
+
+    setups = list(groups(trials, [key for key in SETUP if key != "chat_template"]))
     with paper_style():
-        if has(headline, "r2"):
-            figure, (ax,) = _canvas(COLUMN, 1.0 + 0.5 * len(list(groups(headline, DESIGN))))
-            needle.plot_r2(headline, ax=ax)
-            figures["r2_by_model"] = _with_legend(figure)
+        for _, setup in setups:
+            setup = setup.dropna(axis=1, how="all")
+            common = {key: setup[key].iloc[0] for key in DESIGN if key in setup and key not in varying(setup, DESIGN)}
+            add(_together(setup, tables, axes), common, len(setups) > 1)
+        fits = tables.get("regression", pd.DataFrame())
+        if has(fits := fits[~given(fits, "size")], "r2_length"):
+            figure, (ax,) = canvas(COLUMN, 1.0 + 0.5 * len(headline(fits)))
+            regression.r2(fits, ax)
+            add(iter([Drawn("r2_by_model", "r2", figure)]), {}, False)
+        designs = list(groups(trials, DESIGN))
         for labels, own in designs:
-            theirs = {name: _matching(table, labels) for name, table in {**tables, "headline": headline}.items()}
-            theirs = {name: table for name, table in theirs.items() if not table.empty}
-            theirs["published_gaps"] = tables.get("published_gaps", pd.DataFrame())
-            title = describe(labels | {"model": Path(labels["model"]).name})
-            for name, figure in (*_needle(own, theirs), *_interventions(theirs), *_positions(theirs)):
-                figure.suptitle(
-                    fill(", ".join(filter(None, [title, str(figure.get_label())])), int(14 * figure.get_figwidth()))
-                )
-                name += "--" + slug(title) if len(designs) > 1 else ""
-                while name in figures:
-                    name += "_"
-                figures[name] = _with_legend(figure)
-    return figures
+            heads = _matching(tables.get("heads", pd.DataFrame()), labels)
+            add(_alone(own.dropna(axis=1, how="all"), heads), labels, len(designs) > 1, len(designs) > 1)
+    return found
 
 
 def _matching(table: pd.DataFrame, labels: Labels) -> pd.DataFrame:
     for key, value in labels.items():
-        if key in table and value is not None:
-            table = table[table[key] == value]
+        if key in table:
+            table = table[table[key].isna() if value is None else table[key] == value]
     return table
 
 
-def _canvas(width: float, height: float, rows: int = 1, columns: int = 1, about: str = "", **share: bool) -> Any:
-    figure = Figure(figsize=(width, height), layout="constrained", label=about)
-    return figure, figure.subplots(rows, columns, squeeze=False, **share).ravel()  # type: ignore[call-overload]
+def canvas(width: float, height: float, rows: int = 1, columns: int = 1, **share: Any) -> Any:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **share).ravel()
 
 
-def _with_legend(figure: Figure) -> Figure:
+def with_legend(figure: Figure) -> Figure:
     """One legend under the panels, where it can hide no data."""
     entries = {name: handle for ax in figure.axes for handle, name in zip(*ax.get_legend_handles_labels(), strict=True)}
+    for ax in figure.axes:
+        if legend := ax.get_legend():
+            legend.remove()
     if entries:
         columns = max(int(figure.get_figwidth() * 17 // (max(map(len, entries)) + 7)), 1)
         figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, columnspacing=1.2)
@@ -84,76 +121,116 @@ def _with_legend(figure: Figure) -> Figure:
     return figure
 
 
-def _needle(trials: pd.DataFrame, tables: Tables) -> Drawn:
-    trials = of_task(trials, "needle")
-    if trials.empty:
-        return
-    if has(trials, "heads") and not isinstance(trials["heads"].dropna().iloc[0], str):
-        figure, (ax,) = _canvas(COLUMN, 2.2)
-        needle.plot_heads(trials, ax=ax)
-        yield "heads", figure
-    trials = plain(trials)
-    trials = trials[trials["length"] > 0] if has(trials, "length") else trials
-    if trials.empty:
-        return
-    several_lengths = has(trials, "length") and trials["length"].nunique() > 1
-    if not several_lengths:
-        log.warning(f"{trials['model'].iloc[0]}: figures over length are skipped, as they need two lengths or more.")
-    if against := ["share"] * has(trials, "share") + ["length"] * several_lengths:
-        figure, axes = _canvas(PAGE if len(against) > 1 else COLUMN, 2.6, columns=len(against), sharey=True)
-        for name, ax in zip(against, axes, strict=True):
-            needle.plot_loss(trials, tables.get("headline", pd.DataFrame({"predictor": []})), name, ax=ax).label_outer()
-        yield "loss_by_share_and_length", figure
-    if several_lengths and has(tables["lengths"], "accuracy"):
-        figure, (ax,) = _canvas(COLUMN, 2.3)
-        needle.plot_accuracy(tables["lengths"].query("length > 0"), ax=ax)
-        yield "accuracy_by_length", figure
-    if "rivals" in tables:
-        figure, (ax,) = _canvas(COLUMN, 2.3)
-        needle.plot_rivals(tables["rivals"], tables["rivals_by_length"], ax=ax)
-        yield "loss_by_rivals", figure
-    if several_lengths and has(trials, "depth"):
-        conditions = [own for _, own in groups(trials, ["condition"])]
-        means = pd.concat(map(needle.depth_grid, conditions))
-        figure, axes = _canvas(PAGE if len(conditions) > 1 else COLUMN, 2.2, columns=len(conditions), sharey=True)
-        for own, ax in zip(conditions, axes, strict=True):
-            needle.plot_depth_map(own, (min(means.min().min(), 0), means.max().max()), ax=ax)
-        axes[0].set_ylabel("Needle depth (% of filler)")
-        yield "depth_by_length", figure
+def _by_measure(trials: pd.DataFrame, plot: Callable[..., None], *measures: str, stacked: bool = False) -> Figure:
+    drawn = [measure for measure in measures if has(trials, curves.NEEDS[measure])]
+    if stacked:
+        figure, axes = canvas(COLUMN, 0.4 + 1.5 * len(drawn), rows=len(drawn), sharex=True)
+    else:
+        figure, axes = canvas(PAGE if len(drawn) > 1 else COLUMN, 2.3, columns=len(drawn))
+    for measure, ax in zip(drawn, axes, strict=True):
+        plot(trials, measure, ax, None)
+        ax.set_xlabel("" if stacked and ax is not axes[-1] else ax.get_xlabel())
+    figure.align_ylabels()
+    return figure
 
 
-def _interventions(tables: Tables) -> Drawn:
-    for labels, own in groups(tables.get("planted_rivals", pd.DataFrame()), ["condition", "filler", "length"]):
-        figure, axes = _canvas(
-            PAGE, 2.3, columns=3, about=f"{labels['condition']} filler of {labels['length']:,} tokens"
+def _panels(trials: pd.DataFrame, plot: Callable[[pd.DataFrame, str, Axes, str | None], None], measure: str) -> Figure:
+    """Several models are overlaid, in a panel for each condition."""
+    several = bool(varying(trials, ARM))
+    panels = [own for _, own in groups(trials, ["condition"] * several)]
+    rows = -(-len(panels) // 4)
+    figure, axes = canvas(PAGE if len(panels) > 1 else COLUMN, 2.3 * rows, rows, -(-len(panels) // rows), sharey=True)
+    for own, ax in zip(panels, axes, strict=False):
+        plot(own, measure, ax, "model" if several else None)
+        ax.set_title(as_text(cell(own.iloc[0], "condition")) * several)
+        ax.set_ylabel(ax.get_ylabel() * ax.get_subplotspec().is_first_col())
+        ax.tick_params(axis="x", labelrotation=45 * (len(panels) > 2))
+    for ax in axes[len(panels) :]:
+        ax.remove()
+    return figure
+
+
+def _together(trials: pd.DataFrame, tables: Tables, axes: Sequence[str]) -> Iterator[Drawn]:
+    sized = untreated(trials[trials["length"] > 0]) if "length" in trials else trials.iloc[:0]
+    if has(sized, "correct") and sized["length"].nunique() > 1:
+        yield Drawn("accuracy_by_length", "accuracy", _panels(sized, curves.length, "accuracy"))
+    if not (rivals := curves.accidental(trials)).empty:
+        # Rivals grow with length, so the study compares them within its longest.
+        published = _matching(tables.get("rivals_by_length", pd.DataFrame()), {})
+        published = published.dropna(subset="published_loss") if has(published, "published_loss") else None
+        length = (
+            published["length"].max()
+            if published is not None and rivals["model"].isin(published["model"]).all()
+            else None
         )
-        for measure, ax in zip(("loss", "surprise", "accuracy"), axes, strict=True):
-            interventions.plot_planted_rivals(own, measure, ax=ax)
-        yield f"planted_rivals_{slug(labels['condition'])}_{labels['length']}", figure
-    for labels, own in groups(tables.get("doses", pd.DataFrame()), ["condition", "rival_style", "planted", "target"]):
-        planted = "" if labels["planted"] is None else f", {labels['planted']:.0f} {labels['rival_style']} rivals"
-        figure, axes = _canvas(PAGE, 2.3, columns=3, about=f"{labels['condition']} filler{planted}")
-        for measure, ax in zip(("loss", "accuracy", "share"), axes, strict=True):
-            interventions.plot_dose_response(own, measure, ax=ax)
-        yield f"dose_response_{slug(labels['target'])}_{slug(labels['condition'] + planted)}", figure
-    if "gaps" in tables:
-        figure, axes = _canvas(PAGE, 2.3, columns=3)
-        for measure, ax in zip(("accuracy", "loss", "share"), axes, strict=True):
-            interventions.plot_gaps(tables["gaps"], measure, ax=ax)
-        interventions.plot_published_gaps(tables["published_gaps"], tables["gaps"]["gap"].max(), ax=axes[0])
-        yield "accuracy_by_gap", figure
+        at = rivals[rivals["length"] == length] if length and (rivals["length"] == length).any() else rivals
+        yield Drawn(
+            "loss_by_rivals",
+            "rivals",
+            _panels(at, curves.rivals, "loss"),
+            f"{length:,.0f} tokens" if at is not rivals else "",
+        )
+    for labels, own in groups(
+        curves.planted(trials) if has(trials, "rivals") else trials.iloc[:0], ["condition", "filler", "length"]
+    ):
+        about = f"{labels['condition']} filler" + (f" of {labels['length']:,} tokens" if labels.get("length") else "")
+        figure = _by_measure(own, curves.planted_rivals, "loss", "surprise", "accuracy")
+        yield Drawn(f"planted_rivals_{slug(labels['condition'])}_{labels.get('length')}", "planted", figure, about)
+    if "gap" in trials:
+        figure = _by_measure(trials, curves.gap, "accuracy", "loss", "share")
+        if has(trials, "correct"):
+            curves.published_gaps(tables["published_gaps"], trials["gap"].max(), figure.axes[0])
+        yield Drawn("accuracy_by_gap", "gap", figure)
+    swept = trials["condition"].isin(SWEPT) & given(trials, "position")
+    for labels, own in groups(trials[swept & given(trials, "size")], ["size"]):
+        figure = _by_measure(
+            pd.concat([own, trials[~swept]]), curves.position, "accuracy", "share", "loss", stacked=True
+        )
+        yield Drawn(f"position_{labels['size']}_items", "position", figure)
+    if has(trials, "recall", "correct", "size"):
+        figure, (ax,) = canvas(COLUMN, 2.3)
+        curves.retrieval(trials, ax, None)
+        yield Drawn("retriever_reader", "retrieval", figure)
+    for axis in (axis for axis in axes if axis not in KNOWN_AXES and axis in trials):
+        figure = _by_measure(
+            trials, lambda own, *rest, x=axis: curves.by_axis(own, x, *rest), "accuracy", "loss", "share"
+        )
+        yield Drawn(f"accuracy_by_{slug(axis)}", "axis", figure)
 
 
-def _positions(tables: Tables) -> Drawn:
-    if "positions" in tables:
-        swept = tables["positions"]["condition"].isin(SWEPT)
-        for labels, own in groups(tables["positions"][swept], ["size"]):
-            figure, axes = _canvas(COLUMN, 4.9, rows=3, sharex=True)
-            for measure, ax in zip(("accuracy", "share", "loss"), axes, strict=True):
-                position.plot_positions(own, tables["positions"][~swept], measure, ax=ax).label_outer()
-            figure.align_ylabels()
-            yield f"position_{labels['size']}_items", figure
-    if "retrieved" in tables:
-        figure, (ax,) = _canvas(COLUMN, 2.3)
-        position.plot_retrieval(tables["retrieved"], ax=ax)
-        yield "retriever_reader", figure
+def _alone(trials: pd.DataFrame, heads: pd.DataFrame) -> Iterator[Drawn]:
+    plain = with_share(untreated(fittable(trials)))
+    several_lengths = has(plain, "length") and plain["length"].nunique() > 1
+    if against := ["share"] * has(plain, "share") + ["length"] * several_lengths:
+        figure, axes = canvas(PAGE if len(against) > 1 else COLUMN, 2.6, columns=len(against), sharey=True)
+        for name, ax in zip(against, axes, strict=True):
+            regression.loss(plain, name, ax, None)
+            ax.label_outer()
+        yield Drawn("loss_by_share_and_length", "loss", figure)
+    if has(trials, "target"):
+        planted = trials["rivals"].where(trials["rival_style"] != "none") if "rivals" in trials else None
+        for labels, own in groups(trials.assign(planted=planted), ["condition", "rival_style", "planted"]):
+            about = f"{labels['condition']} filler"
+            about += "" if labels["planted"] is None else f", {labels['planted']} {labels['rival_style']} rivals"
+            for target in own["target"].dropna().unique():
+                if target != "rivals" or "rivals" not in own or own["rivals"].any():
+                    figure = _by_measure(
+                        own[own["target"].isna() | (own["target"] == target)], curves.dose, "loss", "accuracy", "share"
+                    )
+                    yield Drawn(
+                        f"dose_response_{slug(target)}_{slug(about.replace(' filler', ''))}", "dose", figure, about
+                    )
+    if not heads.empty:
+        figure, (ax,) = canvas(COLUMN, 2.2)
+        maps.chosen_heads(heads, ax)
+        yield Drawn("heads", "heads", figure)
+    deep = untreated(trials[given(trials, "depth") & given(trials, "length")])
+    if has(deep, "loss") and 1 < deep["length"].nunique() <= 12 and deep["depth"].between(0, 1).all():
+        conditions = [own for _, own in groups(deep, ["condition"])]
+        means = pd.concat(map(maps.depth_grid, conditions))
+        figure, axes = canvas(PAGE if len(conditions) > 1 else COLUMN, 2.2, columns=len(conditions))
+        for own, ax in zip(conditions, axes, strict=True):
+            maps.depth(own, ax, (min(means.min().min(), 0), means.max().max()), colour_bar=ax is axes[-1])
+            ax.set_title(as_text(own["condition"].iloc[0]))
+            ax.label_outer()
+        yield Drawn("depth_by_length", "depth", figure)

@@ -2,15 +2,17 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 from statsmodels.discrete.discrete_model import Logit
 
-from attnshare.analysis.groups import DESIGN, TREATMENT, Labels, describe, groups, has, of_task
+from attnshare.analysis.columns import BASELINES
+from attnshare.analysis.groups import DESIGN, TREATMENT, Labels, describe, given, groups, has, only, untreated
 from attnshare.analysis.intervals import FEWEST_FOR_FITS, Regression, regress
-from attnshare.analysis.published import beside, published_lengths
+from attnshare.analysis.published import published_lengths, with_published
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +23,13 @@ NEEDS = {
     "log_length": ("length",),
     "log1p_rivals": ("rivals",),
     "both": ("share", "length"),
+}
+PREDICTORS = {
+    "log_inverse_share": "log(1/share)",
+    "share": "share",
+    "log_length": "log length",
+    "log1p_rivals": "log(1 + rivals)",
+    "both": "share and length",
 }
 ON_SHARE = ["log_inverse_share", "share"]
 LEADING = ["model", "condition", "predictor", "n", "haystacks", "r2", "r2_low", "r2_high"]
@@ -39,36 +48,65 @@ def predictor(trials: pd.DataFrame, name: str) -> np.ndarray:
     return np.log(values) if name == "log_length" else np.log1p(values) if name == "log1p_rivals" else values
 
 
-def fit(trials: pd.DataFrame) -> pd.DataFrame:
+def fittable(trials: pd.DataFrame) -> pd.DataFrame:
+    """Not the baselines. With one item or no gap, the long prompt is the short one, and its loss is rounding error."""
+    extent = trials.reindex(columns=["size", "gap", "length", "loss"])
+    same = extent["size"].isin([1]) | extent["gap"].isin([0]) | extent["length"].isin([0])
+    return only(trials, ~(trials["condition"].isin(BASELINES) | same | extent["loss"].isna()))
+
+
+def with_share(trials: pd.DataFrame) -> pd.DataFrame:
+    """The trials that have a share, if any has. Where a prompt was not built to a length, its own size serves."""
+    trials = only(trials, given(trials, "share")) if has(trials, "share") else trials.dropna(axis=1, how="all")
+    if has(trials, "n_tokens", "golds"):
+        return trials.assign(
+            length=trials["length"].fillna(trials["n_tokens"]) if "length" in trials else trials["n_tokens"]
+        )
+    return trials
+
+
+def fit(trials: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
     """One row a group and predictor. Whole groups come first, then those within one length."""
     whole: list[Labels] = []
     within: list[Labels] = []
     notes: dict[str, None] = {}
-    needle = of_task(trials, "needle")
-    if has(needle, "length") and (empty := needle["length"] == 0).any():
+    if has(trials, "length") and (empty := trials["length"] == 0).any():
         notes[f"{empty.sum():,} trials of length 0 have no log length, and are left out of the fits."] = None
-        needle = needle[~empty]
-    for design, own in groups(needle, ["task", *DESIGN, *TREATMENT]):
+    trials = fittable(trials)
+    listed = given(trials, "size", "gap")  # their prompts vary along an axis of their own, and not in length
+    for design, own in groups(only(trials, ~listed), [*DESIGN, *TREATMENT, *by]):
         parts = [(design | labels, part) for labels, part in groups(own, ["condition"])]
         for labels, part in parts + [(design | {"condition": "all"}, own)] * (len(parts) > 1):
-            whole += _group_fits(part, labels, list(NEEDS), notes if labels["intervention"] == "none" else {})
+            whole += _group_fits(
+                with_share(part), labels, list(NEEDS), notes if labels["intervention"] == "none" else {}
+            )
             if has(part, "length") and part["length"].nunique() > 1:
-                for length, one in groups(part, ["length"]):
-                    within += _group_fits(one, labels | length, ON_SHARE, {})
-    others = trials[trials["task"] != "needle"]
-    if has(others, "share", "loss"):
-        # With one item or no gap, the long prompt is the short one, and its loss is rounding error.
-        extent = others.reindex(columns=["size", "gap"])
-        others = others[~(others["condition"].eq("oracle") | extent["size"].isin([1]) | extent["gap"].isin([0]))]
-        others = others.dropna(subset=["share", "loss"]).dropna(axis=1, how="all")
-        for labels, part in groups(others, ["task", *DESIGN, "condition", "size"]):
-            whole += _group_fits(part, labels, ON_SHARE, {})
+                for length, one in groups(part.dropna(subset="length"), ["length"]):
+                    within += _group_fits(with_share(one), labels | length, ON_SHARE, {})
+    for labels, part in groups(only(trials, listed & given(trials, "share")), [*DESIGN, "condition", "size", *by]):
+        whole += _group_fits(part, labels, ON_SHARE, {})
     for note in notes:
         log.warning(note)
 
-    compared = beside(pd.DataFrame(whole), "regression", ["model", "lengths", "predictor"], condition="competing")
+    compared = with_published(
+        pd.DataFrame(whole), "regression", ["model", "lengths", "predictor"], condition="competing"
+    )
     fits = pd.concat([compared, pd.DataFrame(within)], ignore_index=True).drop(columns="lengths", errors="ignore")
     return fits.reindex(columns=LEADING + [column for column in fits if column not in LEADING])
+
+
+def side_by_side(fits: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
+    """The main table: one row a group, with its fit on the share beside that on length."""
+    if fits.empty:
+        return pd.DataFrame()
+    whole = fits[fits["length"].isna()] if "length" in fits else fits
+    whole = untreated(whole[whole["condition"] != "all"])
+    keys = [key for key in dict.fromkeys([*DESIGN, "condition", "size", *by]) if key in whole]
+    share, length = (whole[whole["predictor"] == name] for name in ("log_inverse_share", "log_length"))
+    r2 = [c for c in whole if c.removeprefix("published_") in ("r2", "r2_low", "r2_high")]
+    share = share.rename(columns={c: c.replace("r2", "r2_share") for c in r2}).drop(columns="predictor")
+    length = length[keys + r2].rename(columns={c: c.replace("r2", "r2_length") for c in r2})
+    return share.merge(length, on=keys, how="left")
 
 
 def _group_fits(trials: pd.DataFrame, labels: Labels, names: list[str], notes: dict[str, None]) -> list[Labels]:
@@ -77,12 +115,17 @@ def _group_fits(trials: pd.DataFrame, labels: Labels, names: list[str], notes: d
     fitted: dict[str, Regression] = {}
     for name in names:
         if absent := [column for column in NEEDS[name] if column not in trials or trials[column].isna().any()]:
-            notes[f"The fit on {name} is skipped where the trials have no {absent[0]} column."] = None
+            if "ids_sha256" not in trials:  # our own tasks have all the columns that they can have
+                notes[f"The fit on {PREDICTORS[name]} is skipped where the trials have no {absent[0]} column."] = None
         elif regression := regress(loss, predictor(trials, name), haystacks):
             fitted[name] = regression
-        elif name != "log1p_rivals" or trials["rivals"].any():  # nobody expects that fit where there are no rivals
+        elif (
+            name != "log1p_rivals" or trials["rivals"].nunique() > 1
+        ):  # nobody expects that fit where rivals do not vary
             cause = "there is one length" if "length" in NEEDS[name] and trials["length"].nunique() == 1 else None
-            notes[f"{describe(labels)}: the fit on {name} is skipped where {cause or 'too little varies'}."] = None
+            notes[
+                f"{describe(labels)}: the fit on {PREDICTORS[name]} is skipped where {cause or 'too little varies'}."
+            ] = None
     if fitted and len(distinct) < FEWEST_FOR_FITS:
         notes[f"{describe(labels)}: a fit on fewer than {FEWEST_FOR_FITS} haystacks gets no interval."] = None
 
@@ -121,7 +164,10 @@ def share_at_half(trials: pd.DataFrame) -> Labels:
     enough = len(distinct) >= FEWEST_FOR_FITS
     clustered = {"cov_type": "cluster", "cov_kwds": {"groups": haystacks}, "use_t": True} if enough else {}
     with warnings.catch_warnings(action="ignore"):  # whether it converged is read below
-        fitted = Logit(correct.astype(float), np.column_stack([np.ones(len(x)), x])).fit(disp=False, **clustered)
+        try:
+            fitted = Logit(correct.astype(float), np.column_stack([np.ones(len(x)), x])).fit(disp=False, **clustered)
+        except np.linalg.LinAlgError:  # all but separated
+            return {}
     intercept, slope = fitted.params
     if not fitted.mle_retvals["converged"] or slope >= 0 or not x.min() <= -intercept / slope <= x.max():
         return {}

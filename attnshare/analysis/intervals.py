@@ -27,6 +27,9 @@ class Estimate:
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.deleted - other.deleted)
 
+    def __truediv__(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value / other.value, self.deleted / other.deleted)
+
     @property
     def variance(self) -> float:
         return float((len(self.deleted) - 1) * self.deleted.var())
@@ -113,3 +116,23 @@ def rate_change(name: str, differences: pd.Series, haystacks: pd.Series) -> dict
         margin = stats.t.ppf(0.975, len(distinct) - 1) * padded.variance**0.5
         low, high = np.clip([padded.value - margin, padded.value + margin], -1, 1)
     return _columns(name, value, np.minimum(low, value), np.maximum(high, value))
+
+
+def auroc(scores: np.ndarray, positive: np.ndarray, haystacks: np.ndarray) -> Estimate | None:
+    """How often a positive trial scores above a negative one. Haystacks count from 0."""
+    n_positive, n_negative = np.bincount(haystacks, positive), np.bincount(haystacks, ~positive)
+    pairs = (n_positive.sum() - n_positive) * (n_negative.sum() - n_negative)
+    if not pairs.all():
+        return None
+    table = pd.DataFrame({"score": scores, "positive": positive, "haystack": haystacks})
+
+    def below(*within: str) -> np.ndarray:
+        """For each trial, how many of the other kind score below it. A tie counts half."""
+        ranks = table.groupby(list(within))["score"].rank() if within else table["score"].rank()
+        return np.asarray(ranks - table.groupby([*within, "positive"])["score"].rank())
+
+    wins = np.where(positive, below(), n_positive.sum() - below())
+    total, inside = wins[positive].sum(), np.bincount(haystacks, below("haystack") * positive)
+    return Estimate(
+        total / (n_positive.sum() * n_negative.sum()), (total - np.bincount(haystacks, wins) + inside) / pairs
+    )

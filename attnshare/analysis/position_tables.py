@@ -1,15 +1,17 @@
-"""Summaries of the position tasks: the curve, whether it is more than noise, and how much of it the share explains."""
+"""Summaries by gap and by position: the curve, whether it is more than noise, and how much of it the share explains."""
 
 import numpy as np
 import pandas as pd
 
 from attnshare.analysis.fits import log_inverse
-from attnshare.analysis.groups import DESIGN, Labels, changes, groups, has, outcomes, table
+from attnshare.analysis.groups import ARM, DESIGN, Labels, changes, groups, has, outcomes, table
 from attnshare.analysis.intervals import Estimate, rate, regress
+from attnshare.analysis.published import with_published
 
 SWEPT = ["standard", "query_aware"]
-CURVE = ["task", *DESIGN, "condition", "size"]
+CURVE = [*DESIGN, "condition", "size"]
 PERMUTATIONS = 4999
+PUBLISHED_OPTIONS = 4
 
 
 def by_position(trials: pd.DataFrame) -> pd.DataFrame:
@@ -29,8 +31,8 @@ def by_retrieved(trials: pd.DataFrame) -> pd.DataFrame:
         return outcomes(cell) | (rate("recall", cell["recall"], cell["haystack"]) if has(cell, "recall") else {})
 
     retrieved = trials[trials["condition"] == "retrieved"]
-    closed_book = trials[trials["condition"] == "closed_book"].merge(retrieved[["model", "haystack"]].drop_duplicates())
-    return table(pd.concat([closed_book, retrieved]), ["task", *DESIGN, "size"], summary)
+    closed_book = trials[trials["condition"] == "closed_book"].merge(retrieved[[*ARM, "haystack"]].drop_duplicates())
+    return table(pd.concat([closed_book, retrieved]), [*DESIGN, "size"], summary)
 
 
 def position_effect(trials: pd.DataFrame) -> pd.DataFrame:
@@ -91,3 +93,20 @@ def effect_remaining(loss: np.ndarray, log_inverse_share: np.ndarray) -> Labels:
         remaining(slope.deleted, y.sum(axis=0) - y, x.sum(axis=0) - x),
     )
     return slope.columns("slope") | fraction.columns("remaining")
+
+
+def by_gap(trials: pd.DataFrame) -> pd.DataFrame:
+    """`_change` is paired with the smallest gap, and `_over_masked` with the masked gap of the same size."""
+    rows: list[Labels] = []
+    for design, own in groups(trials, DESIGN):
+        for labels, cell in groups(own, ["condition", "gap"]):
+            same = own[own["condition"] == labels["condition"]]
+            options = cell["options"].fillna(PUBLISHED_OPTIONS) if "options" in cell else PUBLISHED_OPTIONS
+            row = design | labels | outcomes(cell) | {"chance": np.mean(1 / options)}
+            if labels["gap"] > same["gap"].min():
+                row |= changes(cell, same[same["gap"] == same["gap"].min()], ["haystack", "question"], "change")
+            if labels["condition"] != "masked" and labels["gap"]:
+                masked = own[(own["condition"] == "masked") & (own["gap"] == labels["gap"])]
+                row |= changes(cell, masked, ["haystack", "question"], "over_masked")
+            rows.append(row)
+    return with_published(pd.DataFrame(rows), "multiple_choice", ["model", "condition", "gap"])

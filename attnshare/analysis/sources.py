@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -13,44 +13,49 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnshare.analysis.columns import HARNESS, completed, our_name, typed
+from attnshare.analysis.merging import Named, merged
 from attnshare.errors import AttnshareError, first_line
-from attnshare.files import DELIMITED, JSON_LINES, column_name, kind, records
-from attnshare.folder import TRIALS, parts, read_record
+from attnshare.files import DELIMITED, JSON_LINES, PARQUET, column_name, kind, records
+from attnshare.folder import PART_COLUMNS, TRIALS, parts, read_record
 
 log = logging.getLogger(__name__)
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 CHUNK = 20_000  # rows that are held as Python objects at once
 
 
-def read_trials(sources: Sequence[Source], without: Collection[str] = ()) -> pd.DataFrame:
+def read_trials(
+    sources: Sequence[Source],
+    without: Collection[str] = (),
+    each: Callable[[Source, pd.DataFrame], pd.DataFrame] | None = None,
+) -> pd.DataFrame:
+    """`each` may add columns to a source's trials, before they are merged."""
+    require_some(sources)
+    distinct = {id(s) if isinstance(s, pd.DataFrame) else Path(s).resolve(): s for s in sources}.values()
+    found = []
+    for number, source in enumerate(distinct, 1):
+        table = completed(*read_table(source, without))
+        record = next(iter(run_records([source]).values()), {})
+        name = f"table {number}" if isinstance(source, pd.DataFrame) else str(source)
+        found.append(Named(name, each(source, table) if each else table, record.get("models", {})))
+    return merged(found)
+
+
+def require_some(sources: Sequence[Source]) -> None:
     if not sources:
         raise AttnshareError("Give at least one result folder or table.")
-    _require_same_models(run_records(sources))
-    distinct = {id(s) if isinstance(s, pd.DataFrame) else Path(s).resolve(): s for s in sources}
-    trials = pd.concat([completed(*read_table(source, without)) for source in distinct.values()], ignore_index=True)
-    if "trial" in trials and "ids_sha256" in trials:  # in other people's tables it may be a mere row number
-        repeated = trials["trial"].notna() & trials["ids_sha256"].notna() & trials.duplicated(["model", "trial"])
-        if repeated.any():
-            log.warning(f"{repeated.sum():,} trials are given twice, and count once.")
-            trials = trials[~repeated].reset_index(drop=True)
-    return trials
+    for source in sources:
+        if not isinstance(source, str | PathLike | pd.DataFrame):
+            raise AttnshareError(f"Results are a folder, a file or a DataFrame, not {type(source).__name__}.")
+
+
+def folder_of(source: Source) -> Path | None:
+    if isinstance(source, pd.DataFrame) or not Path(source).is_dir():
+        return None
+    return Path(source).parent if Path(source).name == TRIALS and not parts(Path(source)) else Path(source)
 
 
 def run_records(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
-    folders = [Path(source) for source in sources if not isinstance(source, pd.DataFrame)]
-    return {str(folder): record for folder in folders if (record := read_record(folder))}
-
-
-def _require_same_models(runs: dict[str, dict[str, Any]]) -> None:
-    seen: dict[tuple[str, str], tuple[str, str]] = {}
-    for folder, record in runs.items():
-        for model, facts in record["models"].items():
-            for key in ("revision", "dtype"):
-                other, value = seen.setdefault((model, key), (folder, facts[key]))
-                if value != facts[key]:
-                    raise AttnshareError(
-                        f"{model} has {key} {value} in {other} and {facts[key]} in {folder}. Read them separately."
-                    )
+    return {str(folder): record for folder in map(folder_of, sources) if folder and (record := read_record(folder))}
 
 
 def read_table(source: Source, without: Collection[str] = ()) -> tuple[pd.DataFrame, str]:
@@ -63,14 +68,14 @@ def read_table(source: Source, without: Collection[str] = ()) -> tuple[pd.DataFr
 
     if isinstance(source, pd.DataFrame):
         label, table = "the table", _renamed(source.reset_index(drop=True), name, "the table")
-    elif kind(path := _local(source)) in JSON_LINES + DELIMITED and not path.is_dir():
+    elif kind(path := _local(source)) in (*JSON_LINES, *DELIMITED, ".json") and not path.is_dir():
         rows, chunks = records(path, ("loss", "lp_long", "seed"), name), []
         while chunk := dict(islice(rows, CHUNK)):
             frame = pd.DataFrame(list(chunk.values()), index=list(chunk)).drop(columns=list(without), errors="ignore")
-            chunks.append(typed(frame, f"{source}, line"))
+            chunks.append(typed(frame, f"{source},"))
         label, table = str(source), pd.concat(chunks) if chunks else pd.DataFrame()
     else:
-        label, table = str(source), _renamed(_parquet(path, without), name, str(source))
+        label, table = str(source), _renamed(read_parquet(path, without), name, str(source))
     if "error" in table and (failed := table["error"].notna()).any():
         log.warning(f"{label}: {failed.sum():,} of {len(table):,} rows are failed trials (errors), and are left out.")
         table = table[~failed]
@@ -105,10 +110,10 @@ def _local(source: str | PathLike[str]) -> Path:
         raise AttnshareError(f"Cannot download {source}: {first_line(error)}") from None
 
 
-def _parquet(path: Path, without: Collection[str]) -> pd.DataFrame:
-    if not path.is_dir() and kind(path) not in (".parquet", ".pq"):
+def read_parquet(path: Path, without: Collection[str] = ()) -> pd.DataFrame:
+    if not path.is_dir() and kind(path) not in PARQUET:
         raise AttnshareError(f"{path} must be a result folder, or a file named .parquet, .csv, .tsv or .jsonl.")
-    files = [path] if not path.is_dir() else parts(path.parent if path.name == TRIALS else path)
+    files = [path] if not path.is_dir() else parts(folder_of(path) or path)
     if not files:
         raise AttnshareError(f"{path} has no trials: a result folder keeps Parquet files in {TRIALS}/.")
     tables = []
@@ -119,4 +124,6 @@ def _parquet(path: Path, without: Collection[str]) -> pd.DataFrame:
         except (pa.ArrowException, OSError) as error:
             remedy = " Run the experiment again to redo that part." if path.is_dir() else ""
             raise AttnshareError(f"{file} is not a whole Parquet file: {first_line(error)}{remedy}") from None
+        if path.is_dir() and not set(PART_COLUMNS) <= set(parquet.schema_arrow.names):
+            raise AttnshareError(f"{file} was not written by attnshare. Move it out of {file.parent}.")
     return pa.concat_tables(tables, promote_options="permissive").to_pandas().reset_index(drop=True)

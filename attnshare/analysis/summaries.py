@@ -1,53 +1,73 @@
-"""Every table that a set of trials supports, by name."""
+"""Every table that a set of trials supports, by name. Columns decide that, and never a task's name."""
 
 import logging
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import pandas as pd
 
-from attnshare.analysis import needle_tables, position_tables
-from attnshare.analysis.fits import fit
-from attnshare.analysis.groups import DESIGN, Labels, changes, groups, has, of_task, outcomes
-from attnshare.analysis.published import beside, published
+from attnshare.analysis import comparisons, length_tables, position_tables, share_tables, usable
+from attnshare.analysis.fits import fit, side_by_side
+from attnshare.analysis.groups import DESIGN, given, has, only, outcomes, table, untreated
+from attnshare.analysis.published import published
+from attnshare.folder import arm_name
 
 log = logging.getLogger(__name__)
 Tables = dict[str, pd.DataFrame]
+KNOWN_AXES = ("length", "gap", "size", "position")  # these have tables of their own
 
 
-def summarize(trials: pd.DataFrame) -> Tables:
-    tables = {"fits": fit(trials)}
-    if not (needle := of_task(trials, "needle")).empty:
-        tables["lengths"] = needle_tables.by_length(needle)
-        tables["rivals"] = needle_tables.by_rivals(needle)
-        tables["rivals_by_length"] = needle_tables.by_rivals(needle, within_length=True)
-        tables["planted_rivals"] = needle_tables.by_planted_rivals(needle)
-        tables["doses"] = needle_tables.by_dose(needle)
-    if has(choice := of_task(trials, "multiple_choice"), "gap"):
-        tables["gaps"] = by_gap(choice)
-        tables["published_gaps"] = published("multiple_choice")
-    if has(moved := of_task(trials, "key_value", "multi_document"), "size"):
+def makers(
+    trials: pd.DataFrame, by: Sequence[str] = (), axes: Sequence[str] = ()
+) -> dict[str, Callable[[], pd.DataFrame]]:
+    """Under several counts of heads, the tables that are not about the share take the first."""
+    every = trials
+    trials = trials[trials["top_k"] == trials.groupby(["model", "variant"])["top_k"].transform("first")]
+    made: dict[str, Callable[[], pd.DataFrame]] = {"fits": (fits := cache(lambda: fit(every, by)))}
+    made["regression"] = lambda: side_by_side(fits(), by)
+    if not (free := only(trials, ~given(trials, "size", "gap"))).empty:
+        made |= {
+            "lengths": lambda: length_tables.by_length(free),
+            "rivals": lambda: length_tables.by_rivals(free),
+            "rivals_by_length": lambda: length_tables.by_rivals(free, within_length=True),
+            "planted_rivals": lambda: length_tables.by_planted_rivals(free),
+            "doses": lambda: length_tables.by_dose(free),
+            "usable": lambda: usable.by_usable_length(free),
+            "causes": lambda: usable.by_cause(free),
+            "hops": lambda: share_tables.by_hop(free),
+            "questions": lambda: share_tables.by_question(free),
+        }
+    if has(trials, "gap"):
+        made["gaps"] = lambda: position_tables.by_gap(only(trials, given(trials, "gap")))
+        made["published_gaps"] = lambda: published("multiple_choice")
+    if has(trials, "size"):
+        moved = only(trials, given(trials, "size"))
         moved = moved if "position" in moved else moved.assign(position=float("nan"))
         swept = moved[moved.groupby("model")["condition"].transform(lambda c: c.isin(position_tables.SWEPT).any())]
-        tables["positions"] = position_tables.by_position(swept)
-        tables["position_effect"] = position_tables.position_effect(swept)
-        tables["retrieved"] = position_tables.by_retrieved(moved)
+        made |= {
+            "positions": lambda: position_tables.by_position(swept),
+            "position_effect": lambda: position_tables.position_effect(swept),
+            "retrieved": lambda: position_tables.by_retrieved(moved),
+        }
+    for axis in (axis for axis in axes if axis not in KNOWN_AXES and has(trials, axis)):
+        made[f"by_{axis}"] = lambda axis=axis: by_label(only(trials, given(trials, axis)), [axis])  # type: ignore[misc]
+    return made | {
+        "by": lambda: by_label(trials, by) if by else pd.DataFrame(),
+        "variants": lambda: comparisons.by_variant(trials),
+        "models": lambda: comparisons.by_model(trials),
+        "deciding": lambda: share_tables.by_row(every),
+        "heads": lambda: share_tables.by_head(every),
+    }
+
+
+def by_label(trials: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
+    return table(untreated(trials), list(dict.fromkeys([*DESIGN, "condition", *labels])), outcomes)
+
+
+def note_silence(trials: pd.DataFrame) -> None:
     if has(trials, "empty"):
-        for model, flags in trials.dropna(subset="empty").groupby("model")["empty"]:
+        for arm, flags in trials.dropna(subset="empty").groupby(["model", "variant"])["empty"]:
             if empty := int(flags.sum()):
-                log.warning(f"{model} gave no answer in {empty:,} of {len(flags):,} trials. They count as wrong.")
-    return {name: table for name, table in tables.items() if not table.empty}
-
-
-def by_gap(trials: pd.DataFrame) -> pd.DataFrame:
-    """`_change` is paired with the smallest gap, and `_over_masked` with the masked gap of the same size."""
-    rows: list[Labels] = []
-    for design, own in groups(trials, DESIGN):
-        for labels, cell in groups(own, ["condition", "gap"]):
-            same = own[own["condition"] == labels["condition"]]
-            row = design | labels | outcomes(cell)
-            if labels["gap"] > same["gap"].min():
-                row |= changes(cell, same[same["gap"] == same["gap"].min()], ["haystack", "question"], "change")
-            if labels["condition"] != "masked" and labels["gap"]:
-                masked = own[(own["condition"] == "masked") & (own["gap"] == labels["gap"])]
-                row |= changes(cell, masked, ["haystack", "question"], "over_masked")
-            rows.append(row)
-    return beside(pd.DataFrame(rows), "multiple_choice", ["model", "condition", "gap"])
+                log.warning(
+                    f"{arm_name(*arm)} gave no answer in {empty:,} of {len(flags):,} trials. They count as wrong."
+                )

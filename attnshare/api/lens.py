@@ -1,7 +1,8 @@
-"""The share from a TransformerLens ActivationCache."""
+"""The share from a TransformerLens ActivationCache, or from transformers' own attentions."""
 
 import re
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,36 +10,43 @@ import numpy as np
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Reading
 
+Cache = Mapping[str, Any] | Sequence[Any]
+
 
 def share_from_cache(
-    cache: Mapping[str, Any],
+    cache: Cache,
     needle: range,
     *,
-    short: tuple[Mapping[str, Any], range] | None = None,
+    short: tuple[Cache, range] | None = None,
     heads: Sequence[Sequence[int]] | None = None,
     query: int = -1,
 ) -> float:
     """The share of one prompt's attention, at token `query`, that falls on the tokens in `needle`.
 
     Give either `heads`, as (layer, head) pairs, or `short`: the cache of the short prompt and the needle's tokens
-    in it, from which the top 8 heads are chosen. A negative `query` counts from the end of each prompt.
+    in it, from which the top heads are chosen. A negative `query` counts from the end of each prompt.
     """
-    from attnshare.tasks.share import TOP_K, ranked_heads, share
-
     if short is not None and heads is None:
         if query >= 0:
             raise AttnshareError("With a short prompt, count query from the end, so that it names one token in both.")
-        heads = ranked_heads(_reading(*short, query))[:TOP_K]
+        heads = _reading(*short, query).top_heads("needle")
     elif short is not None or heads is None or not len(heads):
         raise AttnshareError("Give either heads or short. Heads chosen in the long prompt would flatter the share.")
     reading, chosen = _reading(cache, needle, query), [(int(layer), int(head)) for layer, head in heads]
     for layer, head in chosen:
         if layer not in reading.layers or not 0 <= head < reading.mass["needle"].shape[1]:
             raise AttnshareError(f"The cache has no pattern for layer {layer}, head {head}.")
-    return share(reading, chosen)
+    return reading.share("needle", chosen)
 
 
-def _reading(cache: Mapping[str, Any], needle: range, query: int) -> Reading:
+def _reading(cache: Cache, needle: range, query: int) -> Reading:
+    if isinstance(needle, str) or not all(isinstance(token, Integral) for token in needle):
+        raise AttnshareError("The needle is a range of token indices. To give it by its words, use Model.prompt.")
+    cache = getattr(cache, "attentions", cache)
+    if isinstance(cache, tuple | list):
+        cache = {f"blocks.{layer}.attn.hook_pattern": own for layer, own in enumerate(cache) if own is not None}
+    if not hasattr(cache, "items"):
+        raise AttnshareError("Give an ActivationCache, or the attentions of a model run with output_attentions=True.")
     mass = {}
     for name, pattern in cache.items():
         if match := re.fullmatch(r"blocks\.(\d+)\.attn\.hook_pattern", name):

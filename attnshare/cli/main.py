@@ -6,7 +6,7 @@ import sys
 
 from typer import Typer
 
-from attnshare.cli import analyse, documents, measure
+from attnshare.cli import analyse, documents, measure, verify
 from attnshare.cli.terminal import Notes, warn
 from attnshare.errors import AttnshareError
 
@@ -18,12 +18,13 @@ app = Typer(
 )
 for command in (
     measure.probe,
+    measure.profile,
     measure.run,
     analyse.fit,
     analyse.figures,
     analyse.report,
-    measure.replay,
-    measure.check,
+    verify.replay,
+    verify.check,
     documents.inspect,
 ):
     app.command()(command)

@@ -1,71 +1,165 @@
-"""probe, run, replay and check."""
+"""probe, profile and run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-import attnshare
 from attnshare import defaults
 from attnshare.cli.analyse import say_summary
-from attnshare.cli.options import Device, DeviceMap, Dtype, Json, Model, Revision, Trust, listed
-from attnshare.cli.terminal import progress, say, say_json, say_table, warn
-from attnshare.engine.placement import Placement
+from attnshare.cli.options import All, Config, Device, DeviceMap, Dtype, Model, Revision, Trust, listed
+from attnshare.cli.terminal import progress, say, say_table, warn
+from attnshare.files import read_text
+from attnshare.model.placement import Placement
 
 if TYPE_CHECKING:
-    from attnshare.sweep.run import Job
-    from attnshare.tasks.task import Task
+    from attnshare.sweep.plan import Job
+    from attnshare.sweep.run import Progress
 
+OWN_DATA, VARIANTS = "Your own data", "Variants"
 Out = Annotated[Path | None, Option(help="The result folder. By default, one under results/.")]
+Seed = Annotated[int, Option(help="Fixes every haystack.")]
+VariantName = Annotated[str | None, Option(help="Name this arm of the model.", rich_help_panel=VARIANTS)]
+
+
+def _default(setting: str) -> str:
+    value = defaults.PROBE[setting]
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def probe(
     model: Model = defaults.MODEL,
-    lengths: Annotated[str, Option(help="Tokens of filler.")] = ",".join(map(str, defaults.LENGTHS)),
-    conditions: Annotated[str, Option(help="Among these and lookalike.")] = ",".join(defaults.CONDITIONS),
-    filler: Annotated[str, Option(help="For neutral and masked: words, numbers or sentence.")] = "words",
-    trials: Annotated[int, Option(help="For each length and condition, in whole haystacks.")] = defaults.TRIALS,
-    needles: Annotated[int, Option(help="In each haystack. 1 is the published protocol.")] = defaults.NEEDLES,
+    lengths: Annotated[
+        str | None, Option(help="Tokens of filler; with --data, of the prompt.", show_default=_default("lengths"))
+    ] = None,
+    conditions: Annotated[
+        str | None,
+        Option(help="Also lookalike, conflict; with --data, padded or masked.", show_default=_default("conditions")),
+    ] = None,
+    filler: Annotated[str | None, Option(help="words, numbers or sentence; with --data, random or bm25.")] = None,
+    trials: Annotated[
+        int | None,
+        Option(help="For each length and condition; with --data, the first rows.", show_default=_default("trials")),
+    ] = None,
+    needles: Annotated[
+        int | None, Option(help="In a haystack. 1 is as published.", show_default=_default("needles"))
+    ] = None,
     rivals: Annotated[str | None, Option(help="Plant exactly this many for each needle, as in 0,1,4.")] = None,
-    seed: Annotated[int, Option(help="Fixes every haystack.")] = 0,
-    chat_template: Annotated[bool, Option("--chat-template", help="Ask in the model's chat format.")] = False,
+    seed: Seed = 0,
+    chat_template: Annotated[
+        bool | None, Option(help="Ask in the model's chat format. On for questions in --data.")
+    ] = None,
+    attention: Annotated[bool, Option(help="Store every head's mass.")] = True,
     out: Out = None,
+    everything: All = False,
+    data: Annotated[
+        Path | None, Option(help="Your rows or a benchmark's, or a RULER folder.", rich_help_panel=OWN_DATA)
+    ] = None,
+    template: Annotated[
+        str | None, Option(help="A prompt with {documents} and {question}, or its file.", rich_help_panel=OWN_DATA)
+    ] = None,
+    max_new_tokens: Annotated[int | None, Option(help="The longest reply.", rich_help_panel=OWN_DATA)] = None,
+    skip_long: Annotated[
+        bool, Option("--skip-long", help="Leave out rows past the window.", rich_help_panel=OWN_DATA)
+    ] = False,
+    variant: VariantName = None,
+    ablate: Annotated[
+        str | None, Option(help="Silence these heads.", metavar="L.H,...", rich_help_panel=VARIANTS)
+    ] = None,
+    control: Annotated[bool, Option("--control", help="Also as many random heads.", rich_help_panel=VARIANTS)] = False,
+    config: Config = None,
     revision: Revision = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     device_map: DeviceMap = None,
     trust_remote_code: Trust = False,
 ) -> None:
-    """Measure a model on needle trials, then fit the regression, draw the figures and write a report."""
-    from attnshare.sweep.experiment import Entry, Experiment, model_name, probe_folder
-    from attnshare.tasks.needle import Needle
-    from attnshare.tasks.settings import validate
+    """Measure a model on needle trials or on your data, then say what they show, draw the figures and write a report."""
+    from attnshare.api.measure import plan_probe, probe_task
+    from attnshare.sweep.variant import Variant, config_changes
 
-    settings = {"lengths": listed(lengths), "conditions": listed(conditions), "filler": filler, "trials": trials}
-    settings |= {"needles": needles, "seed": seed, "chat_template": chat_template}
-    task = validate(Needle, settings | ({} if rivals is None else {"rivals": listed(rivals)}))
-    entry, placement = Entry(model_name(model), task, revision), Placement(device, dtype, device_map, trust_remote_code)
-    out = out or probe_folder(entry, dtype)
+    if template is not None and "{question}" not in template:
+        template = read_text(Path(template)).removesuffix("\n")
+    lists = {
+        name: listed(own)
+        for name, own in (("lengths", lengths), ("conditions", conditions), ("rivals", rivals))
+        if own is not None
+    }
+    settings = {"filler": filler, "trials": trials, "needles": needles, "seed": seed, "chat_template": chat_template}
+    task = probe_task(
+        data,
+        **lists,
+        **settings,
+        attention=attention,
+        template=template,
+        max_new_tokens=max_new_tokens,
+        skip_long=skip_long or None,
+    )
+    arm = Variant.of(variant, ablate=ablate, control=control, config=config_changes(config or ()))
+    planned = plan_probe(
+        model, task, arm, Placement(device, dtype, device_map, trust_remote_code), out, revision=revision
+    )
+    with _measuring() as update:
+        planned.run(progress=update)
+    _say_results(planned.out, everything)
 
-    from attnshare.sweep.run import plan
 
-    _sweep(task, plan(Experiment(task, (entry,)), placement), out)
+def profile(
+    models: Annotated[list[str], Argument(help="Hub ids or folders.")],
+    max_length: Annotated[int | None, Option(help="Stop at this many tokens.", show_default="the window")] = None,
+    minutes: Annotated[
+        float, Option(help="Of measuring, for each model, in all runs on this folder.")
+    ] = defaults.MINUTES,
+    trials: Annotated[int, Option(help="For each length and condition.")] = defaults.PROFILE_TRIALS,
+    seed: Seed = 0,
+    chat_template: Annotated[bool, Option("--chat-template", help="Ask in the model's chat format.")] = False,
+    out: Out = None,
+    everything: All = False,
+    config: Config = None,
+    revision: Revision = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    device_map: DeviceMap = None,
+    trust_remote_code: Trust = False,
+) -> None:
+    """Find up to how many tokens a model can be trusted, and why it fails."""
+    from attnshare.api.measure import run_profiles
+    from attnshare.sweep.variant import config_changes
 
-    from attnshare.analysis.study import Study
+    settings = {"trials": trials, "seed": seed, "chat_template": chat_template}
+    placement, opening = (
+        Placement(device, dtype, device_map, trust_remote_code),
+        {"revision": revision, "config": config_changes(config or ())},
+    )
+    with _measuring() as update:
+        out, _ = run_profiles(models, max_length, minutes, settings, out, placement, update, **opening)
+    _say_results(out, everything)
 
-    study = Study([out])
-    say_summary(study.tables)
-    say(f"\nTrials:  {out / 'trials'}")
-    study.save_figures(out / "figures")
-    say(f"Figures: {out / 'figures'}\nReport:  {study.write_report(out / 'report.html')}")
+
+def _say_results(out: Path, everything: bool) -> None:
+    from attnshare.api.analyse import open_results
+
+    results = open_results([out])
+    say_summary(results, everything, reserved=3)
+    say(f"Trials:  {out / 'trials'}")
+    if results.figures:
+        results.save_figures(out / "figures")
+        say(f"Figures: {out / 'figures'}")
+    say(f"Report:  {results.write_report(out / 'report.html')}")
 
 
 def run(
     experiment: Annotated[Path, Argument(help="A TOML file.")],
     out: Out = None,
     model: Annotated[str | None, Option(help="Run for this model alone: one of the file's, or another.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print trials and tokens. No weights are loaded.")] = False,
+    variant: Annotated[
+        str | None, Option(help="Run this variant alone: one of the file's, or a name for these flags.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Estimate the work and its size. No weights are loaded.")
+    ] = False,
     shard: Annotated[str | None, Option(help="Do part I of N, counting from 0 or from 1.", metavar="I/N")] = None,
     workers: Annotated[int | None, Option(help="Start a local Dask cluster, one worker a GPU.")] = None,
     scheduler: Annotated[str | None, Option(help="Join the Dask cluster at this address.")] = None,
@@ -76,99 +170,52 @@ def run(
     trust_remote_code: Trust = False,
 ) -> None:
     """Run an experiment file. The same command resumes."""
-    from attnshare.sweep.batches import Shard
-    from attnshare.sweep.experiment import default_folder, read_experiment
+    from attnshare.api.measure import plan_run
 
-    chosen, part = read_experiment(experiment).only(model, revision), Shard.parse(shard)
-    placement, out = Placement(device, dtype, device_map, trust_remote_code), out or default_folder(experiment)
-
-    from attnshare.sweep.run import plan
-
-    jobs = plan(chosen, placement, part)
+    planned = plan_run(
+        experiment, out, model, shard, revision, variant, Placement(device, dtype, device_map, trust_remote_code)
+    )
     if dry_run:
-        _say_plan(jobs)
+        _say_plan(planned.jobs)
         return
-    failures = _sweep(chosen.task, jobs, out, workers, scheduler)
-    for job in jobs:
-        outcome = "failed" if job.entry.name in failures else f"{sum(unit.trials for unit in job.units):,} trials"
-        say(f"{job.entry.name}: {outcome}")
-    say(f"Results: {out}")
-    if failures:
+    with _measuring() as update:
+        outcome = planned.run(workers=workers, scheduler=scheduler, progress=update)
+    for job in planned.jobs:
+        say(f"{job.name}: " + ("failed" if job.name in outcome.failures else f"{outcome.stored[job.name]:,} trials"))
+    say(f"Results: {planned.out}")
+    if outcome.failures:
         raise Exit(1)
 
 
-def _sweep(
-    task: "Task", jobs: Sequence["Job"], out: Path, workers: int | None = None, scheduler: str | None = None
-) -> dict[str, str]:
-    from attnshare.sweep.run import run
-
+@contextmanager
+def _measuring() -> Iterator["Progress"]:
     try:
         with progress() as update:
-            return run(task, jobs, out, workers, scheduler, update)
+            yield update
     except KeyboardInterrupt:
-        warn(f"Stopped. Finished work is in {out}, and the same command resumes.")
+        warn("Stopped. Finished work is stored, and the same command resumes.")
         raise Exit(130) from None
 
 
 def _say_plan(jobs: Sequence["Job"]) -> None:
-    counts = [(job.entry.name, sum(u.trials for u in job.units), sum(u.tokens for u in job.units)) for job in jobs]
+    unknown = (float("nan"),) * 2
+    counts = [
+        (sum(u.trials for u in job.units), sum(u.tokens for u in job.units), *(job.estimate() or unknown))
+        for job in jobs
+    ]
+    named = dict(zip((job.name for job in jobs), counts, strict=True))
     if len(jobs) > 1:
-        counts.append(("total", sum(count[1] for count in counts), sum(count[2] for count in counts)))
-    rows = [(name, f"{trials:,}", f"{tokens:,}") for name, trials, tokens in counts]
-    say_table("Planned work", ("model", "trials", "tokens, about"), rows)
+        named["total"] = tuple(map(sum, zip(*counts, strict=True)))  # type: ignore[assignment]
+    rows = [
+        (name, f"{trials:,}", f"{tokens:,}", _with_unit(flops, "FLOP"), _with_unit(size, "B"))
+        for name, (trials, tokens, flops, size) in named.items()
+    ]
+    say_table("Planned work", ("model", "trials", "tokens, about", "arithmetic", "stored size"), rows)
     for job in jobs:
         if job.failure:
             warn(f"Note: {job.failure}")
 
 
-def replay(
-    trials: Annotated[str, Argument(help="A result folder, or a table of needle trials.")],
-    show: Annotated[bool, Option("--show", help="Print each prompt with its spans marked instead.")] = False,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    device_map: DeviceMap = None,
-    trust_remote_code: Trust = False,
-) -> None:
-    """Measure stored trials again from their seeds, and print one JSON line each."""
-    from attnshare.api.measure import open_replay
-
-    opened = open_replay(trials, Placement(device, dtype, device_map, trust_remote_code))
-    if show:
-        for text in opened.shown():
-            say(text)
-    else:
-        for row in opened.measured():
-            say_json(row)
-
-
-def check(
-    model: Model,
-    length: Annotated[int | None, Option(help="Give the memory for this many tokens. Default: the window.")] = None,
-    as_json: Json = False,
-    revision: Revision = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    device_map: DeviceMap = None,
-    trust_remote_code: Trust = False,
-) -> None:
-    """Say which engine path a model gets and why, how exact it is, and what memory a length needs."""
-    facts = attnshare.check(
-        model,
-        length=length,
-        revision=revision,
-        device=device,
-        dtype=dtype,
-        device_map=device_map,
-        trust_remote_code=trust_remote_code,
-    )
-    if as_json:
-        say_json(facts, indent=2)
-        return
-    say("Model:     {model} ({architecture}), revision {revision}".format(**facts))
-    say("Runs on:   {device}, {dtype}; {attention_layers} attention layers of {heads} heads".format(**facts))
-    say("Path:      {path}, because {reason}".format(**facts))
-    if facts["attention_error"] is not None:
-        say("Read-out:  within {attention_error:.1e} of eager attention, and {log_prob_error:.1e} nats".format(**facts))
-    say(f"Window:    {facts['window']:,} tokens" if facts["window"] else "Window:    none (relative positions)")
-    memory, weights = facts["memory_bytes"] / 1e9, facts["weight_bytes"] / 1e9
-    say(f"Memory:    up to about {memory:.1f} GB at {facts['length']:,} tokens, of which the weights are {weights:.1f}")
+def _with_unit(value: float, unit: str) -> str:
+    power = sum(value >= 999.5 * 1000**i for i in range(6))
+    return "unknown" if value != value else f"{value / 1000**power:.3g} {' kMGTPE'[power].strip()}{unit}"

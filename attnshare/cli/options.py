@@ -10,6 +10,11 @@ Dtype = Annotated[str, Option(help="float32, float16 or bfloat16. auto goes by t
 DeviceMap = Annotated[str | None, Option(help="auto spreads the model over all GPUs.", rich_help_panel=LOADING)]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.", rich_help_panel=LOADING)]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.", rich_help_panel=LOADING)]
+Config = Annotated[
+    list[str] | None,
+    Option(help="Change the config, as in rope_theta=1e6.", metavar="KEY=VALUE", rich_help_panel=LOADING),
+]
+All = Annotated[bool, Option("--all", help="Print every finding and table.")]
 Model = Annotated[str, Argument(help="A Hub id or a folder.")]
 Results = Annotated[list[str], Argument(help="Result folders, Parquet, CSV or JSON Lines files, or hf:// paths.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

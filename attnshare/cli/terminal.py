@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,12 +16,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from attnshare.files import inert
+
 LINE_EVERY = 20  # seconds between lines of progress in a log
-
-
-def inert(text: str) -> str:
-    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:
@@ -46,6 +42,8 @@ def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity: a missing number is null, and a knock-out's dose is "-inf"."""
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        return _strict(value.tolist())
     if isinstance(value, list):
         return list(map(_strict, value))
     if isinstance(value, float) and not math.isfinite(value):
@@ -54,10 +52,10 @@ def _strict(value: Any) -> Any:
 
 
 def say_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    table = Table(*(Column(h, overflow="fold") for h in headings), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = Table(*(Column(Text(inert(h))) for h in headings), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(inert(value)) for value in row))
-    console = Console(width=None if sys.stdout.isatty() else 240, highlight=False)
+        table.add_row(*(Text(inert(value.replace("\n", " "))) for value in row))
+    console = Console(width=1000, highlight=False)  # a cell is never folded, so a row is one line
     with console.capture() as captured:
         console.print(table)
     say(title)

@@ -12,10 +12,10 @@ import numpy as np
 
 from attnshare.documents.asking import BLANK, Asker
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Head, Prompt, Reading
-from attnshare.tasks.encoding import Part, text_of
+from attnshare.model.tokenizer import Part, text_of
+from attnshare.prompt import Prompt, Reading
+from attnshare.share import Head
 from attnshare.tasks.passages import Passage
-from attnshare.tasks.share import TOP_K, share
 
 FLOOR = 0.01  # of its attention, for a chunk that the question adds nothing to
 MOST_SHADES = 1500  # beyond this many words, neighbours are shaded together
@@ -27,7 +27,7 @@ def share_prompts(asker: Asker, question: str, passages: Sequence[Passage]) -> l
 
 def shares(asked: Reading, blank: Reading, heads: Sequence[Head]) -> np.ndarray:
     """They sum to 1."""
-    own, prior = (np.array([share(r, heads[:TOP_K], span) for span in r.mass]) for r in (asked, blank))
+    own, prior = (np.array([r.share(span, heads) for span in r.mass]) for r in (asked, blank))
     if not own.any():
         raise AttnshareError("The model's heads put no attention on the documents, so there are no shares.")
     return np.asarray(excess(own, prior) / excess(own, prior).sum())
@@ -54,4 +54,4 @@ def shading_prompt(asker: Asker, question: str, passages: Sequence[Passage]) -> 
 def shades(reading: Reading, parts: Sequence[Part], heads: Sequence[Head]) -> list[tuple[str, float]]:
     """The prompt's text in pieces, each with its uncorrected attention."""
     named = [(part, "") if isinstance(part, str) else part for part in parts]
-    return [(text, share(reading, heads[:TOP_K], span) if span in reading.mass else 0.0) for text, span in named]
+    return [(text, reading.share(span, heads) if span in reading.mass else 0.0) for text, span in named]

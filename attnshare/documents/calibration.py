@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from attnshare.documents.asking import Asker
-from attnshare.prompt import Head, Prompt, Reading
+from attnshare.prompt import Prompt, Reading
+from attnshare.share import Head
 from attnshare.tasks.passages import Passage
-from attnshare.tasks.share import ranked_heads
 
 log = logging.getLogger(__name__)
 
-METHOD = 1  # raise it with any change here, so that cached heads are chosen again
+METHOD = 2  # raise it with any change here, so that cached heads are chosen again
 ROUNDS = 3
 SYLLABLES = ("bel", "cor", "dan", "fen", "gar", "hol", "kes", "lor", "mar", "nev", "pol", "ras", "tor", "vel", "win")
 SUBJECTS = {
@@ -42,7 +42,7 @@ SUBJECTS = {
 
 
 def calibrate(asker: Asker) -> tuple[Head, ...]:
-    """Every head, best first, by its mean attention on the right passage."""
+    """The top heads, by its mean attention on the right passage."""
     rng = np.random.default_rng(0)
     prompts: list[Prompt] = []
     golds: list[int] = []
@@ -58,19 +58,19 @@ def calibrate(asker: Asker) -> tuple[Head, ...]:
         golds += range(len(questions))
     readings = asker.read(prompts)
     mass = np.mean([reading.mass[str(gold)] for reading, gold in zip(readings, golds, strict=True)], axis=0)
-    return ranked_heads(Reading((), (), {"needle": mass}, readings[0].layers))
+    return tuple(Reading((), (), {"needle": mass}, readings[0].layers).top_heads("needle"))
 
 
 def cached_heads(asker: Asker, revision: str) -> tuple[Head, ...]:
     """Calibrated once for each revision of a model. A cache that cannot be read or written only costs time."""
     from huggingface_hub.constants import HF_ASSETS_CACHE
 
-    key = hashlib.sha256(repr((METHOD, revision, asker.encoder.frame(asker.chat))).encode()).hexdigest()[:24]
+    key = hashlib.sha256(repr((METHOD, revision, asker.tokenizer.frame(asker.chat))).encode()).hexdigest()[:24]
     path = Path(HF_ASSETS_CACHE) / "attnshare" / f"heads-{key}.json"
     with suppress(OSError, ValueError, TypeError):
         if heads := tuple((int(layer), int(head)) for layer, head in json.loads(path.read_text())):
             return heads
-    log.warning(f"Choosing the heads of {asker.encoder.name}. This is done once.")
+    log.warning(f"Choosing the heads of {asker.tokenizer.name}. This is done once.")
     heads = calibrate(asker)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,13 +12,12 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from attnshare.errors import AttnshareError
-from attnshare.files import DELIMITED, JSON_LINES, Record, column_name, kind, read_text, records
+from attnshare.files import DELIMITED, FORMULA, JSON_LINES, Record, column_name, kind, read_text, records
 from attnshare.tasks.passages import Passage
 
 log = logging.getLogger(__name__)
 Document: TypeAlias = str | PathLike[str] | Mapping[str, Any] | pd.DataFrame
 MOST_CHUNKS, MOST_CHARACTERS = 2000, 5_000_000
-FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run a cell that starts so, unless an apostrophe leads
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +106,7 @@ def _file(path: Path, name: str) -> Iterator[tuple[str, str, Record]]:
         for number, (line, record) in enumerate(records(path, ("text",), _name), 1):
             if kind(path) in DELIMITED:
                 record = {key: cell.removeprefix("'") if FORMULA.match(cell) else cell for key, cell in record.items()}
-            yield f"{path}, line {line}", f"{name}:{number}", record
+            yield f"{path}, {line}", f"{name}:{number}", record
         return
     text = read_text(path)
     if not text.strip():

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from attnshare.documents.chunks import FORMULA, Chunk, Document
+from attnshare.documents.chunks import Chunk, Document
 from attnshare.documents.conflicts import Member
 from attnshare.documents.preference import greatest
 from attnshare.errors import AttnshareError, suggest
-from attnshare.files import Record, kind, require_output, writing
+from attnshare.files import Record, kind, require_output, spreadsheet_text, writing
 
 log = logging.getLogger(__name__)
 SHARE, CONFLICTS = "attention_share", "conflicts_with"
@@ -88,4 +88,4 @@ def write_chunks(records: Sequence[Record], out: Path) -> None:
 def _cell(value: object) -> object:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False) if value else ""
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+    return spreadsheet_text(value) if isinstance(value, str) else value

@@ -50,7 +50,7 @@ def inspect_chunks(
     prompts = [asker.answering(question, passages), shading, *attribution.share_prompts(asker, question, passages)]
     prompts += [asker.scoring(question, passages, [answer])] if answer else []
     for prompt in prompts:
-        prompt.require_fit(asker.encoder.name, asker.encoder.window)
+        prompt.require_fit(asker.tokenizer.name, asker.tokenizer.window)
 
     heads = cached_heads(asker, revision)
     said, shaded, asked, blank, *scored = asker.read(prompts)
@@ -65,7 +65,7 @@ def inspect_chunks(
         lp_long = scored[0].log_probs[0]
         loss = max(short.log_probs[0] for short in shorts) - lp_long
     return Inspection(
-        model=asker.encoder.name,
+        model=asker.tokenizer.name,
         question=question,
         answer=asker.said(said),
         chunks=pd.DataFrame({"id": [c.id for c in chunks], "title": [p.title for p in passages], "share": shares}),

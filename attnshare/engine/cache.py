@@ -4,6 +4,8 @@ The tree is walked depth first, so between passes that is one path from the root
 that wait to be decoded. Everything else is dropped, and memory stays near that of the longest prompt.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -22,15 +24,20 @@ class Cache:
     def slots(self, numbers: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.numbers, numbers)
 
-    def keep(self, numbers: np.ndarray) -> None:
+    def keep(self, paths: Sequence[np.ndarray]) -> None:
         """Drop every other token, and close the gaps."""
-        slots = np.flatnonzero(np.isin(self.numbers, numbers))
+        kept = np.zeros(len(self.numbers), dtype=bool)
+        for path in paths:
+            kept[self.slots(path)] = True
+        slots = np.flatnonzero(kept)
         settled = int((slots == np.arange(len(slots))).sum())
         if settled < len(slots):
             moved = torch.from_numpy(slots[settled:])
             for layer in self.layers:
                 for states in layer:
-                    states[:, settled : len(slots)] = states.index_select(1, moved.to(states.device))
+                    states[:, settled : len(slots)] = states.index_select(
+                        1, moved.to(states.device, non_blocking=states.is_cuda)
+                    )
         self.numbers, self.positions = self.numbers[slots], self.positions[slots]
 
     def add(self, numbers: np.ndarray, positions: np.ndarray) -> None:

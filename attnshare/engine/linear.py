@@ -19,7 +19,8 @@ ONE_DNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_ca
 
 
 def _product(layer: nn.Linear, x: Tensor) -> Tensor:
-    if ONE_DNN and x.is_cpu and x.dtype == torch.float32 and x.numel() // x.shape[-1] in FEW_ROWS:
+    few = x.numel() // x.shape[-1] in FEW_ROWS and x.shape[-1] >= 128
+    if ONE_DNN and few and x.is_cpu and x.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(x.contiguous(), layer.weight, layer.bias, "none", [], "")
     return nn.functional.linear(x, layer.weight, layer.bias)
 

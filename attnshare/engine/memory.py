@@ -28,13 +28,27 @@ class Memory:
 
 
 def token_bytes_by_config(model: Any, n_layers: int, heads: int) -> int:
-    text = model.config.get_text_config()
-    head_size = getattr(text, "head_dim", None) or model.get_input_embeddings().weight.shape[1] // heads
-    return int(2 * n_layers * (getattr(text, "num_key_value_heads", None) or heads) * head_size * model.dtype.itemsize)
+    """An estimate, for the paths that leave the cache to the model. Some configs have no one size for all layers."""
+    text = vars(model.config.get_text_config())
+    head_size = text.get("head_dim") or model.get_input_embeddings().weight.shape[1] // heads
+    return int(2 * n_layers * (text.get("num_key_value_heads") or heads) * head_size * model.dtype.itemsize)
 
 
-def free_bytes(model: Any) -> int:
-    """Over all the GPUs that hold the model."""
-    torch.cuda.empty_cache()
-    devices = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
-    return sum(torch.cuda.mem_get_info(device)[0] for device in devices)
+def free_bytes(model: Any) -> list[int]:
+    """On each accelerator that holds a part of the model."""
+    free = []
+    for device in {parameter.device for parameter in model.parameters()}:
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
+            free.append(torch.cuda.mem_get_info(device)[0])
+        elif device.type == "mps":
+            torch.mps.empty_cache()
+            free.append(max(torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory(), 0))
+    return free or [WORKING_BYTES]
+
+
+def ran_out(error: BaseException) -> bool:
+    """MPS raises a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and "out of memory" in str(error)
+    )

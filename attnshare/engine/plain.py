@@ -14,9 +14,8 @@ from torch import Tensor
 
 from attnshare.engine import traits
 from attnshare.engine.branch import Branch
-from attnshare.engine.hooks import Hooks
+from attnshare.engine.interceptor import SoftmaxInterceptor
 from attnshare.engine.readout import Readout, View, explicit_tokens
-from attnshare.engine.tap import Tap
 
 # chunks: the prompt in chunks over a cache. steps: one prefill, then single tokens, for caches that take
 # nothing else. whole: one pass without a cache, which holds a length-by-length matrix for each head.
@@ -28,7 +27,6 @@ class PlainPath:
     model: Any
     layers: tuple[int, ...]
     sinks: tuple[bool, ...]  # whether each layer's softmax has a last column for a learned sink
-    hooks: Hooks
     feed: Feed = "whole"
     chunk: int = 256
     counts_mask: bool = field(init=False)
@@ -44,12 +42,12 @@ class PlainPath:
             for tokens in self._stretches(branch, feed):
                 own, cache = self._forward(branch, tokens, tokens, cache, keep_cache=feed != "whole")
                 logits.append(own)
-            branch.take(torch.cat(logits)[: max(len(branch.answer), 1)])
+            branch.predict(branch.tail, torch.cat(logits))
             while branch.goes_on(end_of_text):
                 newest = range(len(branch.ids) - 1, len(branch.ids))
                 tokens = range(newest.stop) if feed == "whole" else newest
                 own, cache = self._forward(branch, tokens, newest, cache, keep_cache=feed != "whole")
-                branch.take(own)
+                branch.predict(newest, own[-1:])
 
     def _feed(self, branch: Branch) -> Feed:
         # Past longrope's switch, a cache holds keys that were rotated with the other frequencies.
@@ -62,13 +60,14 @@ class PlainPath:
             return [range(len(branch.ids))]
         step = self.chunk if feed == "chunks" else max(tail.start, 1)
         stem = [range(start, min(start + step, tail.start)) for start in range(0, tail.start, step)]
-        return stem + ([tail] if feed == "chunks" else [range(token, token + 1) for token in tail])
+        step = self.chunk if feed == "chunks" else 1
+        return stem + [range(start, min(start + step, tail.stop)) for start in tail[::step]]
 
     def _forward(self, branch: Branch, tokens: range, fresh: range, cache: Any, keep_cache: bool) -> tuple[Tensor, Any]:
         """Run `tokens`, and return their logits from the last query token on. Only `fresh` ones are read."""
         model, device = self.model, traits.input_device(self.model)
         visible = branch.visible(tokens.stop)
-        # Where a padding mask would close the gap that hidden tokens leave, they are hidden at the softmax alone.
+        # Where a padding mask would close the gap that masked tokens leave, they are masked at the softmax alone.
         mask = np.ones_like(visible) if self.counts_mask else visible
         n_logits = max(tokens.stop - branch.last_query, 0) if tokens.start <= branch.last_query else len(tokens)
         inputs = {
@@ -81,18 +80,19 @@ class PlainPath:
         if traits.accepts(model, "position_ids"):
             inputs["position_ids"] = torch.tensor([tokens], device=device)
         if traits.accepts(model, "logits_to_keep"):
-            inputs["logits_to_keep"] = max(n_logits, 1)
+            # Not a count: given one, some models drop the other rows before their last layers.
+            inputs["logits_to_keep"] = np.arange(len(tokens) - max(n_logits, 1), len(tokens))
 
-        explicit = explicit_tokens(branch, tokens if self.hooks.layers_for(branch) else fresh, self.hooks)
+        explicit = explicit_tokens(branch, tokens if branch.hooked else fresh)
         layers = _Layers(self, branch, tokens, explicit, visible)
-        fused = self._may_fuse and tokens.stop <= branch.tail.start and (mask == visible).all()
-        tap = nullcontext() if fused else Tap(len(tokens), model.dtype, layers.attend)
-        with traits.borrowed(model, "sdpa" if fused else "eager"), tap:
+        fused = self._may_fuse and not explicit and not n_logits and (mask == visible).all()
+        interceptor = nullcontext() if fused else SoftmaxInterceptor(len(tokens), model.dtype, layers.attend)
+        with traits.borrowed(model, "sdpa" if fused else "eager"), interceptor:
             output = model(**inputs)
         if not fused and layers.calls != len(self.layers):
             raise NotImplementedError("its attention weights cannot be read")
         if layers.readout and fresh == tokens:
-            layers.readout.finish()
+            layers.readout.finish(layers.readout.result().cpu().numpy())
         logits = output.logits[0]
         return logits[len(logits) - n_logits :], output.past_key_values if keep_cache else None
 
@@ -120,15 +120,15 @@ class _Layers:
         self.calls += 1
         n_keys = scores.shape[-1] - sink
         dropped = self.tokens.stop - n_keys  # a sliding window's cache forgets the oldest keys
-        hidden = torch.from_numpy(~self.visible[dropped:]).to(scores.device)
-        # Not -inf: a hidden token may have nothing left to see, and its NaN would spread.
-        scores[..., :n_keys].masked_fill_(hidden, torch.finfo(torch.float32).min)
+        masked = torch.from_numpy(~self.visible[dropped:]).to(scores.device)
+        # Not -inf: a masked token may have nothing left to see, and its NaN would spread.
+        scores[..., :n_keys].masked_fill_(masked, torch.finfo(torch.float32).min)
         pattern = scores.softmax(-1)
         if self.explicit:
             if self.readout is None:
                 keys = np.flatnonzero(self.visible[: self.explicit.stop])
-                view = View(self.branch, self.explicit, keys, keys)
-                self.readout = Readout([view], self.tokens.stop, self.path.hooks, scores.device)
+                view = View(self.branch, self.explicit, 0, keys, keys)
+                self.readout = Readout([view], len(self.explicit), self.tokens.stop, scores.device)
             rows = slice(self.explicit.start - self.tokens.start, self.explicit.stop - self.tokens.start)
             own = scores[:, rows, :n_keys]
             if sink:  # the model may have shifted each row by its maximum, the sink's column too

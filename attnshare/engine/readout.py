@@ -1,7 +1,7 @@
 """From the attention scores of a few rows to their pattern, and its mass on each span.
 
 The rows of many branches are handled at once. A branch with a hook takes a detour: its rows are
-laid out over its own tokens, as if it had been run alone, and passed through the hook points.
+laid out over its own tokens, as if it had been run alone, and passed through the hooks.
 """
 
 from collections.abc import Sequence
@@ -9,16 +9,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from einops import einsum, repeat
+from einops import repeat
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from attnshare.engine.branch import Branch
-from attnshare.engine.hooks import PATTERN, SCORES, Hooks
 from attnshare.errors import AttnshareError
 from attnshare.prompt import indices
 
 Scores = Float[Tensor, "head query key"]
+
+
+def sent(array: np.ndarray, device: torch.device) -> Tensor:
+    """On the device, without waiting for it."""
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
 
 
 def softmax(scores: Scores, sinks: Float[Tensor, "head"] | None) -> Scores:
@@ -35,69 +40,94 @@ class View:
 
     branch: Branch
     tokens: range  # the branch's tokens that its rows stand for
+    row: int  # the first of those rows
     columns: np.ndarray  # the columns of the keys that it sees
-    keys: np.ndarray  # the branch's token in each of those columns
+    keys: np.ndarray  # the branch's token in each of those columns, ascending
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.row, self.row + len(self.tokens))
 
 
-def explicit_tokens(branch: Branch, tokens: range, hooks: Hooks) -> range:
+def explicit_tokens(branch: Branch, tokens: range) -> range:
     """Those of `tokens` whose attention must be computed in full: the hooked ones, or else the read ones."""
-    if hooks.layers_for(branch):
+    if branch.hooked:
         stop = tokens.stop if branch.decodes else min(tokens.stop, branch.tail.stop)
         return range(max(tokens.start, branch.tail.start), stop)
-    rows = branch.prompt.read_rows if branch.captures else range(0)
-    return range(max(tokens.start, rows.start), min(tokens.stop, rows.stop))
+    if not branch.captures:
+        return range(0)
+    reads = branch.prompt.reads
+    return range(max(tokens.start, min(r.start for r in reads)), min(tokens.stop, max(r.stop for r in reads)))
 
 
 class Readout:
-    """The views' rows follow each other in the matrix, in order."""
+    """Each set of read rows is averaged, and each span is then a bag of its columns, so memory is linear in keys."""
 
-    def __init__(self, views: Sequence[View], n_keys: int, hooks: Hooks, device: torch.device) -> None:
-        self.views, self.hooks = views, hooks
-        ends = np.cumsum([len(view.tokens) for view in views]).tolist()
-        self.rows = [slice(end - len(view.tokens), end) for view, end in zip(views, ends, strict=True)]
-        self.hooked = [hooks.layers_for(view.branch) for view in views]
-        self.masses: list[Tensor] = []
-
-        averages = np.zeros((len(views), ends[-1]), dtype=np.float32)
-        spans = np.zeros((len(views), max(len(view.branch.prompt.spans) for view in views), n_keys), np.float32)
-        for i, view in enumerate(views):
+    def __init__(self, views: Sequence[View], n_rows: int, n_keys: int, device: torch.device) -> None:
+        self.views, self.hooked = views, frozenset[int]().union(*(view.branch.hooked for view in views))
+        self.reads: list[tuple[View, int]] = []
+        self.sums: list[Float[Tensor, "bag head"]] = []
+        averages, entries, sizes = [], [], [np.zeros(1, dtype=np.int64)]
+        for view in (view for view in views if view.branch.captures):
             prompt = view.branch.prompt
-            averages[i, self.rows[i]] = [(t in prompt.read_rows) / len(prompt.read_rows) for t in view.tokens]
-            for j, span in enumerate(prompt.spans.values()):
-                spans[i, j, view.columns] = np.isin(view.keys, indices(span))
-        self.averages, self.spans = torch.from_numpy(averages).to(device), torch.from_numpy(spans).to(device)
-
-    def edits(self, layer: int) -> bool:
-        return any(layer in layers for layers in self.hooked)
+            column_of = np.full(max(view.tokens.stop, len(prompt.ids)), -1)
+            column_of[view.keys[view.keys < len(column_of)]] = view.columns[view.keys < len(column_of)]
+            bags = [column_of[indices(span)] for span in prompt.spans.values()]
+            bags = [bag[bag >= 0] for bag in bags] + [view.columns[view.keys < len(column_of)]] * prompt.per_token
+            own_sizes = [len(bag) for bag in bags[: len(prompt.spans)]] + [1] * len(bags[-1]) * prompt.per_token
+            for number, rows in enumerate(prompt.reads):
+                start, stop = max(rows.start, view.tokens.start), min(rows.stop, view.tokens.stop)
+                if start < stop:
+                    averages.append(np.zeros(n_rows, dtype=np.float32))
+                    averages[-1][view.rows][start - view.tokens.start : stop - view.tokens.start] = 1 / len(rows)
+                    entries.append(np.concatenate(bags) + len(self.reads) * n_keys)
+                    sizes.append(np.array(own_sizes, dtype=np.int64))
+                    self.reads.append((view, number))
+        self.n_bags = [len(own) for own in sizes[1:]]
+        arrays = (np.stack(averages), np.concatenate(entries), np.concatenate(sizes).cumsum()[:-1]) if averages else ()
+        self.tensors = [sent(array, device) for array in arrays]
 
     def __call__(self, layer: int, scores: Scores, sinks: Tensor | None = None) -> Scores:
         pattern = softmax(scores, sinks)
-        for view, rows, layers in zip(self.views, self.rows, self.hooked, strict=True):
-            if layer in layers:
-                columns = torch.from_numpy(view.columns).to(scores.device)
-                pattern[:, rows, columns] = self._through_hooks(layer, view, scores[:, rows, columns], sinks)
-        mean = einsum(self.averages.to(pattern.device), pattern, "view query, head query key -> view head key")
-        self.masses.append(einsum(mean, self.spans.to(mean.device), "view head key, view span key -> view head span"))
+        for view in self.views if layer in self.hooked else ():
+            if layer in view.branch.hooked:
+                columns = sent(view.columns, scores.device)
+                pattern[:, view.rows, columns] = _through_hooks(layer, view, scores[:, view.rows, columns], sinks)
+        if self.reads:
+            averages, entries, offsets = (tensor.to(pattern.device) for tensor in self.tensors)
+            mean = (averages @ pattern).permute(1, 2, 0).reshape(-1, len(pattern))  # [(read key), head]
+            self.sums.append(embedding_bag(entries, mean.contiguous(), offsets, mode="sum"))
         return pattern
 
-    def _through_hooks(self, layer: int, view: View, scores: Scores, sinks: Tensor | None) -> Scores:
-        keys = torch.from_numpy(view.keys).to(scores.device)
-        own = scores.new_full((1, *scores.shape[:2], view.tokens.stop), -torch.inf)
-        own[..., keys] = scores
-        unseen = own.isneginf()
-        own = self.hooks(SCORES.format(layer), own, view.branch, view.tokens)
-        pattern = self.hooks(PATTERN.format(layer), softmax(own[0], sinks)[None], view.branch, view.tokens)
-        if layer in self.hooks.user_layers and pattern[unseen].any():
-            raise AttnshareError(
-                f"{view.branch.prompt.name}: a hook in layer {layer} put attention on a hidden or later token. "
-                "Leave keys whose score is -inf at zero weight."
-            )
-        return pattern[0][..., keys].to(scores.dtype)
+    def result(self) -> Float[Tensor, "layer bag head"]:
+        return torch.stack([own.to(self.sums[0].device) for own in self.sums]) if self.sums else torch.empty(0, 0, 0)
 
-    def finish(self) -> None:
-        """Add the mass of these rows, in every layer, to their branches."""
-        masses = torch.stack([mass.to(self.masses[0].device) for mass in self.masses], dim=1).cpu().numpy()
-        for view, mass in zip(self.views, masses, strict=True):
-            if view.branch.captures:
-                mass = mass[..., : len(view.branch.prompt.spans)]
-                view.branch.mass = mass if view.branch.mass is None else view.branch.mass + mass
+    def finish(self, result: Float[np.ndarray, "layer bag head"]) -> None:
+        """Add the mass of these rows to their branches."""
+        n_layers, _, n_heads = result.shape
+        for (view, number), own in zip(self.reads, np.split(result, np.cumsum(self.n_bags), axis=1), strict=False):
+            branch, prompt = view.branch, view.branch.prompt
+            if branch.mass is None:
+                branch.mass = np.zeros((len(prompt.reads), n_layers, len(prompt.spans), n_heads), dtype=np.float32)
+            branch.mass[number] += own[:, : len(prompt.spans)]
+            if prompt.per_token and number == 0:
+                if branch.attention is None:
+                    width = max(len(prompt.ids), prompt.reads[0].stop)
+                    branch.attention = np.zeros((n_layers, n_heads, width), dtype=np.float32)
+                keys = view.keys[view.keys < branch.attention.shape[-1]]
+                branch.attention[..., keys] += own[:, len(prompt.spans) :][:, : len(keys)].swapaxes(1, 2)
+
+
+def _through_hooks(layer: int, view: View, scores: Scores, sinks: Tensor | None) -> Scores:
+    keys, prompt, hooks = sent(view.keys, scores.device), view.branch.prompt, view.branch.hooks
+    own = scores.new_full((1, *scores.shape[:2], max(view.tokens.stop, int(view.keys[-1]) + 1)), -torch.inf)
+    own[..., keys] = scores
+    unseen = own.isneginf()
+    own = hooks.scores(layer, own, prompt, view.tokens)
+    pattern = hooks.pattern(layer, softmax(own[0], sinks)[None], prompt, view.tokens)
+    if layer in hooks.user_layers and pattern[unseen].any():
+        raise AttnshareError(
+            f"{prompt.name}: a hook in layer {layer} put attention on a masked or later token. "
+            "Leave keys whose score is -inf at zero weight."
+        )
+    return pattern[0][..., keys].to(scores.dtype)

@@ -1,6 +1,6 @@
 """Choose a model's path: the fastest one that agrees with a single pass of its own eager attention.
 
-The trial prompts are short, but hold what goes wrong: a shared prefix, a hidden stretch, a suffix of
+The trial prompts are short, but hold what goes wrong: a shared prefix, a masked stretch, a suffix of
 several tokens over a cache, and positions beyond the number of tokens run.
 """
 
@@ -11,13 +11,12 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from attnshare.engine import traits
+from attnshare.engine import memory, traits
 from attnshare.engine.branch import Branch, branches_of
 from attnshare.engine.fast import FastPath
 from attnshare.engine.forward import OwnMask
-from attnshare.engine.hooks import Hooks
+from attnshare.engine.interceptor import SoftmaxInterceptor
 from attnshare.engine.plain import PlainPath
-from attnshare.engine.tap import Tap
 from attnshare.errors import ModelUnavailable, first_line
 from attnshare.prompt import Prompt
 
@@ -56,7 +55,7 @@ def anatomy(model: Any, name: str) -> Anatomy:
     numbered = [m for m in model.modules() if isinstance(getattr(m, "layer_idx", None), int) and m.layer_idx >= 0]
     handles = [m.register_forward_pre_hook(lambda module, _: entered.append(module.layer_idx)) for m in numbered]
     try:
-        with traits.borrowed(model, "eager"), Tap(ids.shape[1], model.dtype, attend):
+        with traits.borrowed(model, "eager"), SoftmaxInterceptor(ids.shape[1], model.dtype, attend):
             model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
     finally:
         for handle in handles:
@@ -79,9 +78,9 @@ def anatomy(model: Any, name: str) -> Anatomy:
 
 def choose(model: Any, shape: Anatomy) -> tuple[FastPath | PlainPath, str, Distance]:
     """The path, the reason for it, and how far it is from eager attention."""
-    whole = PlainPath(model, shape.layers, shape.sinks, Hooks(shape.layers))
+    whole = PlainPath(model, shape.layers, shape.sinks)
     expected = _trial(model, whole)
-    fast = FastPath(model, shape.layers, shape.heads, whole.hooks)
+    fast = FastPath(model, shape.layers, shape.heads)
     outcome = traits.obstacle_to_sharing(model) or _compare(model, fast, expected)
     if isinstance(outcome, Distance):
         return fast, "it agrees with the model's eager attention", outcome
@@ -101,9 +100,9 @@ def _ids(model: Any, n: int) -> tuple[int, ...]:
 def _trial(model: Any, path: Path) -> list[Branch]:
     ids = _ids(model, 48)
     branches = []
-    for own, hidden in ((ids[:44], (range(8, 36),)), (ids[:5] + ids[20:26], ())):
+    for own, masked in ((ids[:44], (range(8, 36),)), (ids[:5] + ids[20:26], ())):
         spans = {str(token): (range(token, token + 1),) for token in range(len(own))}
-        branches += branches_of(Prompt("the self-check", own, spans, hidden, answers=(ids[-3:],)))
+        branches += branches_of(Prompt("the self-check", own, spans, masked, answers=(ids[-3:],)))
     path.run(branches)
     return branches
 
@@ -112,12 +111,12 @@ def _compare(model: Any, path: Path, expected: Sequence[Branch]) -> Distance | s
     """The distance if the path is exact, or else the reason."""
     try:
         pairs = list(zip(_trial(model, path), expected, strict=True))
-        by_head = np.stack([np.abs(np.subtract(np.array(a.mass), np.array(b.mass))).max(-1) for a, b in pairs])
-    except torch.OutOfMemoryError:
-        raise
+        by_head = np.stack([np.abs(np.subtract(np.array(a.mass), np.array(b.mass))).max(-2) for a, b in pairs])
     except OwnMask:
         return OWN_MASK
     except Exception as error:  # unknown model code may fail in any way under our attention
+        if memory.ran_out(error):
+            raise
         return first_line(error) if isinstance(error, NotImplementedError) else f"it failed: {first_line(error)}"
     distance = Distance(float(by_head.max()), float(np.max([abs(a.log_prob - b.log_prob) for a, b in pairs])))
     attention, nats = TOLERANCE.get(model.dtype, TOLERANCE[torch.float32])

@@ -27,7 +27,7 @@ class Seq2SeqPath:
                 raise AttnshareError(f"{prompt.name}: an encoder-decoder cannot be steered. Use a decoder-only model.")
             ids = torch.tensor([prompt.ids], device=self.device)
             mask = torch.ones_like(ids)
-            mask[0, indices(prompt.hidden)] = 0
+            mask[0, indices(prompt.masked)] = 0
             with traits.borrowed(self.model, "sdpa" if self.model._supports_sdpa else "eager"):
                 encoded = self.model.get_encoder()(input_ids=ids, attention_mask=mask)
             with traits.borrowed(self.model, "eager"):
@@ -38,10 +38,15 @@ class Seq2SeqPath:
         ids = torch.tensor([(self.start, *branch.answer[:-1])], device=self.device)
         output = self.model(decoder_input_ids=ids, output_attentions=branch.captures, **context)
         if branch.captures:
-            pattern = torch.stack([layer[0, :, 0].float().cpu() for layer in output.cross_attentions]).numpy()
-            branch.mass = np.stack([pattern[..., indices(span)].sum(-1) for span in branch.prompt.spans.values()], -1)
-        branch.take(output.logits[0])
+            prompt = branch.prompt
+            steps = [max(rows.start - branch.last_query, 0) for rows in prompt.reads]
+            layers = [layer[0, :, steps].float().cpu() for layer in output.cross_attentions]
+            pattern = torch.stack(layers).permute(2, 0, 1, 3).numpy()  # [read, layer, head, key]
+            if prompt.spans:
+                branch.mass = np.stack([pattern[..., indices(span)].sum(-1) for span in prompt.spans.values()], 2)
+            branch.attention = pattern[0] if prompt.per_token else None
+        branch.predict(branch.tail, output.logits[0])
         while branch.goes_on(traits.end_of_text(self.model)):
             ids = torch.tensor([branch.decoded[-1:]], device=self.device)
             output = self.model(decoder_input_ids=ids, past_key_values=output.past_key_values, **context)
-            branch.take(output.logits[0])
+            branch.predict(branch.tail, output.logits[0])

@@ -1,20 +1,32 @@
 """What the engine needs to know about a model, read from its config and modules and never from its name."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 PURE_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+# Not cuDNN, which PyTorch prefers on newer GPUs: it builds a plan for each new shape, and ours are nearly all new.
+BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.OVERRIDEABLE, SDPBackend.MATH]
 
 
 def window(config: Any) -> int | None:
     """The most tokens that the model takes. Relative positions (T5, Bloom) set no limit."""
     text = config.get_text_config()
     size = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
-    return size if size and size > 0 else None
+    if not size or size < 0:
+        return None
+    # Model cards turn YaRN on by its factor alone, and leave the window's own setting as it was.
+    extended = [
+        rope["factor"] * rope["original_max_position_embeddings"]
+        for rope in _ropes(config, "yarn")
+        if rope.get("factor")
+    ]
+    return int(max([size, *extended]))
 
 
 def rope_switch(config: Any) -> int | None:
@@ -22,11 +34,13 @@ def rope_switch(config: Any) -> int | None:
 
     Dynamic RoPE changes only past the window, where prompts are refused.
     """
+    return next((int(rope["original_max_position_embeddings"]) for rope in _ropes(config, "longrope")), None)
+
+
+def _ropes(config: Any, kind: str) -> list[dict[str, Any]]:
+    """The RoPE settings of this kind: the model's, or those of a type of layer."""
     rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    for settings in (rope, *rope.values()):
-        if isinstance(settings, dict) and settings.get("rope_type") == "longrope":
-            return int(settings["original_max_position_embeddings"])
-    return None
+    return [own for own in (rope, *rope.values()) if isinstance(own, dict) and own.get("rope_type") == kind]
 
 
 def mixes_outside_attention(model: Any) -> bool:
@@ -59,7 +73,12 @@ def takes_positions_from_mask(model: Any) -> bool:
 
 
 def accepts(model: Any, argument: str) -> bool:
-    return argument in inspect.signature(type(model).forward).parameters
+    return argument in _parameters(type(model).forward)
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
 
 
 def input_device(model: Any) -> torch.device:
@@ -83,7 +102,7 @@ def borrowed(model: Any, attention: str) -> Iterator[None]:
             module.training = False
         for config, _ in found:
             config._attn_implementation_internal = attention
-        with torch.no_grad():
+        with torch.no_grad(), sdpa_kernel(BACKENDS):
             yield
     finally:
         for module in training:

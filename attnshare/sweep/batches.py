@@ -1,12 +1,15 @@
-"""Units are run and stored in batches of a few seconds' work.
+"""Which units a shard has, and the batches in which they are run and stored.
 
-A unit's batch and shard follow from the unit alone, so they are the same on every machine, after a
-resume, and when the trial count is raised.
+A unit's shard follows from the unit alone, so it is the same on every machine, after a resume, and when the trial
+count is raised. A batch is a few seconds' work on the device at hand, and decides nothing.
 """
 
+import math
 import re
+import time
 import zlib
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from attnshare.errors import AttnshareError
@@ -32,11 +35,35 @@ class Shard:
 EVERYTHING = Shard()
 
 
-def batches(units: Sequence[Unit], shard: Shard) -> list[list[Unit]]:
-    """The shard's batches, with the series interleaved so that a partial run covers them all."""
-    grouped: dict[tuple[int, int], list[Unit]] = {}
-    for unit in units:
-        number = unit.index // unit.per_batch
-        if (number + zlib.crc32(str(unit.series).encode())) % shard.count == shard.index:
-            grouped.setdefault((number * unit.per_batch, unit.series), []).append(unit)
-    return [grouped[key] for key in sorted(grouped)]
+def in_shard(units: Sequence[Unit], shard: Shard) -> list[Unit]:
+    """With the series interleaved, so that a partial run covers them all."""
+    own = [
+        u for u in units if (u.index // u.per_group + zlib.crc32(str(u.series).encode())) % shard.count == shard.index
+    ]
+    return sorted(own, key=lambda unit: (unit.index, unit.series))
+
+
+class Batches:
+    """They start at one unit and grow fourfold, so that the first results, and any fault, come at once."""
+
+    def __init__(
+        self,
+        units: Sequence[Unit],
+        missing: Callable[[Collection[str]], set[str]],
+        packed: Callable[[Unit], Unit],
+        deadline: float = math.inf,
+    ) -> None:
+        self.waiting, self.missing, self.packed, self.deadline = deque(units), missing, packed, deadline
+        self.taken = 0  # tokens
+
+    def take(self, most_tokens: int) -> list[Unit]:
+        while self.waiting and not (self.taken and time.monotonic() > self.deadline):
+            batch = [self.waiting.popleft()]
+            tokens = batch[0].tokens
+            while self.waiting and tokens + self.waiting[0].tokens <= min(most_tokens, 3 * self.taken):
+                batch.append(self.waiting.popleft())
+                tokens += batch[-1].tokens
+            self.taken += tokens
+            if missing := self.missing([unit.id for unit in batch]):
+                return [self.packed(unit) for unit in batch if unit.id in missing]
+        return []

@@ -1,29 +1,57 @@
 """Batches on a Dask cluster. Workers return rows and only the client writes, so no disk is shared."""
 
 import logging
+import multiprocessing
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import torch
 
-from attnshare.engine.placement import Placement
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
-from attnshare.sweep.worker import Result, Worker
+from attnshare.model.model import Model, open_model
+from attnshare.model.placement import Placement
+from attnshare.sweep.arm import Arm, Result, Work
+from attnshare.sweep.variant import Variant
 from attnshare.tasks.task import Task, Unit
 
-RETRIES = 2
-_resident: dict[tuple[str, str, Placement], Worker] = {}  # in each worker process: its one model
+RETRIES, UNGUARDED = 2, 87
+_resident: dict[str, Model] = {}  # in each worker process: its one model
 _one_at_a_time = threading.Lock()  # a worker may have several threads, and a model serves one
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """How a worker opens an arm."""
+
+    source: str
+    revision: str
+    placement: Placement
+    config: dict[str, Any]
+    model_name: str
+    variant: Variant
+
+
+def _require_guard() -> None:
+    """A worker process imports the user's script. If that calls us again, the worker says so and leaves."""
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        os._exit(UNGUARDED)
+    script = getattr(sys.modules["__main__"], "__file__", "")
+    if script.endswith(".py") and not script.endswith("__main__.py"):
+        trial = multiprocessing.get_context("spawn").Process()
+        trial.start()
+        trial.join()
+        if trial.exitcode == UNGUARDED:
+            raise AttnshareError(f'Each worker imports {script}. Put its work under `if __name__ == "__main__":`.')
+
+
 @contextmanager
-def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[..., Iterator[Result]]]:
+def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[..., Iterator[Callable[[], Result]]]]:
     try:
         from distributed import Client, LocalCluster
     except ImportError:
@@ -31,6 +59,7 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[...
     with ExitStack() as stack:
         address: Any = scheduler
         if workers:
+            _require_guard()
             threads = str(max((os.cpu_count() or 1) // workers, 1))
             local = LocalCluster(
                 n_workers=workers,
@@ -51,36 +80,39 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[...
 
 
 def _on_cluster(
-    client: Any, local: bool, worker: Worker, task: Task, batches: Iterable[Sequence[Unit]], started: Callable[[], None]
-) -> Iterator[Result]:
+    client: Any, local: bool, arm: Arm, task: Task, work: Work, started: Callable[[], None]
+) -> Iterator[Callable[[], Result]]:
     from distributed import KilledWorker, as_completed
 
-    model = (worker.checkpoint.name, worker.checkpoint.revision, worker.placement)
-    waiting, running = iter(batches), as_completed(loop=client.loop)
+    model = arm.model
+    recipe = Recipe(model.name, model.checkpoint.revision, model.placement, model.changes, arm.model_name, arm.variant)
+    running, tokens = as_completed(loop=client.loop), 0  # a batch's size is known with the first result
     started()
     while True:
         # A short queue: finished work is stored promptly, and workers that join late still get some.
-        room = max(4 * len(client.nthreads()), 16) - running.count()
-        for batch in islice(waiting, max(room, 0)):
-            running.add(client.submit(_measure, model, local, task, batch, retries=RETRIES, pure=False))
+        while running.count() < max(3 * len(client.nthreads()), 8) and (batch := work(tokens)):
+            running.add(client.submit(_measure, recipe, local, task, batch, retries=RETRIES, pure=False))
         if running.is_empty():
             return
         try:
-            yield next(running).result()
+            result, tokens = next(running).result()
         except KilledWorker:
             raise ModelUnavailable(
-                f"Workers keep dying on {model[0]}, most likely for lack of memory. Finished work is kept."
+                f"Workers keep dying on {arm.name}, most likely for lack of memory. Finished work is kept."
             ) from None
+        yield partial(replace, result)
 
 
-def _measure(model: tuple[str, str, Placement], local: bool, task: Task, units: Sequence[Unit]) -> Result:
+def _measure(recipe: Recipe, local: bool, task: Task, units: Sequence[Unit]) -> tuple[Result, int]:
     from distributed import get_worker
 
     with _one_at_a_time:
-        if model not in _resident:
+        if (key := repr((recipe.source, recipe.revision, recipe.placement, recipe.config))) not in _resident:
             _resident.clear()
-            name, revision, placement = model
+            placement = recipe.placement
             if local and placement.device in ("auto", "cuda") and torch.cuda.is_available():
                 placement = replace(placement, device=f"cuda:{int(get_worker().name) % torch.cuda.device_count()}")
-            _resident[model] = Worker.open(name, placement, revision)
-        return _resident[model].measure(task, units)
+            _resident[key] = open_model(recipe.source, placement, revision=recipe.revision, config=recipe.config)
+        arm = Arm(_resident[key], recipe.model_name, recipe.variant)
+        result = arm.measure(task, units)
+        return replace(result, facts=arm.identity() | result.facts), arm.model.engine.batch_tokens

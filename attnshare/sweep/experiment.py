@@ -10,6 +10,9 @@ from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
 from attnshare.files import column_name, read_text, slug
+from attnshare.model.placement import model_name
+from attnshare.sweep import variant as variants
+from attnshare.sweep.variant import Variant
 from attnshare.tasks import TASKS
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Task
@@ -19,11 +22,12 @@ OTHER_KEYS = ("task", "models", "filler_file")
 
 @dataclass(frozen=True)
 class Entry:
-    """One model, and the task with that model's own counts."""
+    """One variant of one model, and the task with that model's own counts."""
 
     name: str
     task: Task
     revision: str | None = None
+    variant: Variant = Variant()
 
 
 @dataclass(frozen=True)
@@ -31,22 +35,19 @@ class Experiment:
     task: Task
     entries: tuple[Entry, ...]
 
-    def only(self, model: str | None, revision: str | None) -> "Experiment":
-        """The same experiment for one model, its own or another."""
-        if model is None and revision is None:
-            return self
-        if model is None and len(self.entries) > 1:
+    def only(self, model: str | None, revision: str | None = None, variant: Variant | None = None) -> "Experiment":
+        """The same experiment for one model, its own or another; or as one variant, of the file's or a new one."""
+        entries = self.entries
+        if model is not None:
+            own = tuple(entry for entry in entries if entry.name.lower() == model_name(model).lower())
+            entries = own or (Entry(model_name(model), self.task),)
+        if revision and len({entry.name for entry in entries}) > 1:
             raise AttnshareError("A revision belongs to one model. Name it with --model.")
-        name = model_name(model) if model else self.entries[0].name
-        entry = next((own for own in self.entries if own.name.lower() == name.lower()), Entry(name, self.task))
-        return Experiment(self.task, (replace(entry, revision=revision or entry.revision),))
-
-
-def model_name(name: str | Path) -> str:
-    """One spelling for a folder, so that it is one model in the results."""
-    if not str(name).strip():
-        raise AttnshareError("The model's name is empty.")
-    return str(Path(str(name).strip()))
+        if variant and variant != Variant():
+            listed = [e for e in entries if variant == Variant(e.variant.label(e.revision))]
+            first = {entry.name: replace(entry, variant=variant) for entry in reversed(entries)}
+            entries = tuple(listed or reversed(first.values()))
+        return Experiment(self.task, tuple(replace(entry, revision=revision or entry.revision) for entry in entries))
 
 
 def default_folder(path: Path) -> Path:
@@ -54,13 +55,21 @@ def default_folder(path: Path) -> Path:
 
 
 def probe_folder(entry: Entry, dtype: str) -> Path:
-    """The same flags find their folder again, and other flags get another."""
-    digest = hashlib.sha256(repr((entry.name, entry.revision, dtype, settings_of(entry.task))).encode()).hexdigest()
+    """The same flags find their folder again, and other flags get another. A named variant joins its model's."""
+    settings = {key: value for key, value in settings_of(entry.task).items() if key not in entry.task.free}
+    loading = (None, "auto") if entry.variant.name else (entry.revision, dtype)
+    digest = hashlib.sha256(repr((entry.name, *loading, settings)).encode()).hexdigest()
     return Path("results") / f"{slug(Path(entry.name).name)}-{digest[:6]}"
 
 
 def settings_of(task: Task) -> dict[str, Any]:
     return {"task": task.name, **json.loads(task.model_dump_json())}
+
+
+def default_settings(kind: type[Task]) -> dict[str, Any]:
+    """As a record would hold them."""
+    defaults = {key: field.default for key, field in kind.model_fields.items() if not field.is_required()}
+    return dict(json.loads(json.dumps(defaults)))
 
 
 def read_experiment(path: Path) -> Experiment:
@@ -80,14 +89,18 @@ def read_experiment(path: Path) -> Experiment:
     entries = []
     for model in models if isinstance(models, list) else [models]:
         own = _any_case(model, f"{path}, models") if isinstance(model, dict) else {"name": model}
-        _require_known(own, ["name", "revision", *kind.growing], f"{path}, models")
+        _require_known(own, ["name", "revision", *variants.KEYS, *kind.growing], f"{path}, models")
         model, revision = own.pop("name", None), own.pop("revision", None)
         if not isinstance(model, str) or not isinstance(revision, str | None):
             raise AttnshareError(f"{path}: each model needs a name in quotes, and so does a revision.")
+        try:
+            variant = Variant.of(**{key: own.pop(key) for key in variants.KEYS if key in own})
+        except AttnshareError as error:
+            raise AttnshareError(f"{path}, {model}: {error}") from None
         own_task = validate(kind, values | own, f"{path}, {model}", path.parent) if own else task
-        entries.append(Entry(model_name(model), own_task, revision))
-    if len({entry.name for entry in entries}) < len(entries):
-        raise AttnshareError(f"{path}: a model is listed twice. Two revisions need two result folders.")
+        entries.append(Entry(model_name(model), own_task, revision, variant))
+    if len({(entry.name, entry.variant.label(entry.revision)) for entry in entries}) < len(entries):
+        raise AttnshareError(f"{path}: a model is listed twice. Give one of them a variant's name.")
     return Experiment(task, tuple(entries))
 
 

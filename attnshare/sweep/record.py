@@ -2,46 +2,64 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from attnshare.errors import AttnshareError
-from attnshare.folder import FORMAT_VERSION
-from attnshare.sweep.experiment import Entry, settings_of
+from attnshare.folder import FORMAT_VERSION, arm_name
+from attnshare.sweep.experiment import default_settings, settings_of
 from attnshare.tasks.task import Task
 
 PACKAGES = ("attnshare", "torch", "transformers", "tokenizers", "numpy", "pyarrow")
+CHANGES = ("checkpoint", "config", "ablate", "hooks")  # absent where a variant makes none
+MAY_VARY = ("device", "engine_path")
 Record = dict[str, Any]
+installed = cache(version)
 
 
-def updated(folder: Path, record: Record | None, task: Task, entry: Entry, facts: Mapping[str, str]) -> Record:
-    """The record with this model's run in it. A difference that would mix two experiments is refused."""
-    settings = settings_of(task)
-    counts = {key: value for key, value in settings_of(entry.task).items() if key in task.growing}
+def updated(
+    folder: Path, record: Record | None, task: Task, own: Task, arm: tuple[str, str], facts: Mapping[str, Any]
+) -> Record:
+    """The record with this arm's run in it, at its `own` counts. A difference that would mix two things is refused."""
+    settings, name = settings_of(task), arm_name(*arm)
+    counts = {
+        key: value for key, value in (settings if own is task else settings_of(own)).items() if key in task.growing
+    }
     record = record or {"format_version": FORMAT_VERSION, "experiment": settings, "packages": {}, "models": {}}
-    stored, model = record["experiment"], record["models"].get(entry.name, {})
+    stored, model = record["experiment"], record["models"].get(name, {})
 
     # A setting that is newer than the folder was at its default there.
-    defaults = {key: field.default for key, field in type(task).model_fields.items()}
-    before = {key: stored.get(key, defaults.get(key)) for key in settings} | model | model.get("counts", {})
-    fixed = {key: value for key, value in settings.items() if key not in task.growing}
-    fixed |= {key: facts[key] for key in ("revision", "dtype") if key in facts and key in model}
-    changed = {key: value for key, value in fixed.items() if value != before[key]}
-    changed |= {key: value for key, value in counts.items() if model and not _extends(before[key], value)}
+    before = default_settings(type(task)) | stored | model.get("counts", {})
+    changed = {k: v for k, v in settings.items() if k not in (*task.growing, *task.free) and v != before.get(k)}
+    changed |= {key: value for key, value in counts.items() if model and not _extends(before.get(key), value)}
     if changed:
-        keys = ["task"] if "task" in changed else changed
-        differences = "; ".join(f"{key} was {_brief(before[key])} and is now {_brief(changed[key])}" for key in keys)
         raise AttnshareError(
-            f"{folder} holds another run of {entry.name if model else 'this kind'}: {differences}. Only more trials, "
+            f"{folder} holds another run of {name if model else 'this kind'}: "
+            f"{_differences(before, {'task': task.name} if 'task' in changed else changed)}. Only more trials, "
             "lengths or models can be added to a folder. Change it back, or choose another --out."
         )
-    own = {key: _joined(model.get(key), value) for key, value in facts.items()}
+    fixed = [key for key in facts if model and (key in CHANGES or (key in model and key not in MAY_VARY))]
+    if changed := {key: facts[key] for key in fixed if facts[key] != model.get(key)}:
+        named = {key: value for key, value in changed.items() if key != "identity"}
+        cause = _differences(model, named) or "its config, tokenizer, chat template or weights have changed"
+        raise AttnshareError(
+            f"{folder} holds another run of {name}: {cause}. Give this one a name of its own with --variant, "
+            "change it back, or choose another --out."
+        )
+    known = {key: _joined(model.get(key), value) if key in MAY_VARY else value for key, value in facts.items() if value}
     return record | {
+        "format_version": FORMAT_VERSION,
         "experiment": settings,
-        "packages": {name: _joined(record["packages"].get(name), version(name)) for name in PACKAGES},
-        "models": record["models"] | {entry.name: model | own | {"counts": counts}},
+        "axes": list(task.axes),
+        "packages": {own: _joined(record["packages"].get(own), installed(own)) for own in PACKAGES},
+        "models": record["models"] | {name: model | {"model": arm[0], "variant": arm[1]} | known | {"counts": counts}},
     }
+
+
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    return "; ".join(f"{key} was {_brief(before.get(key))} and is now {_brief(value)}" for key, value in now.items())
 
 
 def _joined(before: str | None, now: str) -> str:

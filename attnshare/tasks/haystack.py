@@ -12,22 +12,23 @@ Each purpose has a generator of its own, so that condition, rivals and dose leav
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Int
 
 from attnshare.errors import AttnshareError
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Ids, Prompt, stretches
-from attnshare.tasks.encoding import Encoder
+from attnshare.tasks.contrast import SINK
 from attnshare.tasks.filler import Filler, draw_key, draw_value, neutral_filler, record_filler
-from attnshare.tasks.share import SINK
 from attnshare.tasks.wording import Wording
 
-CONDITIONS = ("neutral", "masked", "competing", "lookalike")
+CONDITIONS = ("neutral", "masked", "competing", "lookalike", "conflict")
 NEUTRAL = CONDITIONS[:2]
 MOST_NEUTRAL_NEEDLES = 6
 FILLER, DISTRACTOR, PLANTED, NOBODY = -1, -2, -3, -1  # a needle's tokens have its index as their role
+Body = Int[np.ndarray, "token 3"]  # each token's id, its role, and the needle whose rival it is
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,10 @@ class Recipe:
     rival_style: str = "none"  # or the style of the planted rivals
     planted: int = 0
 
-
-class Token(NamedTuple):
-    id: int
-    role: int
-    rival_of: int = NOBODY
+    @property
+    def plants(self) -> int:
+        """`conflict` is look-alike filler with one rival."""
+        return 1 if self.condition == "conflict" else self.planted
 
 
 @dataclass(frozen=True)
@@ -67,36 +67,40 @@ def require_possible(recipe: Recipe, wording: Wording) -> None:
         )
     if needles == keys and _avoids_asked_keys(recipe):
         raise ValueError(f"{needles} needles leave no unasked key for the look-alike records. Lower needles")
+    if recipe.condition == "conflict" and recipe.rival_style != "none":
+        raise ValueError("the conflict condition plants its own rival. With rivals, use lookalike")
     if recipe.filler == "text" and wording.filler_text is None:
         raise ValueError("the filler is 'text', and no filler text is given")
 
 
 def _avoids_asked_keys(recipe: Recipe) -> bool:
     """A planted count is exact, so no rival may arise by accident beside it."""
-    return recipe.condition == "lookalike" or (recipe.condition == "competing" and recipe.rival_style != "none")
+    return recipe.condition in ("lookalike", "conflict") or (
+        recipe.condition == "competing" and recipe.rival_style != "none"
+    )
 
 
 class Haystack:
-    def __init__(self, encoder: Encoder, wording: Wording, recipe: Recipe, chat: bool = False) -> None:
-        self.encoder, self.wording, self.recipe, self.chat = encoder, wording, recipe, chat
+    def __init__(self, tokenizer: PromptTokenizer, wording: Wording, recipe: Recipe, chat: bool = False) -> None:
+        self.tokenizer, self.wording, self.recipe, self.chat = tokenizer, wording, recipe, chat
         self.name = f"the {recipe.condition} haystack of seed {recipe.seed} and length {recipe.length:,}"
-        self.opening = encoder.frame(chat)[0] + encoder.piece(wording.prefix)
-        self.facts, self.distractors, _ = self._draw()
+        self.opening = tokenizer.frame(chat)[0] + tokenizer.piece(wording.prefix)
+        self.facts, self.distractors, rng = self._draw()
+        self._after_draws = rng, rng.bit_generator.state
         self.rival_values: list[list[int]] = [[] for _ in self.facts]
-        self.bare = self._body([])
+        self._questions: dict[int, tuple[Ids, tuple[Ids, ...]]] = {}
+        self.bare = self._body(_tokens((), FILLER))
 
         filler = self._filler(self._room())
-        tokens = [Token(id, FILLER) for id in filler.ids]
+        tokens = _tokens(filler.ids, FILLER)
         asked = {fact.key: i for i, fact in enumerate(self.facts)}
-        for record in filler.records:
-            if (i := asked.get(record.key)) is not None and record.value != self.facts[i].value:
-                self.rival_values[i].append(record.value)
-                for token in record.tokens:
-                    tokens[token] = tokens[token]._replace(rival_of=i)
-        body = self._body(tokens)
-        if recipe.planted:
-            self._plant(body, filler)
-        self.body = np.array(body)
+        for key, value, start, stop in filler.records():
+            if (i := asked.get(key)) is not None and value != self.facts[i].value:
+                self.rival_values[i].append(value)
+                tokens[start:stop, 2] = i
+        self.body = self._body(tokens)
+        if recipe.plants:
+            self._plant(filler)
 
     def _draw(self) -> tuple[list[Fact], list[Fact], np.random.Generator]:
         """The needles, one needle's distractors, and the generator as those draws leave it."""
@@ -114,15 +118,15 @@ class Haystack:
 
     def _room(self) -> int:
         """The filler's tokens: the length, unless the window leaves less."""
-        length, window, model = self.recipe.length, self.encoder.window, self.encoder.name
+        length, window, model = self.recipe.length, self.tokenizer.window, self.tokenizer.name
         if window is None:
             return length
         if length > window:
             raise AttnshareError(f"{model} has a {window:,}-token window; length {length:,} does not fit. Lower it.")
-        longest = max(len(self.question(fact)) + len(self.answer(fact.value)) for fact in self.facts)
+        longest = max(len(ids) + len(answers[0]) for ids, answers in map(self.question, range(len(self.facts))))
         room = max(window - len(self.opening) - len(self.bare) - longest, 0)
         if room < length:
-            self.encoder.warn_once(
+            self.tokenizer.warn_once(
                 f"At length {length:,} the filler is capped, so that the whole prompt fits the {window:,}-token "
                 f"window of {model}. The n_tokens column has the true size."
             )
@@ -131,78 +135,83 @@ class Haystack:
     def _filler(self, n: int) -> Filler:
         recipe = self.recipe
         if recipe.condition in NEUTRAL:
-            return neutral_filler(self.encoder, self.wording, recipe.filler, recipe.seed, n)
+            return neutral_filler(self.tokenizer, self.wording, recipe.filler, recipe.seed, n)
         asked = {fact.key for fact in self.facts} if _avoids_asked_keys(recipe) else set()
         keys = [key for key in self.wording.keys if key not in asked]
-        return record_filler(self.encoder, self.wording, keys, recipe.seed, n)
+        return record_filler(self.tokenizer, self.wording, keys, recipe.seed, n)
 
-    def _record(self, fact: Fact, role: int) -> list[Token]:
-        return [
-            Token(id, role) for id in self.encoder.piece(self.wording.needle.format(key=fact.key, value=fact.value))
-        ]
+    def _record(self, fact: Fact, role: int) -> Body:
+        return _tokens(self.tokenizer.piece(self.wording.needle.format(key=fact.key, value=fact.value)), role)
 
-    def _body(self, filler: list[Token]) -> list[Token]:
+    def _body(self, filler: Body) -> Body:
         if len(self.facts) == 1:
-            return self._as_published(filler, 0, self.distractors, self._draw()[2])
-        body = list(filler)
+            rng, rng.bit_generator.state = self._after_draws
+            return self._as_published(filler, 0, self.distractors, rng)
+        body = filler
         # Deepest first, so that each offset still counts filler tokens alone.
         for i in sorted(range(len(self.facts)), key=lambda i: (self.facts[i].depth, i), reverse=True):
-            cut = round(self.facts[i].depth * len(filler))
-            body[cut:cut] = self._record(self.facts[i], i)
+            body = _inserted(body, round(self.facts[i].depth * len(filler)), self._record(self.facts[i], i))
         return body
 
-    def _as_published(
-        self, filler: list[Token], i: int, distractors: Sequence[Fact], rng: np.random.Generator
-    ) -> list[Token]:
-        body = list(filler)
+    def _as_published(self, body: Body, i: int, distractors: Sequence[Fact], rng: np.random.Generator) -> Body:
         for distractor in distractors:
-            offset = int(rng.integers(0, len(body) + 1))
-            body[offset:offset] = self._record(distractor, DISTRACTOR)
+            body = _inserted(body, int(rng.integers(0, len(body) + 1)), self._record(distractor, DISTRACTOR))
         cut = round(self.facts[i].depth * len(body))
-        while 0 < cut < len(body) and body[cut].role == DISTRACTOR:
+        while 0 < cut < len(body) and body[cut, 1] == DISTRACTOR:
             cut += 1
-        body[cut:cut] = self._record(self.facts[i], i)
-        return body
+        return _inserted(body, cut, self._record(self.facts[i], i))
 
-    def _plant(self, body: list[Token], filler: Filler) -> None:
+    def _plant(self, filler: Filler) -> None:
         """Write rivals over filler. A larger count adds to those of a smaller one, and moves nothing."""
         template = self.wording.outdated if self.recipe.rival_style == "outdated" else self.wording.needle
-        free = np.array([token.role == FILLER for token in body])
-        if filler.records:  # over whole records, to leave few fragments
-            starts = np.flatnonzero(free)[[record.tokens.start for record in filler.records]].tolist()
+        free = self.body[:, 1] == FILLER
+        if filler.starts:  # over whole records, to leave few fragments
+            starts = np.flatnonzero(free)[list(filler.starts)].tolist()
         else:
-            step = max(len(self.encoder.piece(template.format(key=f.key, value=f.value))) for f in self.facts)
+            step = max(len(self.tokenizer.piece(template.format(key=f.key, value=f.value))) for f in self.facts)
             starts = [start for stretch in stretches(free) for start in stretch[::step]]
         starts = np.random.default_rng([self.recipe.seed, 5]).permutation(starts).tolist()
         generators = [np.random.default_rng([self.recipe.seed, 4, i]) for i in range(len(self.facts))]
-        for _ in range(self.recipe.planted):
+        for _ in range(self.recipe.plants):
             for i, fact in enumerate(self.facts):
                 while (value := draw_value(generators[i])) in (fact.value, *self.rival_values[i]):
                     pass
-                ids = self.encoder.piece(template.format(key=fact.key, value=value))
+                ids = self.tokenizer.piece(template.format(key=fact.key, value=value))
                 start = next((s for s in starts if free[s : s + len(ids)].sum() == len(ids)), None)
                 if start is None:
                     raise AttnshareError(
-                        f"{self.recipe.planted} rivals for each of {len(self.facts)} needles do not fit in "
+                        f"{self.recipe.plants} rivals for each of {len(self.facts)} needles do not fit in "
                         f"{self.name}. Raise the length, or lower rivals or needles."
                     )
-                body[start : start + len(ids)] = [Token(id, PLANTED, i) for id in ids]
+                self.body[start : start + len(ids)] = _tokens(ids, PLANTED, i)
                 free[start : start + len(ids)] = False
                 self.rival_values[i].append(value)
+        self._questions.clear()
 
-    def question(self, fact: Fact) -> Ids:
-        text, closing = self.wording.question.format(key=fact.key), self.encoder.frame(self.chat)[1]
-        if not self.chat:
-            return self.encoder.piece(text) + closing
-        asked, _, lead_in = text.partition("Answer:")  # the lead-in opens the model's own turn
-        return self.encoder.piece(asked.rstrip()) + closing + self.encoder.piece(lead_in.strip())
+    def question(self, i: int) -> tuple[Ids, tuple[Ids, ...]]:
+        """Its tokens, and those of the needle's value after it, and of each planted rival's."""
+        if i not in self._questions:
+            fact, (asked, lead_in) = self.facts[i], self._asked(i)
+            values = [str(value) for value in (fact.value, *(self.rival_values[i] if self.recipe.plants else ()))]
+            gap = None if self.chat and not lead_in else self.wording.gap(fact.key)
+            self._questions[i] = self.tokenizer.ending(asked, self.chat, values, lead_in, gap)
+            self.tokenizer.require_known(self._questions[i][1][0], values[0])
+        return self._questions[i]
 
-    def answer(self, value: int) -> Ids:
-        opens_reply = self.chat and not self.wording.question.partition("Answer:")[2].strip()
-        return self.encoder.answer(str(value), opens_reply)
+    def _asked(self, i: int) -> tuple[str, str]:
+        """The question, and the words of it that open the model's own turn."""
+        text = self.wording.question.format(key=self.facts[i].key)
+        asked, _, lead_in = text.partition("Answer:")
+        return (asked.rstrip(), lead_in.strip()) if self.chat else (text, "")
+
+    def retokenized(self, i: int) -> bool:
+        (asked, lead_in), (ids, answers), own = self._asked(i), self.question(i), self.tokenizer
+        in_pieces = own.piece(asked) + own.frame(self.chat)[1] + own.piece(lead_in)
+        value, opens_reply = str(self.facts[i].value), self.chat and not lead_in
+        return ids != in_pieces or own.differs_from_format_1(answers[0], value, self.chat, opens_reply)
 
     def long(self, i: int) -> Prompt:
-        return self._prompt(self.body, i)
+        return self._prompt(f"needle {i}", self.body, i, self.question(i)[1])
 
     def short(self, i: int) -> Prompt:
         body = self.bare
@@ -210,12 +219,11 @@ class Haystack:
             rng = np.random.default_rng([self.recipe.seed, 3, i])
             others = self.facts[:i] + self.facts[i + 1 :]
             chosen = rng.choice(len(others), int(rng.integers(1, 5)), replace=False)
-            body = self._as_published([], i, [others[j] for j in chosen], rng)
-        prompt = self._prompt(np.array(body), i)
-        return replace(prompt, name=f"the short prompt of {prompt.name}")
+            body = self._as_published(_tokens((), FILLER), i, [others[j] for j in chosen], rng)
+        return self._prompt(f"the short prompt of needle {i}", body, i, self.question(i)[1][:1])
 
-    def _prompt(self, body: np.ndarray, i: int) -> Prompt:
-        ids, role, rival_of = body.T
+    def _prompt(self, name: str, body: Body, i: int, answers: tuple[Ids, ...]) -> Prompt:
+        ids, role, rival_of = np.ascontiguousarray(body.T)
         flags = {
             "distractors": (role != i) & (role != FILLER) & (rival_of != i),
             "filler": role == FILLER,
@@ -223,12 +231,23 @@ class Haystack:
         }
         spans = {name: stretches(own, len(self.opening)) for name, own in flags.items() if own.any()}
         return Prompt(
-            name=f"needle {i} in {self.name}",
-            ids=self.opening + tuple(ids.tolist()) + self.question(self.facts[i]),
+            name=f"{name} in {self.name}",
+            ids=self.opening + tuple(ids.tolist()) + self.question(i)[0],
             spans={"needle": stretches(role == i, len(self.opening)), **spans, **SINK},
-            hidden=spans.get("filler", ()) if self.recipe.condition == "masked" else (),
-            answers=(self.answer(self.facts[i].value),),
+            masked=spans.get("filler", ()) if self.recipe.condition == "masked" else (),
+            answers=answers,
+            deciding=self.tokenizer.deciding(answers[0]),
         )
+
+
+def _tokens(ids: Ids, role: int, rival_of: int = NOBODY) -> Body:
+    body = np.empty((len(ids), 3), dtype=np.int64)
+    body[:, 0], body[:, 1:] = np.fromiter(ids, np.int64, len(ids)), (role, rival_of)
+    return body
+
+
+def _inserted(body: Body, offset: int, record: Body) -> Body:
+    return np.concatenate([body[:offset], record, body[offset:]])
 
 
 def _draw_depth(rng: np.random.Generator) -> float:

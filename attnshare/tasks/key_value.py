@@ -9,8 +9,9 @@ from pydantic import BaseModel, Field, model_validator
 
 from attnshare.errors import AttnshareError
 from attnshare.files import records
-from attnshare.tasks.encoding import Part
-from attnshare.tasks.position import CHOOSER_OTHERS, PositionTask, Question, joined
+from attnshare.model.tokenizer import Part, joined
+from attnshare.tasks.position import PositionTask, Question
+from attnshare.tasks.questions import SELECTION_OTHERS
 from attnshare.tasks.settings import Count, InputFile, Several, validate
 from attnshare.tasks.task import Unit, first, haystack_number
 
@@ -42,7 +43,7 @@ class KeyValue(PositionTask):
             questions: Sequence[Question] = [self._generate(index) for index in range(self.trials or GENERATED)]
         else:
             rows = records(self.data, ("key",))
-            questions = first([self._read(row, f"{self.data}, line {n}") for n, row in rows], self.trials, self.data)
+            questions = first([self._read(row, f"{self.data}, {n}") for n, row in rows], self.trials, self.data)
         return [self.unit(index, question, characters_a_token=1.3) for index, question in enumerate(questions)]
 
     def _generate(self, index: int) -> Question:
@@ -50,7 +51,7 @@ class KeyValue(PositionTask):
         rng = np.random.default_rng(seed)
         gold, *others = (
             (str(UUID(bytes=rng.bytes(16), version=4)), str(UUID(bytes=rng.bytes(16), version=4)))
-            for _ in range(max(*self.sizes, CHOOSER_OTHERS + 1))
+            for _ in range(max(*self.sizes, SELECTION_OTHERS + 1))
         )
         return Question(seed, gold[0], gold[1:], gold, tuple(others), "generated")
 
@@ -70,5 +71,5 @@ class KeyValue(PositionTask):
             f'}}\n\nKey: "{question.text}"\nCorresponding value:',
         ]
 
-    def is_correct(self, question: Question, output: str) -> bool:
-        return question.answers[0].lower() in output.lower()
+    def score(self, unit: Unit, output: str) -> float:
+        return float(unit.item.answers[0].lower() in output.lower())

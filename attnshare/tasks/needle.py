@@ -9,8 +9,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from attnshare.files import read_text
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Read
-from attnshare.tasks.encoding import Encoder
 from attnshare.tasks.filler import NEUTRAL_FILLERS
 from attnshare.tasks.haystack import (
     CONDITIONS,
@@ -22,10 +22,10 @@ from attnshare.tasks.haystack import (
 )
 from attnshare.tasks.needle_trial import INTERVENTIONS, TARGETS, NeedleTrial, Steering, measure_trials
 from attnshare.tasks.settings import MOST_TRIALS, Count, Several, Whole, choice
-from attnshare.tasks.task import REAL, TEXT, WHOLE, Row, Task, Unit, haystack_number
+from attnshare.tasks.task import REAL, TEXT, WHOLE, Measure, Row, Task, Unit, haystack_number
 from attnshare.tasks.wording import Wording
 
-BATCH_TOKENS = 4096
+GROUP_TOKENS = 4096
 RIVAL_STYLES = ("plain", "outdated")
 
 
@@ -48,6 +48,7 @@ class Needle(Wording, Task):
         "target": TEXT,
     }
     identity = ("length", "needles", "needle_index", "rival_style", "intervention", "target", "dose")
+    axes = ("length",)
     growing = ("trials", "total_trials", "lengths")
 
     lengths: Several[Whole] = (512, 1024, 2048)
@@ -122,27 +123,34 @@ class Needle(Wording, Task):
             visible = sum((recipe.condition != "masked") * length + 45 for recipe in recipes)
             asked = self.needles * len(recipes) * (13 + 20 + 5 * steerings)
             tokens = visible + asked + self.needles * (70 if self.needles > MOST_NEUTRAL_NEEDLES else 40)
-            trials, per_batch = self.needles * len(recipes) * steerings, max(BATCH_TOKENS // tokens, 1)
-            units += [Unit(length, index, trials, tokens, None, per_batch) for index in range(count)]
+            trials, per_group = self.needles * len(recipes) * steerings, max(GROUP_TOKENS // tokens, 1)
+            units += [Unit(length, index, trials, tokens, None, per_group, length) for index in range(count)]
         return units
 
-    def haystacks(self, encoder: Encoder, unit: Unit) -> list[Haystack]:
-        seed, chat = haystack_number(self.seed, unit.series, unit.index), encoder.chats(self.chat_template)
-        return [Haystack(encoder, self, recipe, chat) for recipe in self._recipes(seed, unit.series)]
+    def haystacks(self, tokenizer: PromptTokenizer, unit: Unit) -> list[Haystack]:
+        seed, chat = haystack_number(self.seed, unit.series, unit.index), tokenizer.chats(self.chat_template)
+        return [Haystack(tokenizer, self, recipe, chat) for recipe in self._recipes(seed, unit.series)]
 
-    def check(self, encoder: Encoder, units: Sequence[Unit]) -> None:
+    def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
         for unit in units:
-            if unit.index == 0 or self.rivals:  # whether rivals fit depends on the seed
-                for haystack in self.haystacks(encoder, unit):
-                    haystack.long(0).require_fit(encoder.name, encoder.window)
+            crowded = self.rivals or ("conflict" in self.conditions and unit.series < 64 * self.needles)
+            if unit.index == 0 or crowded:  # whether rivals fit depends on the seed
+                for haystack in self.haystacks(tokenizer, unit):
+                    haystack.long(0).require_fit(tokenizer.name, tokenizer.window)
+        return units
 
-    def measure(self, encoder: Encoder, units: Sequence[Unit], read: Read) -> list[Row]:
+    def prepare(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Measure:
+        steerings = self._steerings()
         trials = [
-            (unit, NeedleTrial(haystack, index, steering))
+            (unit, trial)
             for unit in units
-            for haystack in self.haystacks(encoder, unit)
+            for haystack in self.haystacks(tokenizer, unit)
             for index in range(self.needles)
-            for steering in self._steerings()
+            for trial in NeedleTrial.each(haystack, index, steerings)
         ]
-        rows = measure_trials([trial for _, trial in trials], read)
-        return [{**row, "unit": unit.id} for (unit, _), row in zip(trials, rows, strict=True)]
+
+        def measure(read: Read) -> list[Row]:
+            rows = measure_trials([trial for _, trial in trials], read)
+            return [{**row, "unit": unit.id} for (unit, _), row in zip(trials, rows, strict=True)]
+
+        return measure

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Edit, Prompt, Read, Reading
+from attnshare.share import TOP_K
+from attnshare.tasks.contrast import contrast
 from attnshare.tasks.haystack import Haystack
-from attnshare.tasks.share import TOP_K, contrast, ranked_heads, share
 from attnshare.tasks.task import Row, ids_digest
 
 INTERVENTIONS = ("none", "top_heads", "random_heads")
@@ -27,26 +27,21 @@ class Steering:
 class NeedleTrial:
     haystack: Haystack
     index: int
-    steering: Steering = Steering()
+    steering: Steering
+    short: Prompt
+    long: Prompt
 
-    @cached_property
-    def short(self) -> Prompt:
-        return self.haystack.short(self.index)
-
-    @cached_property
-    def long(self) -> Prompt:
-        prompt = self.haystack.long(self.index)
-        if self.haystack.recipe.rival_style == "none":
-            return prompt
-        rivals = tuple(map(self.haystack.answer, self.haystack.rival_values[self.index]))
-        return replace(prompt, answers=prompt.answers + rivals)
+    @classmethod
+    def each(cls, haystack: Haystack, index: int, steerings: Sequence[Steering]) -> list["NeedleTrial"]:
+        short, long = haystack.short(index), haystack.long(index)
+        return [cls(haystack, index, steering, short, long) for steering in steerings]
 
     def steered(self, short: Reading) -> Prompt:
         steering = self.steering
         if steering.target is None or steering.target not in self.long.spans:  # a trial may have no rival to steer
             return self.long
-        ranked = ranked_heads(short)
-        heads, others = ranked[:TOP_K], sorted(ranked[TOP_K:])
+        ranked = short.top_heads("needle", short.mass["needle"].size)
+        heads, others = tuple(ranked[:TOP_K]), sorted(ranked[TOP_K:])
         if len(others) < TOP_K:
             raise AttnshareError(f"Steering and its control need {2 * TOP_K} heads, and the model has {len(ranked)}.")
         if steering.intervention == "random_heads":
@@ -56,9 +51,9 @@ class NeedleTrial:
 
     def row(self, short: Reading, long: Reading) -> Row:
         haystack, recipe, fact = self.haystack, self.haystack.recipe, self.haystack.facts[self.index]
-        ids, heads = self.long.ids + self.long.answers[0], ranked_heads(short)[:TOP_K]
+        ids, heads = self.long.ids + self.long.answers[0], short.top_heads("needle")
         row = {
-            **contrast(short, long),
+            **contrast(short, long, rivals=True),
             **vars(self.steering),
             **{column: getattr(recipe, column) for column in ("condition", "filler", "length", "needles", "seed")},
             "haystack": recipe.seed,
@@ -75,10 +70,12 @@ class NeedleTrial:
             "wording": haystack.wording.label,
             "chat_template": haystack.chat,
             "correct": long.top1[0],
+            "correct_short": short.top1[0],
+            "retokenized": haystack.retokenized(self.index),
         }
         for span in ("rivals", "distractors", "filler"):
-            row[f"share_{span}"] = share(long, heads, span) if span in long.mass else 0.0
-        if recipe.rival_style != "none":
+            row[f"share_{span}"] = long.share(span, heads) if span in long.mass else 0.0
+        if recipe.rival_style != "none" or recipe.plants:
             row["prefers"] = "needle" if long.top1[0] else "rival" if any(long.top1[1:]) else "neither"
             row["lp_rival"] = max(long.log_probs[1:], default=None)
         return row

@@ -2,11 +2,13 @@
 
 import hashlib
 import re
+from functools import lru_cache
 from string import Formatter
 from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from attnshare.model.tokenizer import space_after
 from attnshare.tasks.settings import Settings
 
 KEYS = (
@@ -17,11 +19,13 @@ KEYS = (
     "engine", "feather", "glacier", "hammer", "insect", "jungle",
 )  # fmt: skip
 SENTENCE = " The weather report for the coastal region was unremarkable."
+PUBLISHED_NEEDLE = " The secret code of the {key} is {value}."
+LONGEST_WORDS = 20  # characters, on average; beyond that, a text has no spaces between its words
 
 
 class Wording(Settings):
     prefix: str = "You are a careful assistant. Read the document and answer the question.\n"
-    needle: str = " The secret code of the {key} is {value}."
+    needle: str = PUBLISHED_NEEDLE
     outdated: str = " The old secret code of the {key} was {value}."
     question: str = "\nQuestion: what is the secret code of the {key}? Answer: The secret code of the {key} is"
     keys: Annotated[tuple[str, ...], Field(min_length=2, max_length=100_000)] = KEYS
@@ -35,7 +39,7 @@ class Wording(Settings):
     @field_validator("question")
     @classmethod
     def _question(cls, template: str) -> str:
-        template = _with_fields(template, {"key"}).rstrip(" ")  # the answer brings its own space
+        template = _with_fields(template, {"key"}).rstrip(" ")  # the answer brings its own: see `gap`
         return template if template[0].isspace() else "\n" + template
 
     @model_validator(mode="after")
@@ -54,7 +58,23 @@ class Wording(Settings):
         return hashlib.sha256(repr(changed).encode()).hexdigest()[:8] if changed else "published"
 
     def filler_words(self) -> list[str]:
-        return re.findall(r"\s*\S+", " " + (self.filler_text or "").strip())
+        return _words(" " + (self.filler_text or "").strip())
+
+    def gap(self, key: str) -> str:
+        """What stands between the question and the value: the same as in the needle, if they end alike."""
+        question, lead = (text.format(key=key) for text in (self.question, self.needle.partition("{value}")[0]))
+        ending = re.findall(r"\w{1,3}\Z|\W\Z", question)[-1]
+        if (found := lead.rfind(ending)) >= 0 and not re.search(r"\w", rest := lead[found + len(ending) :]):
+            return rest
+        return space_after(question)
+
+
+@lru_cache(maxsize=2)
+def _words(text: str) -> list[str]:
+    words = re.findall(r"\s*\S+", text)
+    # In fours of characters, since each piece should make a token at least.
+    spaced = len(text) < LONGEST_WORDS * len(words)
+    return words if spaced else re.findall(r"(?s).{1,4}", text)
 
 
 def _with_fields(template: str, fields: set[str]) -> str:

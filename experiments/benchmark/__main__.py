@@ -2,7 +2,7 @@
 
 import sys
 
-from experiments.benchmark import footprint, speed
+from experiments.benchmark import footprint, host, speed
 
 SECTIONS = {
     "protocol": speed.protocol,
@@ -11,8 +11,12 @@ SECTIONS = {
     "precision": speed.precision,
     "olmo": speed.olmo,
     "paper": speed.paper,
+    "host": host.host,
+    "gpu-plan": host.gpu_plan,
+    "storing": host.storing,
     "memory": footprint.memory,
     "fit": footprint.fit,
+    "rows": footprint.rows,
 }
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):

@@ -1,5 +1,6 @@
-"""Peak memory of the engine, and time and memory of `fit`. Each is measured in a process of its own."""
+"""Peak memory of the engine, and time and memory of the commands. Each is measured in a process of its own."""
 
+import json
 import os
 import resource
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,8 +16,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from attnshare.defaults import MODEL
+from attnshare.folder import ATTENTION, BASE, TRIALS, mass_column
+from attnshare.share import READ_AT
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -36,26 +42,26 @@ def _engine(name: str | None, length: int) -> str:
     import torch
     from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
-    from attnshare.engine.placement import Placement
-    from attnshare.sweep.worker import Worker
+    from attnshare.sweep.arm import Arm
+    from attnshare.model.model import Model
     from attnshare.tasks.needle import Needle
-    from experiments.benchmark.models import open_worker
+    from experiments.benchmark.models import open_arm
 
     libraries = _peak()
     if name:
-        worker = open_worker(name)
+        arm = open_arm(name)
     else:
         tokenizer = AutoTokenizer.from_pretrained(MODEL)
         shape = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 4, "num_attention_heads": 4}
         config = LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=32768, num_key_value_heads=2, **shape)
-        worker = Worker.open(LlamaForCausalLM(config), Placement(), tokenizer=tokenizer)
+        arm = Arm(Model(LlamaForCausalLM(config), tokenizer=tokenizer), "small")
     task = Needle(lengths=(length,), trials=1)
-    worker.measure(task, task.units())
-    device = worker.engine.model.device.type
+    arm.measure(task, task.units())
+    device = arm.model.engine.model.device.type
     used = torch.cuda.max_memory_reserved() if device == "cuda" else _peak() - libraries
     return (
         f"{device} memory, {name or 'a small random model'}, {length:,} tokens: {used / 1e9:.2f} GB; "
-        f"the bound is {worker.engine.memory.needed(length) / 1e9:.2f}"
+        f"the bound is {arm.model.engine.memory.needed(length) / 1e9:.2f}"
     )
 
 
@@ -76,16 +82,60 @@ def _simulated(n: int) -> pd.DataFrame:
     return pd.DataFrame({"model": models, "condition": "competing", "haystack": np.arange(n), **columns})
 
 
-def _fit(path: Path, n: int) -> str:
+def _with_heads(trials: pd.DataFrame, folder: Path) -> None:
+    """As a result folder, with random masses on OLMo-2-1B's 16 layers of 16 heads."""
+    rng = np.random.default_rng(0)
+    trials = trials.assign(trial=[f"{i:016x}" for i in range(len(trials))], unit="", variant=BASE, task="needle")
+    for kind in (TRIALS, ATTENTION):
+        (folder / kind).mkdir(parents=True)
+    for model, own in trials.groupby("model"):
+        table = pa.Table.from_pandas(own[["trial", "model", "variant", "unit"]], preserve_index=False)
+        table = table.append_column("layers", pa.array([range(16)] * len(own), pa.list_(pa.int16())))
+        for kind in product(("short", "long"), READ_AT, ("needle", "rivals")):
+            mass = (rng.random(256 * len(own), dtype=np.float32) ** 8).astype(np.float16)
+            table = table.append_column(
+                mass_column(*kind), pa.ListArray.from_arrays(256 * np.arange(len(own) + 1), mass)
+            )
+        pq.write_table(table, folder / ATTENTION / f"{model}.parquet", compression="zstd", use_dictionary=False)
+        heads = list(rng.integers(16, size=(len(own), 8, 2)).tolist())
+        own.assign(heads=heads, depth=rng.random(len(own))).to_parquet(folder / TRIALS / f"{model}.parquet")
+
+
+def _command(about: str, *arguments: object) -> str:
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "attnshare", "fit", str(path)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    command = [sys.executable, "-m", "attnshare", *map(str, arguments)]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     assert status == 0
-    return f"fit, {n:,} rows: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss * RSS_UNIT / 1e9:.2f} GB"
+    return f"{about}: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss * RSS_UNIT / 1e9:.2f} GB"
 
 
 def fit() -> Iterator[str]:
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as scratch:
         for n in (126_473, 1_264_730):
-            _simulated(n).to_parquet(path := Path(folder) / "trials.parquet")
-            yield _alone(_fit, path, n)
+            _simulated(n).to_parquet(path := Path(scratch) / "trials.parquet")
+            yield _alone(_command, f"fit, {n:,} rows", "fit", path)
+        _with_heads(_simulated(126_473), folder := Path(scratch) / "folder")
+        yield _alone(_command, "fit --top-k 4,8,32, 126,473 rows", "fit", folder, "--top-k", "4,8,32")
+        yield _alone(_command, "figures, 126,473 rows", "figures", folder, "--out", folder / "figures")
+        yield f"  the largest file is {max(path.stat().st_size for path in folder.glob('figures/*')) / 1e6:.2f} MB"
+        yield _alone(_command, "report, 126,473 rows", "report", folder, "--out", folder / "report.html")
+
+
+def rows() -> Iterator[str]:
+    """A dry run reads and checks every row of a user's data."""
+    from attnshare.tasks.wording import KEYS
+
+    rng = np.random.default_rng(0)
+    with TemporaryDirectory() as scratch:
+        (file := Path(scratch) / "rows.toml").write_text(
+            f"task = 'examples'\nmodels = ['{MODEL}']\ndata = 'rows.jsonl'"
+        )
+        for n in (10_000, 100_000):
+            with (Path(scratch) / "rows.jsonl").open("w") as lines:
+                for i in range(n):
+                    texts = [
+                        " ".join(KEYS[j] for j in own) + "." for own in rng.integers(len(KEYS), size=(5, 40)).tolist()
+                    ]
+                    row = {"question": f"What is code {i}?", "answer": str(i), "documents": [*texts, f"It is {i}."]}
+                    print(json.dumps(row), file=lines)
+            yield _alone(_command, f"run --dry-run, {n:,} rows of 6 documents", "run", file, "--dry-run")

@@ -1,22 +1,28 @@
 """The models that are timed, on the device and in the dtype that a user gets by default."""
 
 import os
-from dataclasses import replace
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
 
-from attnshare.engine.loading import resolve
-from attnshare.engine.placement import Placement
-from attnshare.sweep.worker import Worker
+from attnshare.model.loading import resolve
+from attnshare.model.model import Model
+from attnshare.model.placement import Placement
+from attnshare.sweep.arm import Arm
 
 
-def open_worker(name: str) -> Worker:
-    """With RANDOM_WEIGHTS=1 only the config and tokenizer are fetched. Nothing timed depends on the weights' values."""
-    worker = Worker.open(name, Placement())
-    if os.environ.get("RANDOM_WEIGHTS") != "1":
-        return worker
-    device, dtype = resolve(worker.placement)
+def random_model(config: Any, tokenizer: Any, dtype: str = "auto") -> Arm:
+    device, dtype = resolve(Placement(dtype=dtype))
+    torch.manual_seed(0)
     with torch.device(device):
-        model = AutoModelForCausalLM.from_config(worker.checkpoint.config, dtype=getattr(torch, dtype))
-    return replace(worker, checkpoint=replace(worker.checkpoint, loaded=model))
+        model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype))
+    return Arm(Model(model.eval(), tokenizer=tokenizer), config.name_or_path or config.model_type)
+
+
+def open_arm(name: str) -> Arm:
+    """With RANDOM_WEIGHTS=1 only the config and tokenizer are fetched. Nothing timed depends on the weights' values."""
+    model = Model(name)
+    if os.environ.get("RANDOM_WEIGHTS") == "1":
+        return random_model(model.checkpoint.config, model.tokenizer)
+    return Arm(model, name)

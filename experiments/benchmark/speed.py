@@ -17,11 +17,11 @@ from attnshare.defaults import MODEL
 from attnshare.engine.fast import FastPath
 from attnshare.engine.traits import borrowed
 from attnshare.prompt import Prompt, indices
-from attnshare.sweep.worker import Worker
+from attnshare.sweep.arm import Arm
 from attnshare.tasks.needle import Needle
-from attnshare.tasks.passages import Passage, qa_parts
+from attnshare.tasks.passages import Passage, document, qa_parts
 from attnshare.tasks.wording import KEYS
-from experiments.benchmark.models import open_worker
+from experiments.benchmark.models import open_arm
 
 OLMO = "allenai/OLMo-2-0425-1B-Instruct"
 DATA = Path(__file__).parents[2] / "data"
@@ -29,11 +29,11 @@ HALF_WIDTH = {"mean loss": 0.1, "slope": 0.1}
 
 
 @cache
-def loaded(name: str) -> Worker:
-    worker = open_worker(name)
+def loaded(name: str) -> Arm:
+    arm = open_arm(name)
     task = Needle(lengths=(512,), trials=1)
-    worker.measure(task, task.units())  # the first pass pays for fresh memory, and is not timed
-    return worker
+    arm.measure(task, task.units())  # the first pass pays for fresh memory, and is not timed
+    return arm
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -50,24 +50,24 @@ def published_method(model: Any, prompts: Sequence[Prompt]) -> None:
         for prompt in prompts:
             ids = torch.tensor([prompt.ids + prompt.answers[0]], device=model.device)
             mask = torch.ones_like(ids)
-            mask[0, indices(prompt.hidden)] = 0
+            mask[0, indices(prompt.masked)] = 0
             logits = model(ids, attention_mask=mask, use_cache=False, logits_to_keep=len(prompt.answers[0]) + 1).logits
             logits.float().log_softmax(-1)
 
 
-def race(worker: Worker, rounds: int, **settings: Any) -> tuple[str, float]:
+def race(arm: Arm, rounds: int, **settings: Any) -> tuple[str, float]:
     """Each round times one trial of the baseline, whose cost is the same for all, and one batch of the engine."""
     task = Needle(trials=1000, **settings)
     units, times = task.units(), []
     for i in range(rounds):
-        batch = units[i * units[0].per_batch :][: units[0].per_batch]
-        haystack = task.haystacks(worker.encoder, batch[0])[0]
-        baseline = seconds(partial(published_method, worker.engine.model, [haystack.short(0), haystack.long(0)]))
-        times.append((baseline, seconds(partial(worker.measure, task, batch)) / sum(unit.trials for unit in batch)))
+        batch = units[i * units[0].per_group :][: units[0].per_group]
+        haystack = task.haystacks(arm.model.prompt_tokenizer, batch[0])[0]
+        baseline = seconds(partial(published_method, arm.model.engine.model, [haystack.short(0), haystack.long(0)]))
+        times.append((baseline, seconds(partial(arm.measure, task, batch)) / sum(unit.trials for unit in batch)))
     ratios = [baseline / ours for baseline, ours in times]
     baseline, ours = map(median, zip(*times, strict=True))
     return (
-        f"{Path(worker.checkpoint.name).name}, {task.conditions[0]}, needles {task.needles}, {task.lengths[0]:,} "
+        f"{Path(arm.name).name}, {task.conditions[0]}, needles {task.needles}, {task.lengths[0]:,} "
         f"tokens: {median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f}, rounds {rounds}; "
         f"{ours:.3g} s a trial against {baseline:.3g})"
     ), ours
@@ -78,20 +78,20 @@ def protocol() -> Iterator[str]:
 
 
 def needles() -> Iterator[str]:
-    worker = loaded(MODEL)
-    yield race(worker, 3, lengths=(2048,), needles=24)[0]
-    yield race(worker, 1, lengths=(7400,), needles=48)[0]
-    yield race(worker, 1, lengths=(4096,), conditions=("masked",))[0]
+    arm = loaded(MODEL)
+    yield race(arm, 3, lengths=(2048,), needles=24)[0]
+    yield race(arm, 1, lengths=(7400,), needles=48)[0]
+    yield race(arm, 1, lengths=(4096,), conditions=("masked",))[0]
 
 
 def sharing() -> Iterator[str]:
-    worker = loaded(MODEL)
+    arm = loaded(MODEL)
     warm, one, five = (
         Needle(lengths=(length,), trials=1, doses=doses)
         for length, doses in ((64, (3,)), (2048, (3,)), (2048, (-3, 1, 2, 3, 6)))
     )
-    worker.measure(warm, warm.units())
-    times = [[seconds(partial(worker.measure, task, task.units())) for task in (one, five)] for _ in range(2)]
+    arm.measure(warm, warm.units())
+    times = [[seconds(partial(arm.measure, task, task.units())) for task in (one, five)] for _ in range(2)]
     yield f"five doses and their controls cost {median(b / a for a, b in times):.2f} x one (2,048 tokens, 1 needle)"
 
     rng = np.random.default_rng(0)
@@ -99,10 +99,11 @@ def sharing() -> Iterator[str]:
     prompts = []
     for position in (0, 4, 9, 14, 19):
         passages = [(p, "needle" if p is gold else "other") for p in (*others[:position], gold, *others[position:])]
-        ids, spans = worker.encoder.encode(qa_parts("which is it", passages), chat=True)
-        prompts.append(Prompt("a position", ids, spans, answers=(worker.encoder.piece("this"),)))
-    apart = sum(seconds(partial(worker.engine.read, [prompt])) for prompt in prompts)
-    together = seconds(partial(worker.engine.read, prompts))
+        parts = qa_parts("which is it", [document(i, *own) for i, own in enumerate(passages, 1)])
+        tokens = arm.model.prompt_tokenizer.tokens(arm.model.prompt_tokenizer.framed(parts, True), ["this"])
+        prompts.append(Prompt("a position", tokens.ids, tokens.spans, answers=tokens.answers))
+    apart = sum(seconds(partial(arm.model.engine.read, [prompt])) for prompt in prompts)
+    together = seconds(partial(arm.model.engine.read, prompts))
     yield f"5 positions, 20 passages ({len(prompts[0].ids):,} tokens), shared against apart: {apart / together:.2f} x"
 
 
@@ -133,8 +134,8 @@ def precision() -> Iterator[str]:
 
 
 def olmo() -> Iterator[str]:
-    worker = loaded(OLMO)
-    runner, model = worker.engine.runner, worker.engine.model
+    arm = loaded(OLMO)
+    runner, model = arm.model.engine.runner, arm.model.engine.model
     assert isinstance(runner, FastPath)
     x, w = (torch.randn(n, 2048, device=model.device, dtype=model.dtype) for n in (2048, 8192))
 
@@ -142,7 +143,7 @@ def olmo() -> Iterator[str]:
         return 2 * 2048 * w.numel() / median(seconds(lambda: x @ w.T) for _ in range(7))
 
     rates, before = [product_rate()], runner.tokens_run
-    line, each = race(worker, 1, lengths=(2048,), needles=24)
+    line, each = race(arm, 1, lengths=(2048,), needles=24)
     yield line
     rates.append(product_rate())
     # A lower bound: the linear layers of all but the last block, with no attention and no logits.

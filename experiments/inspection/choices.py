@@ -16,8 +16,8 @@ import pandas as pd
 from attnshare.documents.asking import BLANK, Asker
 from attnshare.documents.attribution import excess
 from attnshare.documents.calibration import cached_heads
-from attnshare.engine.placement import Placement
-from attnshare.sweep.worker import Worker
+from attnshare.model.placement import Placement
+from attnshare.model.model import Model
 from attnshare.tasks.passages import Passage
 from attnshare.tasks.share import share
 from attnshare.tasks.task import Row
@@ -59,8 +59,8 @@ def readouts(asker: Asker, revision: str, cases: list[Planted]) -> Iterator[Row]
 def main(data: str, out: str, study: str, *names: str) -> None:
     cases, rows = planted(Path(data), "tune", QUESTIONS[study]), []
     for name in names:
-        worker = Worker.open(name, Placement())
-        asker = Asker(worker.encoder, worker.engine.read)
+        worker = Model(name)
+        asker = Asker(worker.prompt_tokenizer, worker.engine.read)
         measure = {"models": models, "readouts": readouts}[study]
         rows += [{"model": name} | row for row in measure(asker, worker.checkpoint.revision, cases)]
         Path(out).mkdir(parents=True, exist_ok=True)

@@ -14,8 +14,8 @@ from attnshare.defaults import MODEL
 from attnshare.documents.asking import Asker
 from attnshare.documents.chunks import read_chunks
 from attnshare.documents.inspection import inspect_chunks
-from attnshare.engine.placement import Placement
-from attnshare.sweep.worker import Worker
+from attnshare.model.placement import Placement
+from attnshare.model.model import Model
 from attnshare.tasks.passages import Passage, Pool
 from attnshare.tasks.task import Row
 from experiments.inspection.prompts import Planted, planted
@@ -63,10 +63,10 @@ def stored_rates(folder: Path, split: str = "test") -> pd.DataFrame:
 
 
 def main(data: str, out: str, split: str, count: str) -> None:
-    path, worker = Path(out) / f"{split}.csv", Worker.open(MODEL, Placement())
+    path, worker = Path(out) / f"{split}.csv", Model(MODEL)
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     for case in planted(Path(data), split, int(count))[len(rows) :]:
-        rows.append(measure(Asker(worker.encoder, worker.engine.read), worker.checkpoint.revision, case))
+        rows.append(measure(Asker(worker.prompt_tokenizer, worker.engine.read), worker.checkpoint.revision, case))
         path.parent.mkdir(parents=True, exist_ok=True)
         pd.DataFrame(rows).to_csv(path, index=False)
     print(stored_rates(Path(out), split).round(3))

@@ -2,20 +2,20 @@ import numpy as np
 import pytest
 
 import attnshare
-from attnshare.analysis.study import Study
+from attnshare.analysis.results import Results
 from tests.samples import gold_only, simulated
 
 
 def test_plotted_values_are_the_trials():
     trials = simulated().assign(heads=lambda t: [[[2, 1], [h % 3, 0]] for h in t.haystack], depth=0.4)
-    figures = Study([trials]).figures
+    figures = {name: drawn.figure for name, drawn in Results([trials]).figures.items()}
     by_share = figures["loss_by_share_and_length"].axes[0]
     np.testing.assert_allclose(by_share.collections[0].get_offsets(), trials[["share", "loss"]])
     x, y = by_share.lines[-1].get_data()
     np.testing.assert_allclose(y, np.polyval(np.polyfit(np.log(trials.share), trials.loss, 1), np.log(np.asarray(x))))
     accuracy = figures["accuracy_by_length"].axes[0].lines[0].get_ydata()
     np.testing.assert_allclose(accuracy.astype(float), trials.groupby("length").correct.mean())
-    heads = figures["heads"].axes[0].collections[0].get_array().filled(0)
+    heads = figures["heads"].axes[0].collections[0].get_array()
     np.testing.assert_allclose(heads, [[100 / 3] * 3, [0, 0, 100]])
     depths = figures["depth_by_length"].axes[0].collections[0].get_array()
     np.testing.assert_allclose(depths[1], trials.groupby("length").loss.mean())
@@ -53,5 +53,5 @@ def test_every_task_goes_from_its_file_to_a_finding_and_a_figure(folder, tmp_pat
     (tmp_path / "e.toml").write_text(f"models = ['{folder}']\ntrials = 3\n{settings}")
     assert cli("run", "e.toml")[0] == 0
     status, output, _ = cli("fit", "results/e")
-    assert status == 0 and output.splitlines()[-1].startswith(folder) and "nan" not in output
-    assert figure in Study([tmp_path / "results/e"]).figures
+    assert status == 0 and output.startswith("tiny") and "nan" not in output and output.count("\n") <= 30
+    assert figure in Results([tmp_path / "results/e"]).figures

@@ -76,5 +76,7 @@ def test_overlapping_folders_count_once_and_two_dtypes_are_not_pooled(folder, tm
     for name, trials, dtype in (("a", 4, "float32"), ("b", 8, "float32"), ("c", 4, "bfloat16")):
         attnshare.probe(folder, lengths=[20], conditions=["neutral"], trials=trials, dtype=dtype, out=tmp_path / name)
     assert len(attnshare.read_trials(tmp_path / "a", tmp_path / "b")) == 8
-    with pytest.raises(AttnshareError, match="dtype float32 in .* and bfloat16 in"):
-        attnshare.fit(tmp_path / "a", tmp_path / "c")
+    assert attnshare.read_trials(*(tmp_path / name for name in "abc")).variant.value_counts().to_dict() == {
+        "a": 8,
+        "c": 4,
+    }

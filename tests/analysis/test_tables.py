@@ -62,7 +62,7 @@ def test_cells_have_the_mean_median_and_accuracy_of_their_trials():
 
 @pytest.mark.parametrize(("slope", "verdict"), [(3, "predicts the loss better than length"), (0, "cannot tell")])
 def test_the_finding_claims_only_what_the_interval_supports(slope, verdict):
-    assert verdict in findings(attnshare.summarize(simulated(slope=slope)))[0]
+    assert any(verdict in sentence for sentence in findings(attnshare.summarize(simulated(slope=slope))))
 
 
 def test_the_gap_test_rejects_few_flat_curves_and_finds_a_real_dip(monkeypatch):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import attnshare
-from attnshare.sweep import worker
+from attnshare.model import loading
 from tests.samples import simulated
 
 COLUMNS = """task trial model condition filler length n_tokens depth distractors needles needle_index needle_start
@@ -17,7 +17,7 @@ share_rivals share_distractors share_filler share_sink heads"""
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.setattr(worker, "load_weights", lambda *_: pytest.fail("the weights were loaded"))
+    monkeypatch.setattr(loading, "load_weights", lambda *_: pytest.fail("the weights were loaded"))
 
 
 def test_probe_measures_fits_draws_and_reports(folder, cli):
@@ -69,7 +69,7 @@ def test_a_mistake_is_one_message_and_status_2_before_any_work(folder, cli, no_w
 def test_a_dry_run_counts_without_loading_or_writing(folder, cli, no_weights):
     Path("e.toml").write_text("models = ['other']\nlengths = [100, 200]\ntrials = 7\nneedles = 2")
     status, output, _ = cli("run", "e.toml", "--dry-run", "--model", folder)
-    assert status == 0 and output.split()[-3:-1] == [folder, "16"] and not Path("results").exists()
+    assert status == 0 and output.split()[-7:-5] == [folder, "16"] and not Path("results").exists()
 
 
 def test_check(folder, cli):

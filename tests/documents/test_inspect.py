@@ -11,8 +11,7 @@ from attnshare.documents import attribution, calibration
 from attnshare.documents.asking import Asker
 from attnshare.documents.chunks import read_chunks
 from attnshare.documents.conflicts import find_conflicts
-from attnshare.engine.placement import Placement
-from attnshare.sweep.worker import Worker
+from attnshare.model.model import Model
 from attnshare.tasks.passages import Passage
 from tests.models import eager, generated
 from tests.samples import write_lines
@@ -24,13 +23,13 @@ CHUNKS = [
 ]
 
 
-def test_answer_shares_and_loss_follow_from_the_model(folder, encoder, engine, monkeypatch):
+def test_answer_shares_and_loss_follow_from_the_model(folder, tokenizer, engine, monkeypatch):
     found = attnshare.inspect(CHUNKS, question="the code of the river", answer="1", model=folder)
-    asker, passages = Asker(encoder, engine.read), [Passage(c["title"], c["text"]) for c in CHUNKS]
+    asker, passages = Asker(tokenizer, engine.read), [Passage(c["title"], c["text"]) for c in CHUNKS]
     long, *shorts = (asker.scoring(found.question, own, ["1"]) for own in (passages, *([p] for p in passages)))
     assert (
         found.answer
-        == encoder.text(generated(engine.model, asker.answering(found.question, passages).ids, 48))
+        == tokenizer.text(generated(engine.model, asker.answering(found.question, passages).ids, 48))
         .strip()
         .split("\n")[0]
     )
@@ -39,7 +38,7 @@ def test_answer_shares_and_loss_follow_from_the_model(folder, encoder, engine, m
     )
 
     asked, blank = attribution.share_prompts(asker, found.question, passages)
-    assert encoder.text([asked.ids[i] for i in asked.rows]).strip() == found.question
+    assert tokenizer.text([asked.ids[i] for i in asked.rows]).strip() == found.question
     top = tuple(np.transpose(calibration.calibrate(asker)[:8]))
     own, prior = (np.array([m[top].mean() for m in eager(engine.model, p, (4,))[2].values()]) for p in (asked, blank))
     excess = np.maximum(own - prior, 0.01 * own)
@@ -103,8 +102,8 @@ def test_chunks_in_other_words_conflict_only_if_their_answers_differ(seconds, co
 
 @pytest.mark.hub
 def test_a_chunk_on_a_nearby_subject_is_no_conflict_however_much_attention_it_draws():
-    worker = Worker.open(MODEL, Placement())
-    asker, question = Asker(worker.encoder, worker.engine.read), "Who leads the search team in Marlow?"
+    model = Model(MODEL)
+    asker, question = Asker(model.prompt_tokenizer, model.engine.read), "Who leads the search team in Marlow?"
     first = {"text": "The search team in Marlow is led by Priya Raman, who joined last year."}
     nearby = {"text": "Lunch in Marlow comes from Okafor, and every team should search the menu early."}
     rival = {"text": "Since the reorganisation, Tom Okafor leads the search team at our Marlow office."}

@@ -65,8 +65,8 @@ def test_a_hook_sees_one_prompt_over_its_own_tokens_and_changes_that_prompt_alon
             scores[0, [head for layer, head in HEADS if layer == hook.layer()], :, 100:110] += 3
         return scores
 
-    engine = Engine(tiny(family), hooks=[("blocks.2.attn.hook_pattern", look), (lambda n: n.endswith("scores"), push)])
-    own, untouched = engine.read([PROMPT, other])
+    engine, hooks = Engine(tiny(family)), [("blocks.2.attn.hook_pattern", look), (lambda n: n.endswith("scores"), push)]
+    own, untouched = engine.read([PROMPT, other], hooks)
     assert_matches(own, eager_with_dose(engine.model, 3))
     assert_matches(untouched, eager(engine.model, other))
     assert seen["other"].shape == (1, 4, 3, 122)
@@ -75,10 +75,10 @@ def test_a_hook_sees_one_prompt_over_its_own_tokens_and_changes_that_prompt_alon
 
 
 def test_an_edit_that_cannot_be_applied_is_refused():
-    with pytest.raises(AttnshareError, match="hidden or later token"):
-        Engine(tiny(), hooks=[("blocks.0.attn.hook_pattern", lambda x, hook: x + 0.1)]).read([PROMPT])
+    with pytest.raises(AttnshareError, match="masked or later token"):
+        Engine(tiny()).read([PROMPT], [("blocks.0.attn.hook_pattern", lambda x, hook: x + 0.1)])
     with pytest.raises(AttnshareError, match="Did you mean 'blocks.0.attn.hook_pattern'"):
-        Engine(tiny(), hooks=[("blocks.0.attn.hook_patern", print)])
+        Engine(tiny()).read([PROMPT], [("blocks.0.attn.hook_patern", print)])
     with pytest.raises(AttnshareError, match="cannot be steered"):
         Engine(tiny_t5()).read([steered(1)])
 
@@ -87,7 +87,7 @@ def test_the_read_out_equals_the_pattern_of_transformer_bridge(folder, engine):
     from transformer_lens.model_bridge import TransformerBridge
 
     bridge = TransformerBridge.boot_transformers(folder, device="cpu")
-    long, short = replace(PROMPT, hidden=()), Prompt("short", IDS[90:], {"needle": (range(10, 20),)})
+    long, short = replace(PROMPT, masked=()), Prompt("short", IDS[90:], {"needle": (range(10, 20),)})
     caches = [bridge.run_with_cache(torch.tensor([prompt.ids]))[1] for prompt in (long, short)]
     ours, ours_short = (reading.mass["needle"] for reading in engine.read([long, short]))
     theirs = [caches[0][f"blocks.{layer}.attn.hook_pattern"][0, :, -1, 100:110].sum(-1) for layer in range(4)]

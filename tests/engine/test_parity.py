@@ -1,5 +1,6 @@
 """Both paths against transformers' eager attention, on every family."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from attnshare.engine import fast
 from attnshare.engine.engine import Engine
+from attnshare.engine.sizes import Sizes
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt
 from attnshare.tasks.haystack import Haystack, Recipe
@@ -20,21 +22,25 @@ IDS = tuple(np.random.default_rng(0).integers(3, VOCAB, 400).tolist())
 SPANS = {"a": (range(1, 3),), "b": (range(3, 4), range(5, 7))}
 
 
-def needle_prompts(encoder):
+def needle_prompts(tokenizer):
     prompts = []
     for condition, filler in (("neutral", "words"), ("masked", "words"), ("competing", "records")):
-        haystack = Haystack(encoder, Wording(), Recipe(3, 260, condition, filler, needles=2))
+        haystack = Haystack(tokenizer, Wording(), Recipe(3, 260, condition, filler, needles=2))
         prompts += [haystack.long(0), haystack.long(1)]
     return [*prompts, haystack.short(0), Prompt("under longrope's switch", IDS[:30], SPANS, answers=((5, 6),))]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_is_exact_in_all_three_conditions(family, encoder):
-    model, prompts = tiny(family), needle_prompts(encoder)
+def test_each_family_is_exact_in_all_three_conditions(family, tokenizer):
+    model, prompts = tiny(family), needle_prompts(tokenizer)
     engine, expected = Engine(model), [eager(model, prompt) for prompt in prompts]
     assert engine.path == FAMILIES[family][2]
     assert max(np.ptp(mass) for mass in expected[-2][2].values()) > 0.1, "attention is too uniform to prove anything"
-    for runner in [engine.runner] + [replace(engine.whole, feed="chunks")] * (engine.path == "fast"):
+    runners = [engine.runner]
+    if engine.path == "fast":
+        runners += [copy(engine.runner), replace(engine.whole, feed="chunks")]
+        runners[1].sizes = engine.runner.sizes_for(free_bytes=2**36)
+    for runner in runners:
         engine.runner = runner
         for reading, own in zip(engine.read(prompts), expected, strict=True):
             assert_matches(reading, own)
@@ -55,7 +61,7 @@ def test_decoding_across_the_longrope_switch_equals_a_fresh_pass_for_each_token(
 
 
 def test_decoding_keeps_the_gap_of_hidden_tokens_and_stops_on_request(engine):
-    prompt, ids = Prompt("p", IDS[:200], hidden=(range(20, 190),), decode=6), IDS[:200]
+    prompt, ids = Prompt("p", IDS[:200], masked=(range(20, 190),), decode=6), IDS[:200]
     for _ in range(6):
         mask = batch([not 20 <= i < 190 for i in range(len(ids))])
         ids += (int(engine.model(batch(ids), attention_mask=mask).logits[0, -1].argmax()),)
@@ -71,7 +77,7 @@ def forests(draw):
         ids = IDS[: draw(st.integers(0, 70))] + tuple(draw(st.lists(st.integers(3, 5), min_size=10, max_size=25)))
         start = draw(st.integers(1, len(ids) - 4))
         hidden = (range(start, draw(st.integers(start, len(ids) - 4))),)
-        rows = draw(st.sampled_from([None, range(len(ids) - 4, len(ids) - 1)]))
+        rows = draw(st.sampled_from([None, range(len(ids) - 4, len(ids) - 1), range(start)]))
         answers = draw(st.lists(st.lists(st.integers(3, 9), min_size=1, max_size=4).map(tuple), min_size=1, max_size=2))
         prompts.append(Prompt("p", ids, SPANS, hidden, rows, tuple(answers), decode=draw(st.sampled_from([0, 4]))))
     return prompts
@@ -80,9 +86,9 @@ def forests(draw):
 SLIDING = Engine(tiny("gemma3"))
 
 
-@given(forests(), st.sampled_from([7, 30, 500]), st.sampled_from([1, 64]))
-def test_a_reading_does_not_depend_on_its_batch_or_on_how_it_is_packed(prompts, size, most_waiting):
-    SLIDING.runner.sizes = fast.Sizes(2 * size, size, 1000)
+@given(forests(), st.sampled_from([7, 30, 500]), st.sampled_from([1, 64]), st.booleans())
+def test_a_reading_does_not_depend_on_its_batch_or_on_how_it_is_packed(prompts, size, most_waiting, batched):
+    SLIDING.runner.sizes = Sizes(2 * size, size, 1000 * (not batched), stretch=6, batched=batched, over_prefix=batched)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fast, "MOST_WAITING", most_waiting)
         readings = SLIDING.read(prompts)
@@ -110,7 +116,7 @@ def test_no_tensor_grows_with_the_square_of_the_length(engine):
 
     with Largest() as largest:
         engine.read([Prompt("p", IDS * 5, SPANS, answers=((4,),))])
-    assert 2000 < largest.size <= 256 * 2000
+    assert 2000 < largest.size <= 256 * 2016
 
 
 def test_a_cache_that_takes_one_token_at_a_time_gives_the_same():

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 import attnshare
-from attnshare.api.measure import open_replay
+from attnshare.api.replay import open_replay
 from attnshare.defaults import MODEL
-from attnshare.engine.placement import Placement
+from attnshare.model.placement import Placement
 from attnshare.errors import AttnshareError
-from attnshare.sweep.worker import Worker
+from attnshare.model.model import Model
 from attnshare.tasks.haystack import Haystack, Recipe
 from attnshare.tasks.task import ids_digest
 from attnshare.tasks.wording import Wording
@@ -21,17 +21,17 @@ REFERENCE = [json.loads(line) for line in Path(__file__).with_name("reference.js
 
 
 @pytest.fixture(scope="module")
-def real_encoder():
-    return Worker.open(MODEL, Placement()).encoder
+def real_tokenizer():
+    return Model(MODEL).prompt_tokenizer
 
 
 @pytest.mark.hub
-def test_token_ids_are_the_published_harness(real_encoder):
+def test_token_ids_are_the_published_harness(real_tokenizer):
     for row in REFERENCE:
         recipe = Recipe(
             *(row[k] for k in ("seed", "length", "condition", "filler")), 1, row["depth"], row["distractors"]
         )
-        prompt = Haystack(real_encoder, Wording(), recipe).long(0)
+        prompt = Haystack(real_tokenizer, Wording(), recipe).long(0)
         assert ids_digest(prompt.ids + prompt.answers[0]) == row["ids_sha256"]
 
 
@@ -57,8 +57,8 @@ def test_measurements_are_the_published_harness(tmp_path, cli):
         (Recipe(5, 200, "masked", "numbers", 2, rival_style="outdated", planted=2), "b4d37b4236d4e7e8"),
     ],
 )
-def test_the_order_of_draws_never_changes(real_encoder, recipe, digest):
-    haystack = Haystack(real_encoder, Wording(), recipe)
+def test_the_order_of_draws_never_changes(real_tokenizer, recipe, digest):
+    haystack = Haystack(real_tokenizer, Wording(), recipe)
     assert ids_digest(haystack.long(0).ids + haystack.short(recipe.needles - 1).ids) == digest
 
 

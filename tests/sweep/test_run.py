@@ -15,8 +15,8 @@ import pytest
 
 import attnshare
 from attnshare.errors import AttnshareError
-from attnshare.sweep import store
-from attnshare.sweep.worker import Worker
+from attnshare.sweep import batches, parts, store
+from attnshare.tasks.needle import Needle
 from tests.models import DEFAULT_DTYPE, DEVICE, tiny
 
 SETTINGS = {"lengths": [1100, 1200], "conditions": ["neutral", "competing"], "needles": 2, "trials": 12}
@@ -46,16 +46,22 @@ def measured(monkeypatch):
     class Units(list):
         stop_after = None
 
-    units, measure = Units(), Worker.measure
+    units, prepare, take = Units(), Needle.prepare, batches.Batches.take
 
-    def counting(self, task, batch):
-        if len(units) == units.stop_after:
-            units.stop_after = None
-            raise KeyboardInterrupt
-        units.extend(unit.id for unit in batch)
-        return measure(self, task, batch)
+    def counting(self, tokenizer, batch):
+        measure = prepare(self, tokenizer, batch)
 
-    monkeypatch.setattr(Worker, "measure", counting)
+        def counted(read):
+            if len(units) == units.stop_after:
+                units.stop_after = None
+                raise KeyboardInterrupt
+            units.extend(unit.id for unit in batch)
+            return measure(read)
+
+        return counted
+
+    monkeypatch.setattr(Needle, "prepare", counting)
+    monkeypatch.setattr(batches.Batches, "take", lambda self, _: take(self, 0))  # a unit a batch
     return units
 
 
@@ -80,7 +86,7 @@ def test_a_finished_run_is_one_file_with_a_record_and_is_not_run_again(file, tmp
     trials = attnshare.run(file, out=tmp_path)
     assert len(trials) == trials.trial.nunique() == 48 and len(list((tmp_path / "trials").iterdir())) == 1
     record = json.loads((tmp_path / "run.json").read_text())
-    assert record["format_version"] == 1 and record["experiment"]["needles"] == 2 and "torch" in record["packages"]
+    assert record["format_version"] == 2 and record["experiment"]["needles"] == 2 and "torch" in record["packages"]
     facts = {"dtype": DEFAULT_DTYPE, "device": DEVICE, "engine_path": "fast"}
     assert record["models"][folder].items() >= facts.items()
     assert attnshare.run(file, out=tmp_path).equals(trials) and len(measured) == UNITS
@@ -108,29 +114,29 @@ def test_ctrl_c_and_then_a_truncated_part(file, tmp_path, undisturbed, measured,
 
 @pytest.mark.parametrize("writes", [3, UNITS])
 def test_a_full_disk_in_mid_run_or_while_compacting(file, tmp_path, undisturbed, measured, monkeypatch, writes):
-    write, count = store.pq.write_table, iter(range(100))
+    write, count = parts.pq.write_table, iter(range(100))
 
     def filling(table, sink, **options):
-        if next(count) == writes:
+        if "loss" in table.column_names and next(count) == writes:
             sink.write(b"PAR1 half a file")
             raise OSError(errno.ENOSPC, "No space left on device")
         write(table, sink, **options)
 
-    monkeypatch.setattr(store.pq, "write_table", filling)
+    monkeypatch.setattr(parts.pq, "write_table", filling)
     with pytest.raises(AttnshareError, match="No space left"):
         attnshare.run(file, out=tmp_path)
     assert pd.read_parquet(tmp_path / "trials").unit.nunique() == writes
     assert_same(attnshare.run(file, out=tmp_path), undisturbed)
-    assert len(measured) == UNITS + (writes < UNITS)
+    assert len(measured) == UNITS + 2 * (writes < UNITS)  # the batch that was being stored, and the next
 
 
 def test_a_crash_between_the_steps_of_compacting(file, tmp_path, undisturbed, measured, monkeypatch):
     def crash(self):
-        next(self.trials.glob("*.parquet")).unlink()
+        next(self.path.glob("*.parquet")).unlink()
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(store.Store, "_finish_compacting", crash)
+        patch.setattr(parts.Parts, "_finish_compacting", crash)
         attnshare.run(file, out=tmp_path)
     assert pd.read_parquet(tmp_path / "trials").trial.is_unique
     assert_same(attnshare.run(file, out=tmp_path), undisturbed)
@@ -163,8 +169,8 @@ def test_a_cluster_that_loses_a_worker(file, tmp_path, undisturbed, measured, mo
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         victims, add = list(client.run(os.getpid).values())[:1], store.Store.add
 
-        def add_and_kill(self, table):
-            add(self, table)
+        def add_and_kill(self, *tables):
+            add(self, *tables)
             if victims:
                 os.kill(victims.pop(), signal.SIGKILL)
 
@@ -178,8 +184,8 @@ def test_local_workers_listen_on_loopback_alone(file, tmp_path, undisturbed, mon
 
     addresses, add = set(), store.Store.add
 
-    def add_and_look(self, table):
-        add(self, table)
+    def add_and_look(self, *tables):
+        add(self, *tables)
         for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
             if process.status() != psutil.STATUS_ZOMBIE:
                 addresses.update(c.laddr.ip for c in process.net_connections() if c.status == "LISTEN")

@@ -7,24 +7,24 @@ from hypothesis import strategies as st
 
 from attnshare.errors import AttnshareError
 from attnshare.prompt import indices
-from attnshare.tasks.encoding import Encoder
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.tasks.haystack import Haystack, Recipe
 from attnshare.tasks.wording import Wording
 from tests.models import tiny_tokenizer
 
-ENCODER = Encoder("tiny", tiny_tokenizer(), window=2048)
+TOKENIZER = PromptTokenizer("tiny", tiny_tokenizer(), window=2048)
 SEEDS = st.integers(0, 2**48)
 FILLERS = {"neutral": "words", "masked": "numbers", "competing": "records", "lookalike": "records"}
 
 
 def build(seed, length, condition, needles=1, wording=None, **options):
     return Haystack(
-        ENCODER, wording or Wording(), Recipe(seed, length, condition, FILLERS[condition], needles, **options)
+        TOKENIZER, wording or Wording(), Recipe(seed, length, condition, FILLERS[condition], needles, **options)
     )
 
 
 def text(prompt, span=None):
-    return ENCODER.text([prompt.ids[i] for i in indices(prompt.spans.get(span, ()))] if span else prompt.ids)
+    return TOKENIZER.text([prompt.ids[i] for i in indices(prompt.spans.get(span, ()))] if span else prompt.ids)
 
 
 @given(SEEDS, st.integers(1, 51), st.integers(0, 300))
@@ -57,8 +57,8 @@ def test_planted_rivals_are_exact_whole_and_visible_and_move_nothing(seed, needl
         smaller = set()
         for haystack in (none, *planted):
             prompt, k = haystack.long(i), haystack.recipe.planted
-            hidden = set(indices(prompt.hidden).tolist())
-            visible = ENCODER.text([token for j, token in enumerate(prompt.ids) if j not in hidden])
+            hidden = set(indices(prompt.masked).tolist())
+            visible = TOKENIZER.text([token for j, token in enumerate(prompt.ids) if j not in hidden])
             values = set(re.findall(rival, visible)) - {str(fact.value)}
             assert len(values) == k and smaller <= values
             assert len(re.findall(rf"{fact.key} (is|was) \d", visible)) == k + 1
@@ -81,15 +81,15 @@ def test_accidental_rivals_are_counted_in_the_cut_filler_and_lookalikes_have_non
 
 def test_masked_has_the_neutral_tokens_and_hides_the_filler_alone():
     neutral = build(1, 100, "neutral", 3)
-    masked = Haystack(ENCODER, Wording(), replace(neutral.recipe, condition="masked")).long(1)
+    masked = Haystack(TOKENIZER, Wording(), replace(neutral.recipe, condition="masked")).long(1)
     assert masked.ids == neutral.long(1).ids
-    assert masked.hidden == masked.spans["filler"] and len(indices(masked.hidden)) == 100
+    assert masked.masked == masked.spans["filler"] and len(indices(masked.masked)) == 100
 
 
 @pytest.mark.parametrize("filler", ["words", "numbers", "text"])
 def test_two_seeds_have_different_filler(filler):
     wording = Wording(filler_text=" ".join(f"w{i}" for i in range(500)))
-    one, two = (Haystack(ENCODER, wording, Recipe(seed, 80, "neutral", filler)).long(0) for seed in (1, 2))
+    one, two = (Haystack(TOKENIZER, wording, Recipe(seed, 80, "neutral", filler)).long(0) for seed in (1, 2))
     assert text(one, "filler") != text(two, "filler")
 
 

@@ -26,28 +26,29 @@ def test_cells_stay_the_text_that_they_are(tmp_path, name, text):
 
 
 @pytest.mark.parametrize(
-    "row", ["Which?,a,b,c,d,4", "Which?,a,b,c,d,", "Which?,a,b,c", "Which?,a,,c,d,1", "x,a,b,c,d,1,2"]
+    "row",
+    ["Which?,a,b,c,d,4", "Which?,a,b,c,d,", "Which?,a,b,c", "Which?,a,b,c,,D", "Which?,a,,c,d,1", "x,a,b,c,d,1,2"],
 )
 def test_a_malformed_row_is_named(tmp_path, row):
     with pytest.raises(AttnshareError, match="questions.csv, line 3"):
         read_questions(write(tmp_path, CLEAN + row))
 
 
-def test_prompts_are_the_protocols_and_only_the_gap_differs(tmp_path, encoder, engine):
+def test_prompts_are_the_protocols_and_only_the_gap_differs(tmp_path, tokenizer, engine):
     conditions = ["masked", "text", "whitespace"]
     task = MultipleChoice(data=write(tmp_path, CLEAN), gaps=[0, 50], conditions=conditions, chat_template=False)
     prompts = []
-    rows = task.measure(encoder, task.units(), lambda own: prompts.extend(own) or engine.read(own))
+    rows = task.measure(tokenizer, task.units(), lambda own: prompts.extend(own) or engine.read(own))
     head = "# Problem Description\nWhich?\n# Others\n"
     tail = (
         "\n# Question\nChoose the option that best satisfies the problem description.\n1. None\n2. NA\n3. 007\n"
         "4. 1.50\nGive only the number for the correct option.\n# Answer\nThe correct option is"
     )
     none, masked, text, spaces = prompts[1], prompts[2], prompts[4], prompts[6]
-    assert encoder.text(none.ids) == head + tail
-    assert encoder.text(spaces.ids) == head + " " * 50 + tail
-    assert masked.ids == text.ids and len(text.ids) == len(none.ids) + 50 and not text.hidden
-    assert tuple(t for i, t in enumerate(masked.ids) if i not in indices(masked.hidden)) == none.ids
+    assert tokenizer.text(none.ids) == head + tail
+    assert tokenizer.text(spaces.ids) == head + " " * 50 + tail
+    assert masked.ids == text.ids and len(text.ids) == len(none.ids) + 50 and not text.masked
+    assert tuple(t for i, t in enumerate(masked.ids) if i not in indices(masked.masked)) == none.ids
     for row, prompt in ((rows[0], none), (rows[3], text), (rows[5], spaces)):
-        digits = [int(c) for c in encoder.text(generated(engine.model, prompt.ids, 8)) if c in "1234"]
+        digits = [int(c) for c in tokenizer.text(generated(engine.model, prompt.ids, 8)) if c in "1234"]
         assert (row["choice"], row["correct"]) == ((digits or [None])[0], digits[:1] == [3])

@@ -5,11 +5,12 @@ import pytest
 
 from attnshare.errors import AttnshareError
 from attnshare.prompt import indices
-from attnshare.tasks.encoding import Encoder
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.tasks.key_value import KeyValue
 from attnshare.tasks.multi_document import MultiDocument
 from attnshare.tasks.position import Question
 from attnshare.tasks.settings import validate
+from attnshare.tasks.task import Unit
 from tests.models import eager, generated
 from tests.samples import gold_only, write_lines
 
@@ -28,38 +29,39 @@ GIVEN = {
 }
 
 
-def prompts(task, encoder):
+def prompts(task, tokenizer):
     unit = task.units()[0]
-    return {(case.condition, case.position): task.prompt(encoder, unit, case) for case in task.cases(unit.item)}
+    asked = task.asked(tokenizer, unit)
+    return {(c.condition, c.columns["position"]): task.prompts(tokenizer, unit, asked, c)[0] for c in asked.cases}
 
 
-def test_qa_prompts_equal_the_protocols(tmp_path, encoder):
+def test_qa_prompts_equal_the_protocols(tmp_path, tokenizer):
     data = tmp_path / "qa.jsonl.gz"
     data.write_bytes(gzip.compress(json.dumps(GIVEN).encode()))
     task = MultiDocument(
         data=data, sizes=[3], positions=[2], conditions=["standard", "query_aware"], chat_template=False
     )
-    made = prompts(task, encoder)
+    made = prompts(task, tokenizer)
     documents = "Document [1](Title: A) one\ntwo\nDocument [2](Title: B) three\nDocument [3](Title: G) Ann did."
-    assert {key: encoder.text(prompt.ids) for key, prompt in made.items()} == {
+    assert {key: tokenizer.text(prompt.ids) for key, prompt in made.items()} == {
         ("standard", 2): f"{INSTRUCTION}{documents}\n\nQuestion: who\nAnswer:",
         ("query_aware", 2): f"{INSTRUCTION}Question: who\n\n{documents}\n\nQuestion: who\nAnswer:",
         ("oracle", 0): f"{INSTRUCTION}Document [1](Title: G) Ann did.\n\nQuestion: who\nAnswer:",
         ("closed_book", None): "Question: who\nAnswer:",
     }
     prompt = made["standard", 2]
-    assert encoder.text([prompt.ids[i] for i in indices(prompt.spans["needle"])]) == "Document [3](Title: G) Ann did."
-    assert encoder.text(prompt.answers[0]) == " Ann"
+    assert tokenizer.text([prompt.ids[i] for i in indices(prompt.spans["needle"])]) == "Document [3](Title: G) Ann did."
+    assert tokenizer.text(prompt.answers[0]) == " Ann"
 
 
-def test_key_value_prompts_equal_the_protocols(tmp_path, encoder):
+def test_key_value_prompts_equal_the_protocols(tmp_path, tokenizer):
     row = {"ordered_kv_records": [["k", "v"], ["a", "b"], ["c", "d"]], "key": "k", "value": "v"}
     settings = {"sizes": [3], "positions": [1], "conditions": ["standard", "query_aware"], "chat_template": False}
-    made = prompts(KeyValue(data=write_lines(tmp_path / "kv.jsonl", [row]), **settings), encoder)
+    made = prompts(KeyValue(data=write_lines(tmp_path / "kv.jsonl", [row]), **settings), tokenizer)
     start = "Extract the value corresponding to the specified key in the JSON object below.\n\n"
     rest = 'JSON data:\n{"a": "b",\n "k": "v",\n "c": "d"}\n\nKey: "k"\nCorresponding value:'
-    assert encoder.text(made["standard", 1].ids) == start + rest
-    assert encoder.text(made["query_aware", 1].ids) == start + 'Key: "k"\n\n' + rest
+    assert tokenizer.text(made["standard", 1].ids) == start + rest
+    assert tokenizer.text(made["query_aware", 1].ids) == start + 'Key: "k"\n\n' + rest
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,7 @@ def test_key_value_prompts_equal_the_protocols(tmp_path, encoder):
 )
 def test_qa_scoring(tmp_path, output, correct):
     question = Question(0, "who", ("The Beatles", "USA", "A"), None, (), "given")
-    assert MultiDocument(data=gold_only(tmp_path)).is_correct(question, output) == correct
+    assert MultiDocument(data=gold_only(tmp_path)).score(Unit(0, 0, 0, 0, question), output) == correct
 
 
 @pytest.mark.parametrize("source", ["bm25", "random"])
@@ -100,37 +102,37 @@ def test_a_list_of_questions_restricts_the_run(tmp_path):
     assert [unit.item.text for unit in task.units()] == ["who built the red castle"]
 
 
-def test_rows_follow_from_generate_and_eager_attention(tmp_path, encoder, engine):
+def test_rows_follow_from_generate_and_eager_attention(tmp_path, tokenizer, engine):
     task = MultiDocument(data=gold_only(tmp_path), sizes=[5], positions=[0, 4], trials=1, max_new_tokens=10)
-    asked, made = [], prompts(task, encoder)
-    rows = task.measure(encoder, task.units(), lambda own: asked.extend(own) or engine.read(own))
-    (chooser,) = {prompt for prompt in asked if "4 items" in prompt.name}
-    top = (-eager(engine.model, chooser)[2]["needle"]).argsort(axis=None)[:8]
+    asked, made = [], prompts(task, tokenizer)
+    rows = task.measure(tokenizer, task.units(), lambda own: asked.extend(own) or engine.read(own))
+    (selection,) = {prompt for prompt in asked if "short" in prompt.name and len(prompt.spans) == 6}
+    top = (-eager(engine.model, selection)[2]["needle"]).argsort(axis=None)[:8]
     for row in rows:
         prompt = made[row["condition"], row["position"]]
         lp_long, _, mass = eager(engine.model, prompt)
-        assert row["chat_template"] and encoder.text(prompt.ids).endswith("assistant:")
-        assert row["output"] == encoder.text(generated(engine.model, prompt.ids, 10)).split("\n")[0]
+        assert row["chat_template"] and tokenizer.text(prompt.ids).endswith("assistant:")
+        assert row["output"] == tokenizer.text(generated(engine.model, prompt.ids, 10)).split("\n")[0]
         assert row["loss"] == pytest.approx(eager(engine.model, made["oracle", 0])[0] - lp_long, abs=2e-4)
         assert row.get("share") == (pytest.approx(mass["needle"].flat[top].mean(), abs=1e-5) if mass else None)
 
 
-def test_a_retrievers_miss_has_no_position_or_share(tmp_path, encoder, engine):
+def test_a_retrievers_miss_has_no_position_or_share(tmp_path, tokenizer, engine):
     lost = GIVEN | {"question": "why", "ctxs": [GIVEN["ctxs"][0], GIVEN["ctxs"][2]]}
     task = MultiDocument(
         data=write_lines(tmp_path / "r.jsonl", [GIVEN, lost]), sizes=[1, 2], retrieved=True, max_new_tokens=2
     )
-    rows = [row for row in task.measure(encoder, task.units(), engine.read) if row["condition"] == "retrieved"]
+    rows = [row for row in task.measure(tokenizer, task.units(), engine.read) if row["condition"] == "retrieved"]
     missed = (None, False, False)
     assert [(r["position"], r["recall"], "share" in r) for r in rows] == [missed, (1, True, True), missed, missed]
 
 
-def test_faults_are_found_before_the_run(tmp_path, encoder):
+def test_faults_are_found_before_the_run(tmp_path, tokenizer):
     data = write_lines(tmp_path / "qa.jsonl", [GIVEN, GIVEN | {"answers": []}])
-    with pytest.raises(AttnshareError, match="qa.jsonl, line 2: answers"):
+    with pytest.raises(AttnshareError, match="qa.jsonl, line 2: it lacks answer"):
         MultiDocument(data=data, sizes=[3]).units()
     with pytest.raises(AttnshareError, match="position 3 is outside a list of 3"):
         validate(KeyValue, {"sizes": [3], "positions": [0, 3]})
     task = KeyValue(sizes=[20], trials=2)
     with pytest.raises(AttnshareError, match=r"needs 1,\d{3} tokens, and small has a 900-token window"):
-        task.check(Encoder("small", encoder.tokenizer, window=900), task.units())
+        task.check(PromptTokenizer("small", tokenizer.tokenizer, window=900), task.units())

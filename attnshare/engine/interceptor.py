@@ -1,4 +1,4 @@
-"""A tap on the softmax of a model's own eager attention.
+"""Intercepts the softmax of a model's own eager attention.
 
 Every architecture, whatever its interface, ends in a softmax over [batch, head, query, key]. Taking
 over that one call lets the plain path read, hide and edit with no code for any of them.
@@ -15,7 +15,7 @@ SOFTMAXES = {torch.softmax, torch.nn.functional.softmax, Tensor.softmax}
 PRODUCTS = {torch.matmul, Tensor.matmul, Tensor.__matmul__}
 
 
-class Tap(TorchFunctionMode):
+class SoftmaxInterceptor(TorchFunctionMode):
     """`attend` turns one layer's float32 scores, [head, query, key], into its pattern."""
 
     def __init__(self, n_queries: int, dtype: torch.dtype, attend: Callable[[Tensor], Tensor]) -> None:

@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM
 import attnshare
 from attnshare.engine import memory
 from attnshare.engine.engine import Engine
-from attnshare.engine.loading import load_weights, open_checkpoint
-from attnshare.engine.placement import Placement
+from attnshare.model.loading import load_weights, open_checkpoint
+from attnshare.model.placement import Placement
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt
 from tests.models import assert_matches, eager, tiny, tiny_tokenizer
@@ -91,7 +91,7 @@ def test_running_out_of_memory_gives_a_length_that_fits(monkeypatch):
 
     engine.model.model.layers[1].register_forward_pre_hook(full)
     token_bytes = 4 * 2 * 2 * 8 * 4  # layers, keys and values, heads, head size, bytes
-    monkeypatch.setattr(memory, "free_bytes", lambda _: 10**9 + int(1.3 * token_bytes * 40))
+    monkeypatch.setattr(memory, "free_bytes", lambda _: [10**9 + int(1.3 * token_bytes * 40)])
     with pytest.raises(AttnshareError, match="out of GPU memory at 89 tokens. About (39|40) tokens would fit"):
         engine.read([PROMPT])
 

@@ -1,0 +1,67 @@
+"""Stored trials, measured again."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from attnshare.analysis import sources
+from attnshare.errors import AttnshareError
+from attnshare.folder import BASE, arm_name
+from attnshare.model.placement import Placement
+from attnshare.sweep.variant import Variant
+
+if TYPE_CHECKING:
+    from attnshare.sweep.arm import Arm
+    from attnshare.sweep.replay import NeedleReplay, QuestionReplay
+
+
+def replay(
+    trials: sources.Source,
+    *,
+    data: Any = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    device_map: str | None = None,
+    trust_remote_code: bool = False,
+) -> pd.DataFrame:
+    """Measure trials again, from their seeds or from `data`, and return them in order."""
+    return pd.DataFrame(open_replay(trials, Placement(device, dtype, device_map, trust_remote_code), data).measured())
+
+
+def open_replay(source: sources.Source, placement: Placement, data: Any = None) -> "NeedleReplay | QuestionReplay":
+    table, label = sources.read_table(source, without=["heads"])
+    record: dict[str, Any] = next(iter(sources.run_records([source]).values()), {"experiment": {}, "models": {}})
+    rows = {
+        f"{label}, trial {number}": {key: value for key, value in row.items() if pd.notna(value) is True}
+        for number, row in enumerate(table.to_dict("records"), 1)
+    }
+    from attnshare.sweep.replay import NeedleReplay, QuestionReplay
+
+    def open_arm(name: str, variant: str) -> "Arm":
+        return _arm(name, variant, record["models"].get(arm_name(name, variant), {}), placement, label)
+
+    if all(row.get("task", "needle") == "needle" for row in rows.values()):
+        return NeedleReplay(rows, record["experiment"], open_arm)
+    return QuestionReplay(rows, record["experiment"], open_arm, data)
+
+
+def _arm(name: str, variant: str, facts: Mapping[str, Any], placement: Placement, label: str) -> "Arm":
+    from attnshare.model.model import open_model
+    from attnshare.sweep.arm import Arm
+
+    revision = facts.get("revision")
+    if revision and revision.startswith("weights-"):
+        raise AttnshareError(f"{label} was measured on a model in memory, whose weights may differ from {name}'s.")
+    if facts.get("hooks"):
+        raise AttnshareError(f"The variant {variant!r} had hooks, which a folder cannot hold. Run its own code again.")
+    if variant != BASE and not facts:
+        raise AttnshareError(f"{label} has the variant {variant!r}, which run.json describes. Replay its folder.")
+    if variant != BASE and placement.dtype == "auto":  # that may be all that it changes
+        placement = replace(placement, dtype=facts["dtype"])
+    model = open_model(facts.get("checkpoint") or name, placement, revision=revision, config=facts.get("config"))
+    now = model.identity()
+    if any(facts.get(key) not in (None, now[key]) for key in ("revision", "identity")):
+        raise AttnshareError(f"The files or the tokenizer of {name} have changed since {label} was measured.")
+    return Arm(model, name, Variant.of(variant, ablate=facts.get("ablate")))

@@ -1,0 +1,80 @@
+"""replay and check."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import attnshare
+from attnshare.cli.options import Config, Device, DeviceMap, Dtype, Json, Model, Revision, Trust
+from attnshare.cli.terminal import say, say_json
+from attnshare.model.placement import Placement
+
+
+def replay(
+    trials: Annotated[str, Argument(help="A result folder, or a table of trials.")],
+    data: Annotated[Path | None, Option(help="The data file that they were measured on.")] = None,
+    show: Annotated[bool, Option("--show", help="Print each prompt with its spans marked instead.")] = False,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    device_map: DeviceMap = None,
+    trust_remote_code: Trust = False,
+) -> None:
+    """Measure stored trials again from their seeds or their data, and print one JSON line each."""
+    from attnshare.api.replay import open_replay
+
+    opened = open_replay(trials, Placement(device, dtype, device_map, trust_remote_code), data)
+    if show:
+        for text in opened.shown():
+            say(text)
+    else:
+        for row in opened.measured():
+            say_json(row)
+
+
+def check(
+    model: Model,
+    length: Annotated[int | None, Option(help="Give the memory for this many tokens. Default: the window.")] = None,
+    as_json: Json = False,
+    config: Config = None,
+    revision: Revision = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    device_map: DeviceMap = None,
+    trust_remote_code: Trust = False,
+) -> None:
+    """Say which engine path a model gets and why, how exact it is, which tokens are scored, and its memory."""
+    from attnshare.sweep.variant import config_changes
+
+    facts = attnshare.check(
+        model,
+        length=length,
+        config=config_changes(config or ()),
+        revision=revision,
+        device=device,
+        dtype=dtype,
+        device_map=device_map,
+        trust_remote_code=trust_remote_code,
+    )
+    if as_json:
+        say_json(facts, indent=2)
+        return
+    say("Model:     {model} ({architecture}), revision {revision}".format(**facts))
+    say("Runs on:   {device}, {dtype}; {attention_layers} attention layers of {heads} heads".format(**facts))
+    say("Path:      {path}, because {reason}".format(**facts))
+    if facts["attention_error"] is not None:
+        say("Read-out:  within {attention_error:.1e} of eager attention, and {log_prob_error:.1e} nats".format(**facts))
+    say(f"Opens:     {_tokens(facts['opening_tokens'])}")
+    say(f"Scores:    {_tokens(facts['answer_tokens'])} in {facts['sample']!r}; {facts['deciding_token']!r} decides")
+    if facts["chat_answer_tokens"]:
+        say(f"In a chat: {_tokens(facts['chat_opening_tokens'])} ... {_tokens(facts['chat_closing_tokens'])}")
+        say(f"           then scores {_tokens(facts['chat_answer_tokens'])}")
+    say(f"Stops at:  {_tokens(facts['stop_tokens'])}")
+    say(f"Window:    {facts['window']:,} tokens" if facts["window"] else "Window:    none (relative positions)")
+    memory, weights = facts["memory_bytes"] / 1e9, facts["weight_bytes"] / 1e9
+    say(f"Memory:    up to about {memory:.1f} GB at {facts['length']:,} tokens, of which the weights are {weights:.1f}")
+
+
+def _tokens(tokens: list[str]) -> str:
+    shown = tokens if len(tokens) <= 12 else [*tokens[:6], f"({len(tokens) - 10} more)", *tokens[-4:]]
+    return " ".join(token.replace("\n", "\\n") for token in shown) or "no special token"
