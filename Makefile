@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test benchmark figures
+.PHONY: install demo test benchmark gpu-check architectures figures
 
 install: .venv/installed
 
@@ -11,7 +11,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/attnshare probe --out results/demo
+	$(BIN)/attnshare probe --lengths 256,512 --conditions neutral,competing --needles 6 --trials 60 --out results/demo
 
 test: install
 	$(BIN)/ruff check .
@@ -21,6 +21,12 @@ test: install
 
 benchmark: install
 	$(BIN)/python -m experiments.benchmark $(SECTIONS)
+
+gpu-check: install
+	$(BIN)/python -m experiments.benchmark.gpu_check results/gpu-check.json
+
+architectures: install
+	$(BIN)/python -m experiments.architectures
 
 figures: install
 	$(BIN)/python -m experiments.paper_figures

@@ -24,6 +24,7 @@ TABLES = (*DELIMITED, ".json", *JSON_LINES, *PARQUET)
 MOST_TEXT = 20_000_000  # characters in a text file, or in a cell
 HEADER_WITHIN = 20  # lines
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+SURROGATE = re.compile(r"[\ud800-\udfff]")
 FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run a cell that starts so, unless an apostrophe leads
 
 
@@ -90,20 +91,26 @@ def read_text(path: Path) -> str:
 
 
 def records(
-    path: Path, needs: Collection[str], name: Callable[[str], str] = column_name
+    path: Path, needs: Collection[str], name: Callable[[str], str] = column_name, bare: str | None = None
 ) -> Iterator[tuple[str, Record]]:
     """Each record with its place, keys passed through `name`. A CSV's header is its row with one of `needs`."""
     if kind(path) not in TABLES:
         raise AttnshareError(f"{path} must be CSV, JSON, JSON Lines or Parquet, named {', '.join(TABLES)}.")
     if kind(path) in (".json", *PARQUET):
-        yield from numbered(_json(path, needs, name) if kind(path) == ".json" else _parquet(path), name, str(path))
+        yield from numbered(
+            _json(path, needs, name) if kind(path) == ".json" else _parquet(path), name, str(path), bare
+        )
         return
     with opened(path) as file:
         yield from _json_lines(path, file, name) if kind(path) in JSON_LINES else _delimited(path, file, needs, name)
 
 
-def numbered(rows: Iterable[object], name: Callable[[str], str], source: str) -> Iterator[tuple[str, Record]]:
+def numbered(
+    rows: Iterable[object], name: Callable[[str], str], source: str, bare: str | None = None
+) -> Iterator[tuple[str, Record]]:
+    """`bare` is the field that a row of nothing but text stands for."""
     for number, row in enumerate(rows, 1):
+        row = {bare: row} if bare and isinstance(row, str) else row
         if not isinstance(row, Mapping):
             raise AttnshareError(f"{source}, row {number}: expected named fields, not {type(row).__name__}.")
         yield f"row {number}", {name(str(key)): value for key, value in row.items()}

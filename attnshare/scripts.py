@@ -14,6 +14,11 @@ WORD = re.compile(
 SENTENCE_END = re.compile(r"""(?<!\b[A-Z])(?<!\b(?:Mr|Dr|St|Jr|No|vs))[.!?؟।]+["'”’)\]]*(?=\s)|[。！？]+[”」』]*|\n""")
 
 
+def words(text: str) -> list[str]:
+    """Without case, possessives or hyphens."""
+    return " ".join(WORD.findall(re.sub(r"['’]s\b", "", text.casefold()))).replace("-", " ").split()
+
+
 def sentences(text: str) -> list[tuple[int, int]]:
     """Where each sentence or line starts and stops, without the white space around it."""
     places, start = [], 0

@@ -5,16 +5,16 @@ They lie on the device that attnshare would choose, so a machine with a GPU test
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from attnshare.model.loading import resolve
 from attnshare.model.placement import Placement
 from attnshare.prompt import indices
-from attnshare.tasks.wording import KEYS, SENTENCE, Wording
+from experiments.random_models import CHAT as CHAT
+from experiments.random_models import VOCAB
+from experiments.random_models import tiny_tokenizer as tiny_tokenizer
 
 DEVICE, DEFAULT_DTYPE = resolve(Placement())
-VOCAB = 600
 SHAPE = {
     "vocab_size": VOCAB,
     "hidden_size": 32,
@@ -86,28 +86,6 @@ def batch(values):
 def tiny(family="llama", seed=0, dtype=torch.float32, **changes):
     model_type, settings, _ = FAMILIES[family]
     return build(model_type, settings | changes, seed, dtype=dtype)
-
-
-CHAT = (
-    "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
-    "{% if add_generation_prompt %}assistant:{% endif %}"
-)
-
-
-def tiny_tokenizer(bos=True, chat=CHAT):
-    """Byte-level BPE that knows the words of the needle task, with one token a digit."""
-    tokenizer = Tokenizer(models.BPE())
-    bytewise = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(individual_digits=True), bytewise])
-    tokenizer.decoder = decoders.ByteLevel()
-    specials, wording = ["<pad>", "<s>", "</s>"], Wording()
-    options = {"special_tokens": specials, "initial_alphabet": bytewise.alphabet(), "show_progress": False}
-    text = [wording.prefix, wording.outdated, wording.question, SENTENCE, " " + " ".join(KEYS)]
-    tokenizer.train_from_iterator(text, trainers.BpeTrainer(vocab_size=VOCAB, **options))
-    if bos:
-        tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
-    names = dict(zip(["pad_token", "bos_token", "eos_token"], specials, strict=True))
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=chat, **names)
 
 
 def generated(model, ids, n):

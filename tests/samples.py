@@ -2,9 +2,12 @@
 
 import json
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+DATA = Path(__file__).parents[1] / "data"
 
 
 def write_lines(path, rows):

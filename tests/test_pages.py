@@ -34,15 +34,18 @@ def test_the_report_has_findings_first_and_its_figures_inside(tmp_path, visit):
     page = visit(attnshare.report(simulated().assign(model=MARKUP), out=tmp_path / "report.html"))
     assert page.locator("h2").all_inner_texts() == ["Findings", "Figures", "Fits and tables", "Record"]
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 4 and min(widths) > 500
+    assert len(widths) == 4 == page.locator("figcaption").count() and min(widths) > 500
+    assert "competing" in page.locator("dt").all_inner_texts()
 
 
 def test_an_inspection_shades_the_prompt_and_sets_a_conflict_side_by_side(folder, tmp_path, visit, monkeypatch):
-    monkeypatch.setattr(conflicts, "SUPPORT", -1e9)  # a random model supports nothing
+    monkeypatch.setattr(conflicts, "LEAST_RELEVANCE", -1e9)  # nothing is relevant to a random model
+    monkeypatch.setattr(conflicts, "OF_MOST_RELEVANT", float("nan"))
     chunks = [{"id": f"{MARKUP}{n}", "title": MARKUP, "text": f"The code is {n}. {MARKUP}"} for n in (11, 22)]
     attnshare.inspect(chunks, question=MARKUP, model=folder, out=tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
     left, right = (card.bounding_box() for card in page.locator(".card").all())
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
     assert page.locator("mark").all_inner_texts() == ["11", "22"]
+    assert "%" in page.inner_text(".scale") and page.inner_text("li >> nth=1").startswith("Source:")
     assert len(set(page.eval_on_selector_all("pre span", "all => all.map(s => s.style.background)"))) > 3

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from attnshare.documents.asking import Asker
-from attnshare.prompt import Prompt, Reading
+from attnshare.model.model import Model
+from attnshare.prompt import Prompt, Read, Reading
 from attnshare.share import Head
 from attnshare.tasks.passages import Passage
 
@@ -41,7 +42,7 @@ SUBJECTS = {
 }
 
 
-def calibrate(asker: Asker) -> tuple[Head, ...]:
+def calibrate(asker: Asker, read: Read) -> tuple[Head, ...]:
     """The top heads, by its mean attention on the right passage."""
     rng = np.random.default_rng(0)
     prompts: list[Prompt] = []
@@ -54,24 +55,26 @@ def calibrate(asker: Asker) -> tuple[Head, ...]:
             facts = {"place": next(drawn), "person": f"{next(drawn)} {next(drawn)}", "year": rng.integers(1700, 2000)}
             passages.append(Passage(str(facts["place"]), text.format(**facts)))
             questions.append(SUBJECTS[text][int(rng.integers(2))].format(**facts))
-        prompts += [asker.looking(asker.parts(question, passages)) for question in questions]
+        prompts += [asker.looking(asker.text(question, passages)) for question in questions]
         golds += range(len(questions))
-    readings = asker.read(prompts)
+    readings = read(prompts)
     mass = np.mean([reading.mass[str(gold)] for reading, gold in zip(readings, golds, strict=True)], axis=0)
     return tuple(Reading((), (), {"needle": mass}, readings[0].layers).top_heads("needle"))
 
 
-def cached_heads(asker: Asker, revision: str) -> tuple[Head, ...]:
-    """Calibrated once for each revision of a model. A cache that cannot be read or written only costs time."""
+def cached_heads(asker: Asker, model: Model) -> tuple[Head, ...]:
+    """Calibrated once for each model. A cache that cannot be read or written only costs time."""
     from huggingface_hub.constants import HF_ASSETS_CACHE
 
-    key = hashlib.sha256(repr((METHOD, revision, asker.tokenizer.frame(asker.chat))).encode()).hexdigest()[:24]
+    key = hashlib.sha256(
+        repr((METHOD, model.identity()["identity"], asker.tokenizer.frame(asker.chat))).encode()
+    ).hexdigest()[:24]
     path = Path(HF_ASSETS_CACHE) / "attnshare" / f"heads-{key}.json"
     with suppress(OSError, ValueError, TypeError):
         if heads := tuple((int(layer), int(head)) for layer, head in json.loads(path.read_text())):
             return heads
     log.warning(f"Choosing the heads of {asker.tokenizer.name}. This is done once.")
-    heads = calibrate(asker)
+    heads = calibrate(asker, model.engine.read)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(heads))

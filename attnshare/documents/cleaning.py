@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attnshare.documents.chunks import Chunk, Document
+from attnshare.documents.chunks import Chunk
 from attnshare.documents.conflicts import Member
 from attnshare.documents.preference import greatest
 from attnshare.errors import AttnshareError, suggest
@@ -23,13 +23,13 @@ CLEANED_SUFFIXES = (".jsonl", ".csv")
 
 def require_field(chunks: Sequence[Chunk], field: str) -> None:
     if all(chunk.field(field) is None for chunk in chunks):
-        known = dict.fromkeys(key for chunk in chunks for key in chunk.record)
+        known = dict.fromkeys(key for chunk in chunks for key in chunk.fields)
         raise AttnshareError(f"No chunk has a field {field!r} to prefer by. {suggest(field, known)}")
 
 
-def require_apart(out: Path, suffixes: Sequence[str], documents: Sequence[Document]) -> None:
+def require_apart(out: Path, suffixes: Sequence[str], documents: Sequence[object]) -> None:
     for path in (Path(document) for document in documents if isinstance(document, str | PathLike)):
-        if out.resolve().is_relative_to(path.resolve()) or (out.exists() and out.samefile(path)):
+        if out.resolve().is_relative_to(path.resolve()) or (out.exists() and path.exists() and out.samefile(path)):
             raise AttnshareError(f"{out} is among the inputs, which are never changed. Write somewhere else.")
     require_output(out, suffixes)
 
@@ -56,7 +56,11 @@ def clean(
         log.warning(f"{len(kept)} chunks are kept, not {keep}: a cut there would settle a conflict by attention alone.")
     return [
         chunk.record
-        | {"id": chunk.record.get("id") or chunk.id, SHARE: share[chunk.id], CONFLICTS: opposes.get(chunk.id, [])}
+        | {
+            "id": chunk.id if chunk.record.get("id") in (None, "") else chunk.record["id"],
+            SHARE: share[chunk.id],
+            CONFLICTS: opposes.get(chunk.id, []),
+        }
         for chunk in kept
     ]
 
@@ -73,7 +77,7 @@ def _losers(group: Sequence[Member], field: str) -> set[str]:
     return {id for winner in winners for id in winner.opposes}
 
 
-def write_chunks(records: Sequence[Record], out: Path) -> None:
+def write_records(records: Sequence[Record], out: Path) -> None:
     text = io.StringIO()
     if kind(out) == ".csv":
         writer = csv.writer(text)

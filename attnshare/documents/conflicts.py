@@ -1,118 +1,148 @@
-"""Find chunks that draw the question's attention and support different answers.
+"""Find chunks that make the model give different answers. Each is put to it alone, so their order cannot matter.
 
-Two chunks may differ in many ways that do not matter. So the words that differ are put to the model
-as the answer, with their chunk alone in the prompt. Their support is their log-probability, plus
-what they gain over a blank question: high only for words that are likely, and likely because of the question.
-
-One side's support is enough. Chunks that are worded differently must also both draw much attention,
-both speak of what is asked, and each lack the other's best-supported answer.
-A passage on a nearby subject always has some name or date that the question makes likely. So where
-either lacks a word of the question, each answer needs support, and the model must give it of its own accord.
+A chunk bears on the question if it makes the question's own words likelier. Those that do are asked, and a chunk's
+answer is the first new words of the reply that stand in the chunk: what the model makes up does not count. Two chunks
+conflict if each lacks the other's answer. Between near-copies, one side's is enough.
 """
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
+from bm25s.stopwords import STOPWORDS_EN_PLUS
 
-from attnshare.documents.asking import BLANK, Asker
+from attnshare.documents.asking import Asker, Step
 from attnshare.documents.chunks import Chunk
-from attnshare.documents.differences import Words, candidates, changes, has_digit, overlap, replacements
+from attnshare.prompt import Prompt
+from attnshare.scripts import WORD, words
+from attnshare.tasks.passages import Passage
 
-# Chosen on the tuning questions of experiments/inspection.
-LEADERS = 4
-LEADER_SHARE, REWORDED_SHARE = 0.3, 0.4  # of the first chunk's
-NEAR_COPY, MOST_COPIES = 0.6, 8
-ON_SUBJECT = 0.65  # of the question's words
-SUPPORT = -0.5  # nats
-
-
-class Answer(NamedTuple):
-    support: float
-    phrase: str
-
-    def is_in(self, text: Words) -> bool:
-        return self.phrase.lower() in text.plain
+# Chosen on the tuning rows of experiments/inspection.
+LEAST_RELEVANCE, OF_MOST_RELEVANT = 0.5, 0.7  # nats a token of the question
+ANSWER_WORDS, NEAR_COPY = 3, 0.7
+MOST_ASKED, BEGUN_TOKENS, FREE_TOKENS = 16, 10, 32
+# Words that answer nothing: common ones, and those with which a model talks about our prompt.
+EMPTY = {*STOPWORDS_EN_PLUS, "based", "provided", "search", "results", "information", "document", "answer", "question"}
+EMPTY |= {"approximately", "given", "relevant", "according", "title", "list"}
+EMPTY -= {"on", "off"}
 
 
 @dataclass(frozen=True)
 class Member:
     chunk: Chunk
     opposes: frozenset[str]  # ids; two members may agree with each other and oppose a third
-    marked: list[tuple[str, bool]]  # its text in pieces, with a flag on those that differ
+    marked: list[tuple[str, bool]]  # its text in pieces, with a flag on its answer
     answer: str  # the model's, from this chunk alone
 
-    @property
-    def differing(self) -> list[str]:
-        return list(dict.fromkeys(text for text, differs in self.marked if differs))
+
+@dataclass(frozen=True)
+class Conflicts:
+    groups: list[list[Member]]
+    compared: list[str]  # the ids of the chunks whose answers were compared
+    verdict: str  # where there is no conflict
 
 
-def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk], shares: np.ndarray) -> list[list[Member]]:
-    asked, words = Words(question), [Words(chunk.passage.text) for chunk in chunks]
-    about = [_about(asked, chunk) for chunk in chunks]
-    order = np.argsort(-shares, kind="stable").tolist()
-    leaders = [i for i in order[:LEADERS] if shares[i] >= LEADER_SHARE * shares.max()]
-    copies = {
-        (min(i, j), max(i, j))
-        for i in leaders
-        for j in [j for j in order if j != i and overlap(words[i], words[j]) >= NEAR_COPY][:MOST_COPIES]
-        if about[i] == about[j]  # records of one form, on different subjects, agree
-    }
-    strong = sorted(i for i in leaders if shares[i] >= REWORDED_SHARE * shares.max())
-    reworded = [
-        (i, j)
-        for i, j in combinations(strong, 2)
-        if (i, j) not in copies and min(len(about[i]), len(about[j])) >= ON_SUBJECT * len(asked.content)
+@dataclass(frozen=True)
+class Answer:
+    said: str
+    words: list[str]  # those that count
+    vocabulary: set[str]  # of its chunk
+
+    def absent_from(self, other: "Answer") -> list[str]:
+        return [word for word in self.words if word not in other.vocabulary]
+
+    def copies(self, other: "Answer") -> bool:
+        """Much the same words, with some replaced and not merely added."""
+        one, two = self.vocabulary, other.vocabulary
+        return 2 * len(one & two) >= NEAR_COPY * (len(one) + len(two)) and not (one <= two or two <= one)
+
+    def opposes(self, other: "Answer") -> bool:
+        ours, theirs = self.absent_from(other), other.absent_from(self)
+        if ours and theirs and _numeric(ours) == _numeric(theirs):  # a year and a name can both be right
+            return True
+        return bool(ours or theirs) and self.copies(other)
+
+
+def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step[Conflicts]:
+    if len(chunks) < 2:
+        return Conflicts([], [], "not checked, as there is only one chunk")
+    *readings, unaided = yield [
+        _asking(asker, question, own) for own in (*(c.passage for c in chunks), Passage("", ""))
     ]
-    sides = [side for pair in sorted(copies) for side in (pair, pair[::-1])]
-    changed = _best(asker, question, chunks, {(i, j): replacements(words[i], words[j], asked) for i, j in sides})
-    own = _best(asker, question, chunks, {(i, i): candidates(words[i], asked) for pair in reworded for i in pair})
+    n_tokens = len(_asking(asker, question, Passage("", "")).answers[0])
+    relevance = np.array([reading.log_probs[0] - unaided.log_probs[0] for reading in readings]) / n_tokens
+    least = max(LEAST_RELEVANCE, OF_MOST_RELEVANT * relevance.max())
+    relevant = sorted(i for i in np.argsort(-relevance)[:MOST_ASKED].tolist() if relevance[i] >= least)
+    if len(relevant) < 2:
+        return Conflicts(
+            [], [], f"not checked, as {'only one' if relevant else 'no'} chunk bears clearly on the question"
+        )
 
-    certain = [(i, j) for i, j in sides if changed[i, j].support >= SUPPORT]
-    possible = [(i, j) for i, j in reworded if _opposed(own[i, i], own[j, j], words[i], words[j])]
-    involved = sorted({i for pair in certain + possible for i in pair})
-    readings = asker.read([asker.answering(question, [chunks[i].passage]) for i in involved])
-    said = dict(zip(involved, map(asker.said, readings), strict=True))
-    graph = nx.Graph()
-    graph.add_edges_from(certain)
-    volunteered = {i for (i, _), best in own.items() if best.support >= SUPPORT and best.is_in(Words(said.get(i, "")))}
-    graph.add_edges_from((i, j) for i, j in possible if about[i] == about[j] == asked.content or {i, j} <= volunteered)
-    members = {}
-    for i in graph:
-        differing = {k for j in graph[i] for changed_words, _ in changes(words[i], words[j]) for k in changed_words}
-        opposes = frozenset(chunks[j].id for j in graph[i])
-        members[i] = Member(chunks[i], opposes, words[i].marked(differing), said[i])
-    return [[members[i] for i in group] for group in sorted(map(sorted, nx.connected_components(graph)))]
+    forms = ((True, BEGUN_TOKENS), (False, FREE_TOKENS))
+    replies = yield [
+        asker.answering(asker.text(question, [chunks[i].passage], begun), most)
+        for i in relevant
+        for begun, most in forms
+    ]
+    said = list(map(asker.said, replies))
+    answers = {i: answer_of(question, chunks[i].passage, said[2 * n : 2 * n + 2]) for n, i in enumerate(relevant)}
+    pairs = list(combinations(relevant, 2))
+    graph = nx.Graph([(i, j) for i, j in pairs if answers[i].opposes(answers[j])])
+    members = {
+        i: Member(
+            chunks[i],
+            frozenset(chunks[j].id for j in graph[i]),
+            _marked(chunks[i], answers[i], [answers[j] for j in graph[i]]),
+            answers[i].said,
+        )
+        for i in graph
+    }
+    groups = [[members[i] for i in group] for group in sorted(map(sorted, nx.connected_components(graph)))]
+    compared = [chunks[i].id for i in relevant if answers[i].words or i in graph]
+    if len(compared) < 2:
+        return Conflicts([], [], "not checked, as the model takes an answer from fewer than two chunks")
+    return Conflicts(groups, compared, f"none found among the {len(compared)} chunks that give an answer")
 
 
-def _about(asked: Words, chunk: Chunk) -> set[str]:
-    """The question's words that the chunk has, in any inflection that keeps their first letters."""
-    stems = {word[:4] for word in Words(f"{chunk.passage.title} {chunk.passage.text}").plain}
-    return {word for word in asked.content if word[:4] in stems}
-
-
-def _opposed(one: Answer, other: Answer, one_text: Words, other_text: Words) -> bool:
-    return (
-        max(one.support, other.support) >= SUPPORT
-        and bool(one.phrase and other.phrase)
-        and not one.is_in(other_text)
-        and not other.is_in(one_text)
-        and has_digit(one.phrase) == has_digit(other.phrase)  # a year and a name can both be right
+def _asking(asker: Asker, question: str, passage: Passage) -> Prompt:
+    """The question itself, as the answer to score."""
+    text = asker.text(question, [passage])
+    cut = text.spans["question"][0][0] - 1
+    tokens = asker.tokenizer.tokens(
+        replace(text, text=text.text[:cut], spans={}, literal=[(text.literal[0][0], cut)]), [f" {question}"]
     )
+    return Prompt("The prompt", tokens.ids, answers=tokens.answers)
 
 
-def _best(
-    asker: Asker, question: str, chunks: Sequence[Chunk], phrases: dict[tuple[int, int], list[str]]
-) -> dict[tuple[int, int], Answer]:
-    """For each (i, j): the phrase that chunk i, alone in the prompt, supports most."""
-    tried = [(pair, own) for pair, own in phrases.items() if own]
-    readings = asker.read(
-        [asker.scoring(text, [chunks[i].passage], own) for (i, _), own in tried for text in (question, BLANK)]
-    )
-    best = dict.fromkeys(phrases, Answer(-np.inf, ""))
-    for (pair, own), asked, blank in zip(tried, readings[::2], readings[1::2], strict=True):
-        best[pair] = max(map(Answer, 2 * np.array(asked.log_probs) - blank.log_probs, own))
-    return best
+def answer_of(question: str, passage: Passage, replies: Sequence[str]) -> Answer:
+    """From the first reply that names something in the passage. A passage with a single number needs no reply."""
+    asked, vocabulary = set(words(question)), set(words(f"{passage.title} {passage.text}"))
+    stems = {word[:5] for word in asked if not _numeric([word])}
+    for reply in replies:
+        sentence = re.split(r"(?<=[a-z0-9]{2})\. ", reply)[0]
+        new = [word for word in dict.fromkeys(words(sentence)) if word not in EMPTY | asked and word[:5] not in stems]
+        found = [word for word in new[:ANSWER_WORDS] if word in vocabulary]
+        if found and 2 * len(found) >= len(new[:ANSWER_WORDS]):
+            return Answer(reply, found, vocabulary)
+    numbers = [word for word in set(words(passage.text)) - asked if _numeric([word])]
+    if len(numbers) == 1:
+        return Answer(f"(nothing clear; its one number is {numbers[0]})", numbers, vocabulary)
+    return Answer("(nothing that stands in it)", [], vocabulary)
+
+
+def _numeric(found: Sequence[str]) -> bool:
+    return any(word.lstrip("-")[:1].isdigit() for word in found)
+
+
+def _marked(chunk: Chunk, answer: Answer, others: Sequence[Answer]) -> list[tuple[str, bool]]:
+    """Its answer where the others lack it; or, in a near-copy that gave none, the words that differ."""
+    wanted = {word for other in others for word in answer.absent_from(other) or answer.vocabulary - other.vocabulary}
+    text, pieces, done = chunk.passage.text, [], 0
+    for match in WORD.finditer(text):
+        if wanted & set(words(match[0])):
+            pieces += [(text[done : match.start()], False), (match[0], True)]
+            done = match.end()
+    return [*pieces, (text[done:], False)]

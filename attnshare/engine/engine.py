@@ -44,7 +44,7 @@ class Engine:
         shape = selfcheck.anatomy(self.model, self.name)
         self.layers, self.heads = shape.layers, shape.heads
         self.runner, self.reason, self.distance = selfcheck.choose(self.model, shape)
-        self.whole = PlainPath(self.model, shape.layers, shape.sinks)
+        self.whole = PlainPath(self.model, shape.layers, shape.sinks, shape.takes_positions)
         self.memory = self._memory_by_config()
         if isinstance(self.runner, FastPath):
             self.path = "fast"

@@ -27,12 +27,13 @@ class PlainPath:
     model: Any
     layers: tuple[int, ...]
     sinks: tuple[bool, ...]  # whether each layer's softmax has a last column for a learned sink
+    takes_positions: bool
     feed: Feed = "whole"
     chunk: int = 256
     counts_mask: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.counts_mask = traits.takes_positions_from_mask(self.model)
+        self.counts_mask = traits.takes_positions_from_mask(self.model, self.takes_positions)
 
     def run(self, branches: Sequence[Branch]) -> None:
         end_of_text = traits.end_of_text(self.model)
@@ -77,7 +78,7 @@ class PlainPath:
         }
         if cache is not None:
             inputs["past_key_values"] = cache
-        if traits.accepts(model, "position_ids"):
+        if self.takes_positions:
             inputs["position_ids"] = torch.tensor([tokens], device=device)
         if traits.accepts(model, "logits_to_keep"):
             # Not a count: given one, some models drop the other rows before their last layers.

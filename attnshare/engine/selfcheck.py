@@ -34,6 +34,7 @@ class Anatomy:
     layers: tuple[int, ...]  # those with softmax attention
     heads: int
     sinks: tuple[bool, ...]
+    takes_positions: bool  # and counts them from 0, as it does itself
 
 
 @dataclass(frozen=True)
@@ -73,15 +74,31 @@ def anatomy(model: Any, name: str) -> Anatomy:
     for fault, found in faults.items():
         if found:
             raise ModelUnavailable(f"{name} ({type(model).__name__}) cannot be measured: {fault}.")
-    return Anatomy(layers, len(patterns[0]), tuple(pattern.shape[-1] > ids.shape[1] for pattern in patterns))
+    sinks = tuple(pattern.shape[-1] > ids.shape[1] for pattern in patterns)
+    return Anatomy(
+        layers, len(patterns[0]), sinks, traits.accepts(model, "position_ids") and _counts_from_0(model, ids)
+    )
+
+
+def _counts_from_0(model: Any, ids: torch.Tensor) -> bool:
+    """RoBERTa's positions begin after its padding token. Both paths would agree on giving it the wrong ones."""
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
+    with (
+        traits.borrowed(model, "eager"),
+        SoftmaxInterceptor(ids.shape[1], model.dtype, lambda scores: scores.softmax(-1)),
+    ):
+        own, given = (
+            model(**inputs, **more).logits for more in ({}, {"position_ids": torch.ones_like(ids).cumsum(1) - 1})
+        )
+    return bool((own - given).abs().max() <= TOLERANCE.get(model.dtype, TOLERANCE[torch.float32])[1] / 4)
 
 
 def choose(model: Any, shape: Anatomy) -> tuple[FastPath | PlainPath, str, Distance]:
     """The path, the reason for it, and how far it is from eager attention."""
-    whole = PlainPath(model, shape.layers, shape.sinks)
+    whole = PlainPath(model, shape.layers, shape.sinks, shape.takes_positions)
     expected = _trial(model, whole)
     fast = FastPath(model, shape.layers, shape.heads)
-    outcome = traits.obstacle_to_sharing(model) or _compare(model, fast, expected)
+    outcome = traits.obstacle_to_sharing(model, shape.takes_positions) or _compare(model, fast, expected)
     if isinstance(outcome, Distance):
         return fast, "it agrees with the model's eager attention", outcome
     if outcome == OWN_MASK:  # it may choose keys by the length of the pass, which short prompts would not show

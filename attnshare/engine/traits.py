@@ -53,22 +53,22 @@ def mixes_outside_attention(model: Any) -> bool:
     )
 
 
-def obstacle_to_sharing(model: Any) -> str | None:
+def obstacle_to_sharing(model: Any, takes_positions: bool) -> str | None:
     """Why the fast path cannot be exact, where a short numerical check might not show it."""
     if mixes_outside_attention(model):
         return "it has recurrent, convolutional or sparse layers, which cannot drop or pack tokens"
     if not model._can_set_attn_implementation():
         return "its attention bypasses transformers' AttentionInterface"
-    if not accepts(model, "position_ids"):
-        return "it takes no position ids"
+    if not takes_positions:
+        return "it numbers its positions itself"
     if getattr(model.config.get_text_config(), "attn_temperature_tuning", False):
         return "it scales attention by a token's slot, not its position"
     return None
 
 
-def takes_positions_from_mask(model: Any) -> bool:
+def takes_positions_from_mask(model: Any, takes_positions: bool) -> bool:
     """ALiBi, and models without position ids, may count a padding mask's ones."""
-    by_count = getattr(model.config, "alibi", False) or not accepts(model, "position_ids")
+    by_count = getattr(model.config, "alibi", False) or not takes_positions
     return bool(by_count) and not mixes_outside_attention(model)  # recurrent layers need the mask all the same
 
 

@@ -6,7 +6,6 @@ Spans come from offsets, never from searching ids.
 """
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from attnshare.errors import AttnshareError
+from attnshare.files import SURROGATE
 from attnshare.model.chat import Characters, Chat
 from attnshare.prompt import Ids, Prompt, Span
 from attnshare.scripts import UNSPACED
@@ -25,7 +25,6 @@ from attnshare.scripts import UNSPACED
 log = logging.getLogger(__name__)
 
 Part = str | tuple[str, str]  # text, or text and the name of its span
-SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def text_of(parts: Sequence[Part]) -> str:
@@ -63,6 +62,8 @@ class Tokens:
     ids: Ids
     spans: dict[str, Span]
     answers: tuple[Ids, ...]
+    offsets: np.ndarray  # the characters of each token of the text
+    first: int  # the token with which the text starts
 
 
 class PromptTokenizer:
@@ -201,7 +202,7 @@ class PromptTokenizer:
                     raise AttnshareError(f"The tokenizer of {self.name} makes no tokens of the answer {answer!r}.")
         opening = () if ids[: len(text.opening)] == text.opening else text.opening
         spans = {name: token_span(offsets, places, len(opening)) for name, places in text.spans.items()}
-        return Tokens(opening + ids + text.closing, spans, scored)
+        return Tokens(opening + ids + text.closing, spans, scored, offsets, len(opening))
 
     def ending(
         self, text: str, chat: bool, answers: Sequence[str], lead_in: str = "", gap: str | None = None

@@ -193,7 +193,7 @@ class Haystack:
         if i not in self._questions:
             fact, (asked, lead_in) = self.facts[i], self._asked(i)
             values = [str(value) for value in (fact.value, *(self.rival_values[i] if self.recipe.plants else ()))]
-            gap = None if self.chat and not lead_in else self.wording.gap(fact.key)
+            gap = None if self.chat and not lead_in else self.wording.gap(fact.key, lead_in or asked)
             self._questions[i] = self.tokenizer.ending(asked, self.chat, values, lead_in, gap)
             self.tokenizer.require_known(self._questions[i][1][0], values[0])
         return self._questions[i]

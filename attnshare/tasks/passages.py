@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from attnshare.model.tokenizer import Part, text_of
-from attnshare.scripts import UNSPACED, WORD
+from attnshare.scripts import UNSPACED, words
 
 INSTRUCTION = (
     "Write a high-quality answer for the given question using only the provided search results "
@@ -37,14 +37,8 @@ class Passage:
 
     def states(self, answers: Iterable[str]) -> bool:
         """In whole words, so that 1990 does not hold 19."""
-        text = self.text.casefold()
-        wanted = [_words(answer) for answer in answers]
-        return any(own.strip() and own.split()[0] in text and own in _words(text) for own in wanted)
-
-
-def _words(text: str) -> str:
-    words = " ".join(WORD.findall(re.sub(r"['’]s\b", "", text.casefold()))).replace("-", " ")
-    return f" {words} "
+        text, wanted = self.text.casefold(), filter(None, map(words, answers))
+        return any(own[0] in text and f" {' '.join(own)} " in f" {' '.join(words(text))} " for own in wanted)
 
 
 @lru_cache(maxsize=2**15)
@@ -87,7 +81,7 @@ class Pool:
         # A question with no spaces between its words is matched by characters and their pairs.
         unspaced = bool(UNSPACED.search(question))
 
-        def words(texts: Iterable[str]) -> list[list[str]]:
+        def terms(texts: Iterable[str]) -> list[list[str]]:
             split = [_in_characters(text) if unspaced else text for text in texts]
             pattern = r"(?u)\b\w\w+\b" + f"|{UNSPACED.pattern}+" * unspaced
             return list(
@@ -95,11 +89,11 @@ class Pool:
             )
 
         if unspaced not in self._indexes:
-            corpus, self._indexes[unspaced] = words(f"{p.title} {p.text}" for p in self.passages), None
+            corpus, self._indexes[unspaced] = terms(f"{p.title} {p.text}" for p in self.passages), None
             if any(corpus):
                 self._indexes[unspaced] = bm25s.BM25()
                 self._indexes[unspaced].index(corpus, show_progress=False)
-        (asked,), index = words([question]), self._indexes[unspaced]
+        (asked,), index = terms([question]), self._indexes[unspaced]
         return np.asarray(index.get_scores(asked)) if asked and index else np.zeros(len(self.passages))
 
     def ordered(self, question: str, seed: Sequence[int] | None = None) -> Iterator[Passage]:

@@ -12,8 +12,7 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from attnshare.errors import AttnshareError
-from attnshare.files import Record, column_name, listed, numbered, records
-from attnshare.model.tokenizer import SURROGATE
+from attnshare.files import SURROGATE, Record, column_name, listed, numbered, records
 from attnshare.tasks import benchmarks
 from attnshare.tasks.passages import Passage
 from attnshare.tasks.task import haystack_number

@@ -60,9 +60,9 @@ class Wording(Settings):
     def filler_words(self) -> list[str]:
         return _words(" " + (self.filler_text or "").strip())
 
-    def gap(self, key: str) -> str:
+    def gap(self, key: str, question: str) -> str:
         """What stands between the question and the value: the same as in the needle, if they end alike."""
-        question, lead = (text.format(key=key) for text in (self.question, self.needle.partition("{value}")[0]))
+        lead = self.needle.partition("{value}")[0].format(key=key)
         ending = re.findall(r"\w{1,3}\Z|\W\Z", question)[-1]
         if (found := lead.rfind(ending)) >= 0 and not re.search(r"\w", rest := lead[found + len(ending) :]):
             return rest

@@ -42,8 +42,8 @@ def _engine(name: str | None, length: int) -> str:
     import torch
     from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
-    from attnshare.sweep.arm import Arm
     from attnshare.model.model import Model
+    from attnshare.sweep.arm import Arm
     from attnshare.tasks.needle import Needle
     from experiments.benchmark.models import open_arm
 

@@ -1,5 +1,6 @@
 """What a sweep asks of the host, and how it would drive a GPU. None of it needs one."""
 
+import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from transformers import AutoTokenizer, LlamaConfig
 from attnshare.defaults import MODEL
 from attnshare.engine.fast import FastPath
 from attnshare.sweep.arm import Arm
+from attnshare.sweep.batches import EVERYTHING, in_shard
 from attnshare.sweep.plan import Job
 from attnshare.sweep.run import Sweep
 from attnshare.sweep.store import Store
@@ -33,10 +35,11 @@ def costless(layers: int = 1) -> Arm:
     return random_model(config, tokenizer)
 
 
-def sweep(arm: Arm, task: Needle) -> None:
-    """As `attnshare run` does it, into a folder."""
+def sweep(arm: Arm, task: Needle, deadline: float = math.inf) -> int:
+    """As `attnshare run` does it, into a folder. Returns the trials stored."""
     with TemporaryDirectory() as out:
-        Sweep(task, Path(out), keep_loaded=True, scratch=True).run([Job(arm.name, task, task.units(), arm)])
+        job = Job(arm.name, task, in_shard(task.units(), EVERYTHING), arm)
+        return Sweep(task, Path(out), deadline=deadline, keep_loaded=True, scratch=True).run([job]).stored[arm.name]
 
 
 def host() -> Iterator[str]:

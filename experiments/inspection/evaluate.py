@@ -1,75 +1,132 @@
-"""Run `inspect` on planted prompts, one row each. It resumes.
+"""Run `inspect`'s steps on RAMDocs rows or on planted NaturalQuestions prompts, one CSV row each. It resumes.
 
-python -m experiments.inspection.evaluate NQ_FILE OUT_FOLDER tune|develop|test COUNT
+python -m experiments.inspection.evaluate ramdocs|planted|ranks DATA_FILE OUT_FOLDER COUNT
 """
 
 import sys
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.intervals import rate, rate_change
-from attnshare.defaults import MODEL
-from attnshare.documents.asking import Asker
+import attnshare
+from attnshare.analysis.intervals import rate
+from attnshare.documents.asking import Asker, Step, finished, together
+from attnshare.documents.attribution import shares
+from attnshare.documents.calibration import cached_heads
 from attnshare.documents.chunks import read_chunks
-from attnshare.documents.inspection import inspect_chunks
-from attnshare.model.placement import Placement
-from attnshare.model.model import Model
+from attnshare.documents.conflicts import find_conflicts
+from attnshare.documents.inspection import answered
+from attnshare.files import records
+from attnshare.share import Head
 from attnshare.tasks.passages import Passage, Pool
 from attnshare.tasks.task import Row
-from experiments.inspection.prompts import Planted, planted
+from experiments.inspection.prompts import planted
 
-KEEP = 3
+AT_ONCE = 4  # rows, so that their replies are decoded together
+Heads = tuple[Head, ...]
 
 
-def measure(asker: Asker, revision: str, case: Planted) -> Row:
-    chunks, question = read_chunks(case.chunks), case.question
-    found = inspect_chunks(asker, revision, chunks, question.text, keep=KEEP, prefer="date")
-    (after,) = asker.read([asker.answering(question.text, [chunk.passage for chunk in read_chunks(found.cleaned)])])
-    right = np.array([chunk.id in ("gold", "copy") for chunk in chunks])
-    scores = {"rank": found.chunks["share"], "bm25_rank": Pool(chunk.passage for chunk in chunks).scores(question.text)}
+def ramdocs(asker: Asker, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+    """Every fourth row, from the first, was tuned on, and is left out."""
+    rows = [row for _, row in records(data, ("question",))]
+    for index in np.random.default_rng(0).permutation(len(rows)).tolist():
+        if index % 4 and len(rows[index]["documents"]) > 1:
+            yield _ramdocs_row(asker, heads, index, rows[index])
+
+
+def _ramdocs_row(asker: Asker, heads: Heads, index: int, row: Row) -> Step[Row]:
+    documents = [row["documents"][i] for i in np.random.default_rng(index).permutation(len(row["documents"]))]
+    chunks, question = read_chunks([{"text": own["text"]} for own in documents]), row["question"]
+    answers = [None if own["type"] == "noise" else own["answer"] for own in documents]
+    counts = Counter(filter(None, answers))
+    # Few rows agree. So a row that conflicts also gives one that does not: its commonest answer's documents, and the noise.
+    commonest = max(counts, key=counts.__getitem__, default=None)
+    agreeing = [chunk for chunk, answer in zip(chunks, answers, strict=True) if answer in (None, commonest)]
+    asked = asker.ask(question, chunks)
+    steps: list[Step[Any]] = [find_conflicts(asker, question, own) for own in (chunks, chunks[::-1], agreeing)]
+    (said, support), share, *found = yield from together(
+        [answered(asker, asked, heads), shares(asker, asked, heads), *steps]
+    )
+    held = [answer for answer in counts if Passage("", said).contains([answer])]
+    right = np.array([answer == held[0] for answer in answers]) if len(held) == 1 else None
     return {
-        "question": case.index,
-        "kind": case.kind,
-        **{name: 1 + int(right[np.argsort(-np.array(own), kind="stable")].argmax()) for name, own in scores.items()},
-        "alarm": bool(found.conflicts),
-        "found": any({"gold", "copy"} <= set(ids) for ids in found.conflicts),
-        "correct_before": Passage("", found.answer).contains(question.answers),
-        "correct_after": Passage("", asker.said(after)).contains(question.answers),
+        "row": index,
+        "conflicts": len(counts) > 1,
+        "alarm": bool(found[0].groups),
+        "alarm_reversed": bool(found[1].groups),
+        "alarm_agreeing": bool(found[2].groups) if len(counts) > 1 and counts[commonest or ""] > 1 else None,
+        "source_right": None if right is None else support.source is not None and bool(right[support.source]),
+        "share_right": None if right is None else bool(right[share.argmax()]),
+        "chance": None if right is None else round(right.mean(), 3),
     }
 
 
-def stored_rates(folder: Path, split: str = "test") -> pd.DataFrame:
-    """The ranks of `test` are pooled with those of `develop`, since the read-out was tuned on neither."""
-    ranked = rows = pd.read_csv(folder / f"{split}.csv")
-    if split == "test" and (develop := folder / "develop.csv").exists():
-        ranked = pd.concat([pd.read_csv(develop), rows], ignore_index=True)
-    calm, planted_ = ranked[ranked["kind"] != "conflict"], rows[rows["kind"] == "conflict"]
-    flags = {
-        "first, by share": calm["rank"] == 1,
-        "first, by BM25": calm["bm25_rank"] == 1,
-        "top three, by share": calm["rank"] <= 3,
-        "top three, by BM25": calm["bm25_rank"] <= 3,
-        "conflict found": planted_["found"],
-        "false alarm": rows[rows["kind"] != "conflict"]["alarm"],
-        "accuracy before": rows["correct_before"],
-        "accuracy after": rows["correct_after"],
-    }
-    table = {name: {"n": len(own)} | rate("rate", own, own.index.to_series()) for name, own in flags.items()}
-    change = rows["correct_after"].astype(float) - rows["correct_before"]
-    table["paired change"] = {"n": len(rows)} | rate_change("rate", change, rows["question"])
-    return pd.DataFrame(table).T
+def planted_conflicts(asker: Asker, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+    def step(case: Any) -> Step[Row]:
+        found = yield from find_conflicts(asker, case.question.text, read_chunks(case.chunks))
+        pair = any({"gold", "copy"} <= {member.chunk.id for member in group} for group in found.groups)
+        return {"question": case.index, "kind": case.kind, "alarm": bool(found.groups), "found": pair}
+
+    return map(step, planted(data, "test", 60))
 
 
-def main(data: str, out: str, split: str, count: str) -> None:
-    path, worker = Path(out) / f"{split}.csv", Model(MODEL)
+def ranks(asker: Asker, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+    def step(case: Any) -> Step[Row]:
+        chunks, question = read_chunks(case.chunks), case.question.text
+        scores = {"rank": (yield from shares(asker, asker.ask(question, chunks), heads))}
+        scores["bm25_rank"] = Pool(chunk.passage for chunk in chunks).scores(question)
+        right = np.array([chunk.id in ("gold", "copy") for chunk in chunks])
+        return {"question": case.index} | {
+            name: 1 + int(right[np.argsort(-own, kind="stable")].argmax()) for name, own in scores.items()
+        }
+
+    return (step(case) for split in ("develop", "test") for case in planted(data, split, 60) if case.kind != "conflict")
+
+
+def stored_rates(folder: Path) -> pd.DataFrame:
+    flags = {}
+    if (path := folder / "ramdocs.csv").exists():
+        rows = pd.read_csv(path)
+        flags |= {
+            "source is right": rows["source_right"],
+            "top share is right": rows["share_right"],
+            "conflict found": rows["alarm"][rows["conflicts"]],
+            "false alarm, whole rows": rows["alarm"][~rows["conflicts"]],
+            "false alarm, agreeing parts": rows["alarm_agreeing"],
+            "same when reversed": rows["alarm"] == rows["alarm_reversed"],
+        }
+    if (path := folder / "planted.csv").exists():
+        rows = pd.read_csv(path)
+        flags["planted conflict found"] = rows["found"][rows["kind"] == "conflict"]
+        flags["false alarm, planted"] = rows["alarm"][rows["kind"] != "conflict"]
+    if (path := folder / "ranks.csv").exists():
+        rows = pd.read_csv(path)
+        flags |= {f"{name} within {k}": rows[name] <= k for name in ("rank", "bm25_rank") for k in (1, 3)}
+    known = {name: own.dropna().astype(bool) for name, own in flags.items()}
+    return pd.DataFrame(
+        {name: {"n": len(own)} | rate("rate", own, own.index.to_series()) for name, own in known.items()}
+    ).T
+
+
+def main(study: str, data: str, out: str, count: str) -> None:
+    path, model = Path(out) / f"{study}.csv", attnshare.Model()
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
-    for case in planted(Path(data), split, int(count))[len(rows) :]:
-        rows.append(measure(Asker(worker.prompt_tokenizer, worker.engine.read), worker.checkpoint.revision, case))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        pd.DataFrame(rows).to_csv(path, index=False)
-    print(stored_rates(Path(out), split).round(3))
+    if len(rows) < int(count):
+        asker = Asker(model.prompt_tokenizer)
+        every = {"ramdocs": ramdocs, "planted": planted_conflicts, "ranks": ranks}[study](
+            asker, cached_heads(asker, model), Path(data)
+        )
+        waiting = islice(every, len(rows), int(count))
+        while steps := list(islice(waiting, AT_ONCE)):
+            rows += finished(together(steps), model.engine.read)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            pd.DataFrame(rows).to_csv(path, index=False)
+    print(stored_rates(Path(out)).round(3))
 
 
 if __name__ == "__main__":

@@ -80,3 +80,34 @@ def test_overlapping_folders_count_once_and_two_dtypes_are_not_pooled(folder, tm
         "a": 8,
         "c": 4,
     }
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        *({"error": blank} for blank in ("NA", False, 0, "None")),
+        {"target": [f"t{i}" for i in range(27)]},
+        {"source": [f"s{i}" for i in range(27)], "size": "7B", "position": "left"},
+        {"intervention": ["", "none", "NA"] * 9},
+        {"intervention": None, "rival_style": None},
+        {"model": ["m", "m\xa0", "\u200bm"] * 9},
+    ],
+)
+def test_other_peoples_columns_change_no_fit(tmp_path, columns):
+    TRIALS.assign(**columns).to_csv(tmp_path / "t.csv")
+    pd.testing.assert_frame_equal(attnshare.fit(tmp_path / "t.csv"), attnshare.fit(TRIALS))
+
+
+@pytest.mark.parametrize(
+    ("columns", "status", "words"),
+    [
+        ({"length": 1e30}, 2, "a count of at most"),
+        ({"loss": float("inf")}, 2, "no row has a finite"),
+        ({"intervention": "top_heads", "dose": 3}, 0, "By dose"),
+        ({"task": "multiple_choice", "gap": [0, 9, 20] * 9, "correct": None}, 0, "By gap"),
+    ],
+)
+def test_an_odd_table_gives_what_it_supports_or_the_cause(cli, columns, status, words):
+    TRIALS.assign(**columns).dropna(axis=1).to_csv("t.csv")
+    found, output, errors = cli("fit", "t.csv")
+    assert found == status and words in output + errors

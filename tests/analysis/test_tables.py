@@ -7,8 +7,10 @@ from scipy import stats
 import attnshare
 from attnshare.analysis import position_tables
 from attnshare.analysis.findings import findings
-from attnshare.analysis.intervals import rate_change
-from tests.samples import simulated
+from attnshare.analysis.intervals import auroc, rate_change
+from attnshare.analysis.results import Results
+from attnshare.analysis.usable import CAUSES
+from tests.samples import DATA, simulated
 
 
 def test_dose_intervals_are_paired():
@@ -88,3 +90,102 @@ def test_the_remaining_effect_equals_a_regression_with_an_effect_for_each_questi
     a, b = a - a.mean(), b - b.mean()
     assert (found["slope"], found["remaining"]) == pytest.approx((adjusted["x"], a @ b / (a @ a)))
     assert found["remaining_low"] < remaining < found["remaining_high"]
+
+
+def test_a_tasks_name_decides_nothing(tmp_path):
+    trials = attnshare.read_trials(DATA / "conditions-small")
+    ours, theirs = Results([trials]), Results([trials.assign(task="other")])
+    assert ours.figures.keys() == theirs.figures.keys() >= {"accuracy_by_length"} and "log_length" in set(
+        theirs.tables["fits"].predictor
+    )
+    for name, table in ours.tables.items():
+        pd.testing.assert_frame_equal(table.drop(columns="task"), theirs.tables[name].drop(columns="task"))
+
+
+def test_an_axis_that_a_record_declares_gets_a_table_and_a_figure(tmp_path):
+    (tmp_path / "trials").mkdir()
+    trials = (
+        simulated().assign(task="own", trial="", unit="", noise=lambda t: t.haystack % 2 / 2).drop(columns="length")
+    )
+    trials.to_parquet(tmp_path / "trials/a.parquet")
+    (tmp_path / "run.json").write_text('{"format_version": 2, "experiment": {}, "models": {}, "axes": ["noise"]}')
+    results = Results([tmp_path])
+    np.testing.assert_allclose(results.tables["by_noise"].loss, trials.groupby("noise").loss.mean())
+    assert "accuracy_by_noise" in results.figures
+
+
+def profile(accuracies, condition="neutral", **columns):
+    rows = [(256 << i, 1000 * i + h, h < 100 * accuracy) for i, accuracy in enumerate(accuracies) for h in range(100)]
+    return pd.DataFrame(rows, columns=["length", "haystack", "correct"]).assign(
+        model="m", condition=condition, loss=0.0, **columns
+    )
+
+
+@pytest.mark.parametrize(
+    ("trials", "expected"),
+    [
+        (profile([1, 0.9, 0.5, 0.9], correct_short=True), (512, "measured")),
+        (profile([1, 0.9, 0.85], correct_short=True), (1024, "at_least")),
+        (profile([0.6, 0.55], correct_short=True), (256, "below")),
+        (profile([0.6, 0.55, 0.4]), (512, "measured")),
+        (profile([0, 0], correct_short=False), (256, "below")),
+        (profile([0.5, 0.5, 0.2], "conflict", correct_short=True), (512, "measured")),
+        (profile([0.3, 0.3], "conflict", correct_short=True, prefers="rival"), (512, "at_least")),
+    ],
+)
+def test_the_usable_length_keeps_85_percent_of_the_base(trials, expected):
+    (row,) = attnshare.summarize(trials)["usable"].itertuples()
+    assert (row.usable_length, row.bound) == expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ((0, 0.2, 2, 1), "costliest cause is look-alikes"),
+        ((0, 1, 1, 0), "cannot tell which"),
+        ((-1, -1, -1, -1), "no cost"),
+    ],
+)
+def test_a_cause_is_named_only_where_it_clearly_leads(steps, words):
+    rng, losses = np.random.default_rng(1), np.cumsum(steps) + [0, 0, 0, np.log(2)]
+    trials = pd.concat(
+        profile([1], name).assign(loss=rng.normal(loss, 0.5, 100)) for name, loss in zip(CAUSES, losses, strict=True)
+    )
+    tables = attnshare.summarize(trials)
+    assert list(tables["causes"].cost) == pytest.approx(steps, abs=0.2) and any(
+        words in own for own in findings(tables)
+    )
+
+
+def test_two_models_are_told_apart_only_where_the_pairs_show_it():
+    one, noise = simulated().assign(needle_index=lambda t: t.index % 12), np.random.default_rng(0).normal(0, 1, 252)
+    assert findings(attnshare.summarize(one, one.assign(model="n", loss=one.loss + noise + 1)))[0].startswith(
+        "n loses more than m"
+    )
+    assert "cannot tell n from m" in findings(attnshare.summarize(one, one.assign(model="n", loss=one.loss + noise)))[0]
+
+
+def test_five_questions_support_no_claim_about_position():
+    rng = np.random.default_rng(0)
+    swept = pd.DataFrame(
+        {"haystack": np.repeat(range(5), 3), "position": [0, 1, 2] * 5, "size": 3, "condition": "standard"}
+    )
+    swept = swept.assign(correct=rng.random(15) < 0.4, loss=rng.random(15), share=rng.random(15))
+    oracle = swept[::3].assign(size=1, condition="oracle", correct=False)
+    text = " ".join(findings(attnshare.summarize(pd.concat([swept, oracle]).assign(task="qa", model="m"))))
+    assert (
+        "cannot tell whether position matters" in text
+        and "even with the gold item alone" in text
+        and "beats" not in text
+    )
+
+
+def test_the_auroc_and_its_jackknife_equal_counting_pairs():
+    trials = simulated(haystacks=9).round({"share": 2})
+    found = auroc(trials.share.to_numpy(), trials.correct.to_numpy(), trials.haystack.to_numpy())
+
+    def area(own):
+        right, wrong = own.share[own.correct], own.share[~own.correct]
+        return stats.mannwhitneyu(right, wrong).statistic / len(right) / len(wrong)
+
+    assert [found.value, *found.deleted] == pytest.approx([area(trials[trials.haystack != h]) for h in range(-1, 9)])

@@ -1,4 +1,6 @@
+import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,7 @@ import pytest
 
 import attnshare
 from attnshare.model import loading
-from tests.samples import simulated
+from tests.samples import DATA, simulated
 
 COLUMNS = """task trial model condition filler length n_tokens depth distractors needles needle_index needle_start
 rivals seed haystack key value top_k intervention target dose lp_short lp_long loss correct share share_short
@@ -93,3 +95,51 @@ def test_help_and_fit_do_not_import_torch(tmp_path):
 def test_every_public_name_exists_and_is_documented():
     manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
     assert all(getattr(attnshare, name).__doc__ and f"`{name}" in manual for name in attnshare.__all__)
+
+
+def test_findings_come_first_within_30_lines_a_model(cli):
+    output = cli("fit", DATA / "conditions-small")[1]
+    assert output.count("\n") <= 30 < cli("fit", DATA / "conditions-small", "--all")[1].count("\n")
+    assert (
+        re.search(r"falls from 88% .* to 3% .* at 8,000 with neutral", output.partition("\n\n")[0])
+        and "_" not in output
+    )
+
+
+def test_a_table_for_a_paper_keeps_a_users_text_as_text(cli):
+    one = simulated()
+    pd.concat([one.assign(model="=a_b & |c|"), one]).to_csv("t.csv")
+    latex, markdown, sheet = (cli("fit", "t.csv", "--format", name)[1] for name in ("latex", "markdown", "csv"))
+    r2 = attnshare.fit(one).iloc[0]
+    assert (
+        "\\toprule" in latex
+        and r"=a\_b \& \textbar{}c" in latex
+        and f"{r2.r2:.3f} {{\\scriptsize [{r2.r2_low:.3f}" in latex
+    )
+    assert r"| =a_b \& \|c\| | competing | 252 |" in markdown
+    table = pd.read_csv(io.StringIO(sheet))
+    assert table.model[0] == "'=a_b & |c|" and table["R², log(1/share), low"][1] == round(r2.r2_low, 3)
+
+
+def test_a_profile_pairs_its_conditions_resumes_and_goes_on_with_more_time(folder, cli):
+    def profile(minutes):
+        status, output, _ = cli(
+            "profile", folder, "--max-length", 1024, "--trials", 12, "--minutes", minutes, "--out", "out"
+        )
+        assert status == 0 and output.count("\n") <= 30
+        return pd.read_parquet("out/trials")
+
+    begun = profile(1e-6)
+    assert set(begun.length) == {256} and profile(1e-6).equals(begun)
+    trials = profile(10)
+    assert set(begun.trial) < set(trials.trial) and (trials.groupby(["length", "condition"]).size() == 12).all()
+    assert (
+        set(trials.length) == {256, 512, 1024} and (trials.groupby(["haystack", "key"]).condition.nunique() == 4).all()
+    )
+    assert (trials.rivals == (trials.condition == "conflict")).all()
+    assert len(json.loads(cli("fit", "out", "--table", "usable")[1])) == 4
+
+
+def test_transformer_lens_is_imported_only_for_a_users_hook(folder):
+    program = f"import sys, attnshare\nattnshare.probe({folder!r}, lengths=[9], trials=1, ablate='0.1')\nassert 'transformer_lens' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)

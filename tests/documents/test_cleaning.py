@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from attnshare.documents.chunks import read_chunks
-from attnshare.documents.cleaning import clean, write_chunks
+from attnshare.documents.cleaning import clean, write_records
 from attnshare.documents.conflicts import Member
-from attnshare.documents.differences import Words, replacements
 from attnshare.documents.preference import greatest
 
 
@@ -64,19 +63,10 @@ def test_values_without_one_order_are_not_guessed(values):
 
 def test_a_written_csv_holds_no_formula_and_reads_back_the_same(tmp_path):
     texts = ["=1+1", "- a list", "'=quoted", "plain"]
-    write_chunks([{"id": str(i), "text": text} for i, text in enumerate(texts)], tmp_path / "c.csv")
+    write_records([{"id": str(i), "text": text} for i, text in enumerate(texts)], tmp_path / "c.csv")
     assert ",=" not in (tmp_path / "c.csv").read_text()
     assert [chunk.passage.text for chunk in read_chunks([tmp_path / "c.csv"])] == texts
 
 
-@pytest.mark.parametrize(
-    ("one", "other", "expected"),
-    [
-        ("timeout: 30\nport: 80", "timeout: 60\nport: 80", ["timeout: 30", "30"]),
-        ("It opened in 1932.", "it opened in 1932!", []),
-        ("It opened in 1932.", "It opened in 1932, they say.", []),
-        ("Ann Lee wrote the song.", "The song was written by Ann Lee.", []),
-    ],
-)
-def test_only_replaced_words_can_be_a_changed_answer(one, other, expected):
-    assert replacements(Words(one), Words(other), Words("who wrote it")) == expected
+def test_an_id_of_0_is_written_unchanged():
+    assert clean(read_chunks([{"id": 0, "text": "a"}]), np.ones(1), [], None, None)[0]["id"] == 0

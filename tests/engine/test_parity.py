@@ -9,13 +9,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attnshare.engine import fast
+from attnshare.engine import block, fast
 from attnshare.engine.engine import Engine
 from attnshare.engine.sizes import Sizes
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt
 from attnshare.tasks.haystack import Haystack, Recipe
 from attnshare.tasks.wording import Wording
+from experiments import architectures
+from experiments.benchmark.host import Counter
 from tests.models import FAMILIES, SMALL, VOCAB, assert_matches, batch, build, eager, generated, tiny, tiny_t5
 
 IDS = tuple(np.random.default_rng(0).integers(3, VOCAB, 400).tolist())
@@ -192,3 +194,47 @@ def test_an_encoder_decoder_is_read_from_cross_attention():
     expected = [pattern[0, :, 0, 1:3].sum(-1).cpu() for pattern in output.cross_attentions]
     np.testing.assert_allclose(reading.mass["a"], expected, atol=1e-4)
     assert reading.decoded == generated(model, prompt.ids, 7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("fault", ["positions", "mask"])
+def test_in_half_precision_the_self_check_still_rejects_a_wrong_path(dtype, fault, monkeypatch):
+    assert Engine(model := tiny(dtype=dtype)).path == "fast"
+    if fault == "positions":  # it closes the gap that masked tokens leave
+        model.model.rotary_emb.register_forward_pre_hook(by_slot, with_kwargs=True)
+    else:  # every row sees all of its block's keys
+        monkeypatch.setattr(
+            block.Masked, "_mask", lambda self, _, like: (0, like.new_zeros((*self.rows.shape, self.slots.shape[1])))
+        )
+    assert Engine(model).path == "plain"
+
+
+def by_slot(_, args, kwargs):
+    return args[:1], {"position_ids": batch(range(args[0].shape[1]))}
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3"])
+def test_with_a_gpus_passes_long_stretches_have_no_mask_and_the_rest_are_aligned(family, tokenizer):
+    class Watching(Counter):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func is torch.nn.functional.scaled_dot_product_attention:
+                assert not torch.backends.cuda.cudnn_sdp_enabled()
+                if type(mask := args[3]) is torch.Tensor:
+                    assert mask.storage_offset() % 8 == 0 and all(stride % 8 == 0 for stride in mask.stride()[:-1])
+            return super().__torch_function__(func, types, args, kwargs)
+
+    engine = Engine(tiny(family))
+    engine.runner.sizes = engine.runner.sizes_for(free_bytes=2**36)
+    haystacks = [Haystack(tokenizer, Wording(), Recipe(seed, 900, "competing", "records")) for seed in range(12)]
+    prompts = [prompt for haystack in haystacks for prompt in (haystack.short(0), haystack.long(0))]
+    prompts.append(replace(prompts[1], ids=prompts[1].ids[:700] + IDS))  # a long stretch over a cached prefix
+    with Watching() as counted:
+        readings = engine.read(prompts)
+    for i in (0, 1, -2, -1):
+        assert_matches(readings[i], eager(engine.model, prompts[i]))
+    if family == "llama":
+        assert counted.waits == 1 and counted.masked < 0.1 * counted.unmasked
+
+
+def test_a_model_whose_positions_do_not_start_at_0_keeps_its_own():
+    assert architectures.verdict("roberta")[0] == "exact, plain"

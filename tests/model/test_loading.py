@@ -1,20 +1,26 @@
+import errno
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import PureWindowsPath
 
 import httpx
 import pytest
 import torch
+from accelerate.utils import send_to_device
 from huggingface_hub.errors import GatedRepoError
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 import attnshare
 from attnshare.engine import memory
 from attnshare.engine.engine import Engine
-from attnshare.model.loading import load_weights, open_checkpoint
-from attnshare.model.placement import Placement
 from attnshare.errors import AttnshareError
+from attnshare.model.loading import default_dtype, load_weights, open_checkpoint
+from attnshare.model.placement import Placement, model_name
 from attnshare.prompt import Prompt
-from tests.models import assert_matches, eager, tiny, tiny_tokenizer
+from tests.models import DEVICE, SHAPE, assert_matches, build, eager, tiny, tiny_tokenizer
 
 PROMPT = Prompt("trial 7", tuple(range(3, 90)), {"a": (range(5, 9),)}, answers=((4, 5),))
 
@@ -78,7 +84,7 @@ def test_a_gated_model_names_the_remedy(monkeypatch):
         response = httpx.Response(403, request=httpx.Request("GET", "http://127.0.0.1"))
         raise OSError("no") from GatedRepoError("gated", response=response)
 
-    monkeypatch.setattr("transformers.AutoConfig.from_pretrained", gated)
+    monkeypatch.setattr("transformers.utils.cached_file", gated)
     with pytest.raises(AttnshareError, match="some/model. It is gated: accept its licence"):
         load("some/model")
 
@@ -106,3 +112,117 @@ def test_nan_an_empty_span_and_a_long_prompt_name_the_trial():
     for prompt in (PROMPT, Prompt("trial 7", PROMPT.ids, decode=2)):
         with pytest.raises(AttnshareError, match="trial 7: the model returned NaN"):
             engine.read([prompt])
+
+
+def saved(model, path):
+    model.save_pretrained(path)
+    tiny_tokenizer().save_pretrained(path)
+    return path
+
+
+def assert_reads_as(path, model, **options):
+    opened = attnshare.Model(path, dtype="float32", **options)
+    assert_matches(opened.read(PROMPT), eager(model, PROMPT))
+    return opened
+
+
+MROPE = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [2, 1, 1]}
+SEEING = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "vision"),
+    [
+        (
+            "mistral3",
+            {"model_type": "mistral"},
+            {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2},
+        ),
+        ("qwen2_5_vl", {"rope_parameters": MROPE}, SEEING),
+        ("qwen3_vl", {"rope_parameters": MROPE, "head_dim": 8}, SEEING | {"deepstack_visual_indexes": []}),
+    ],
+)
+def test_a_multimodal_folder_loads_as_a_text_model(tmp_path, kind, text, vision):
+    model = build(kind, {"text_config": SHAPE | text, "vision_config": vision}, loader=AutoModelForImageTextToText)
+    assert assert_reads_as(saved(model, tmp_path), model).engine.path == "fast"
+
+
+def test_yarn_extends_the_window_from_a_folder_or_as_a_change(folder, tmp_path):
+    yarn = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2048}
+    model = tiny(rope_parameters=yarn | {"rope_type": "yarn"})
+    for opened in (
+        assert_reads_as(saved(model, tmp_path), model),
+        assert_reads_as(folder, model, config={"rope_scaling": yarn}),
+    ):
+        assert attnshare.check(opened, length=8192)["window"] == 8192
+    assert_reads_as(folder, tiny(rope_parameters={"rope_theta": 50.0}), config={"rope_theta": 50.0})
+    with pytest.raises(AttnshareError, match="no key 'rope_teta'. Did you mean 'rope_theta'"):
+        attnshare.Model(folder, config={"rope_teta": 50.0})
+
+
+def test_an_adapter_loads_on_its_base_model(folder, tmp_path):
+    from peft import LoraConfig, get_peft_model
+
+    base = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    adapted = get_peft_model(base, LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)).to(DEVICE)
+    adapted.save_pretrained(tmp_path)
+    assert abs(eager(adapted, PROMPT)[0] - eager(tiny(), PROMPT)[0]) > 0.01
+    assert_reads_as(tmp_path, adapted)
+    assert_matches(attnshare.Model(adapted).read(PROMPT), eager(adapted, PROMPT))
+    (tmp_path / "adapter_model.safetensors").rename(tmp_path / "adapter_model.bin")
+    with pytest.raises(AttnshareError, match="pickles are never read"):
+        attnshare.check(tmp_path)
+
+
+def test_a_hub_id_keeps_its_slash_on_windows(monkeypatch):
+    class Windows(PureWindowsPath):
+        expanduser, exists = (lambda self: self), (lambda self: False)
+
+    monkeypatch.setattr("attnshare.model.placement.Path", Windows)
+    assert model_name("org/model") == "org/model"
+
+
+@pytest.mark.parametrize(("number", "words"), [(errno.ENOSPC, "No space left"), (errno.EACCES, "Permission denied")])
+def test_a_failed_download_names_the_disk(monkeypatch, number, words):
+    def failing(*_, **__):
+        raise OSError("Can't load the configuration") from OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("transformers.utils.cached_file", failing)
+    with pytest.raises(AttnshareError, match=f"cannot be saved in .*{words}"):
+        attnshare.Model("some/model")
+
+
+def test_offline_without_the_weights_says_so(folder, tmp_path):
+    cached = tmp_path / "models--some--model"
+    shutil.copytree(folder, cached / "snapshots" / ("a" * 40), ignore=shutil.ignore_patterns("*.safetensors"))
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("a" * 40)
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-m", "attnshare", "check", "some/model"], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 2 and "weights are not cached" in done.stderr
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
+def test_a_pass_that_does_not_fit_is_halved(error):
+    engine, prompt = Engine(tiny()), Prompt("p", tuple(range(3, 500)) * 2, {"a": (range(5, 9),)}, answers=((4, 5),))
+    expected = eager(engine.model, prompt)
+
+    def small_device(_, inputs):
+        if inputs[0].shape[1] > 600:
+            raise error
+
+    engine.model.model.layers[1].register_forward_pre_hook(small_device)
+    assert_matches(engine.read([prompt])[0], expected)
+    assert default_dtype("mps") == "float16"
+
+
+def test_the_rows_to_keep_are_no_tensor_for_accelerate_to_move_and_the_plain_path_is_announced(caplog):
+    def dispatch(_, args, kwargs):
+        return args, kwargs | {"logits_to_keep": send_to_device(kwargs.get("logits_to_keep", 0), "meta")}
+
+    model = tiny()
+    model.register_forward_pre_hook(dispatch, with_kwargs=True)
+    assert Engine(model).path == "fast" and not caplog.text
+    assert Engine(tiny("bloom"), "b").path == "plain" and "b takes the plain path" in caplog.text

@@ -2,8 +2,8 @@ from dataclasses import astuple
 
 import pytest
 
-from attnshare.prompt import indices
 from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.prompt import indices
 from attnshare.tasks.haystack import Haystack, Recipe
 from attnshare.tasks.wording import Wording
 from tests.models import CHAT, tiny_tokenizer
@@ -29,7 +29,7 @@ def test_a_chat_prompt_has_the_tokens_of_apply_chat_template(tokenizer):
 
 @pytest.mark.parametrize("chat", [False, True])
 def test_a_span_is_found_by_offset_where_its_text_occurs_twice(tokenizer, chat):
-    ids, spans, _ = astuple(encode(tokenizer, ["the apple and the ", ("apple", "a"), " river"], chat))
+    ids, spans, *_ = astuple(encode(tokenizer, ["the apple and the ", ("apple", "a"), " river"], chat))
     (token,) = indices(spans["a"])
     assert tokenizer.text(ids[token : token + 2]) == " apple river"
 

@@ -9,9 +9,9 @@ import pytest
 import attnshare
 from attnshare.api.replay import open_replay
 from attnshare.defaults import MODEL
-from attnshare.model.placement import Placement
 from attnshare.errors import AttnshareError
 from attnshare.model.model import Model
+from attnshare.model.placement import Placement
 from attnshare.tasks.haystack import Haystack, Recipe
 from attnshare.tasks.task import ids_digest
 from attnshare.tasks.wording import Wording

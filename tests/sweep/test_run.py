@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from filelock import SoftFileLock
 
 import attnshare
 from attnshare.errors import AttnshareError
@@ -228,3 +229,68 @@ def test_a_model_that_cannot_be_had_does_not_stop_the_others(folder, tmp_path, c
     status, output, errors = cli("run", file)
     assert status == 1 and "Cannot load no/such/model" in errors and "no/such/model: failed" in output
     assert len(pd.read_parquet(Path("results/e/trials"))) == 4
+
+
+def after_the_third_batch(monkeypatch, action):
+    add, count = store.Store.add, iter(range(100))
+
+    def add_and_act(self, *tables):
+        add(self, *tables)
+        if next(count) == 2:
+            action(self.folder)
+
+    monkeypatch.setattr(store.Store, "add", add_and_act)
+
+
+@pytest.mark.parametrize("kind", ["trials", "attention"])
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:300])])
+def test_a_part_that_is_lost_in_mid_run_is_redone_in_that_run(
+    file, undisturbed, measured, monkeypatch, cli, kind, harm
+):
+    after_the_third_batch(monkeypatch, lambda out: harm(next((out / kind).iterdir())))
+    status, output, _ = cli("run", file, "--out", "out")
+    assert status == 0 and "48 trials" in output and len(measured) == UNITS + 1
+    assert_same(pd.read_parquet("out/trials"), undisturbed)
+    assert set(attnshare.read_attention("out").trial) == set(undisturbed.trial)
+
+
+def test_a_folder_that_is_moved_in_mid_run_is_not_made_again(file, tmp_path, measured, monkeypatch):
+    after_the_third_batch(monkeypatch, lambda out: out.rename(tmp_path / "moved"))
+    with pytest.raises(AttnshareError, match="was moved or deleted"):
+        attnshare.run(file, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists() and len(attnshare.run(file, out=tmp_path / "moved")) == 48
+
+
+def test_a_foreign_file_and_a_stale_lock_are_named(folder, tmp_path, monkeypatch):
+    def probe():
+        return attnshare.probe(folder, lengths=[20], trials=4, out=tmp_path)
+
+    probe()
+    pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "trials/notes.parquet")
+    for action in (probe, lambda: attnshare.fit(tmp_path)):
+        with pytest.raises(AttnshareError, match="notes.parquet was not written by attnshare"):
+            action()
+    monkeypatch.setattr(store, "FileLock", SoftFileLock)
+    monkeypatch.setattr(store, "LOCK_SECONDS", 0.1)
+    (tmp_path / ".lock").write_text("1\nanother-host\n")
+    with pytest.raises(AttnshareError, match=r"delete .*\.lock"):
+        probe()
+
+
+def test_a_column_that_a_task_does_not_declare_is_kept():
+    assert Needle().table([{"haystack": 1, "own": 2.5}, {"haystack": 2}], "m")["own"].to_pylist() == [2.5, None]
+
+
+def test_the_workers_of_a_remote_cluster_resolve_the_device(file, tmp_path, monkeypatch):
+    def connect(*_):
+        raise ConnectionAbortedError
+
+    monkeypatch.setattr("attnshare.sweep.cluster.connect", connect)
+    with pytest.raises(ConnectionAbortedError):
+        attnshare.run(file, out=tmp_path, scheduler="tcp://127.0.0.1:1", device="cuda:99", dtype="float16")
+
+
+def test_a_script_without_a_main_guard_gets_one_message(file, tmp_path):
+    (tmp_path / "script.py").write_text(f"import attnshare\nattnshare.run({str(file)!r}, workers=2)")
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stderr.count("Traceback") == 1 and 'if __name__ == "__main__"' in done.stderr.splitlines()[-1]

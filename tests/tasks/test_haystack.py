@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attnshare.errors import AttnshareError
-from attnshare.prompt import indices
 from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.prompt import indices
 from attnshare.tasks.haystack import Haystack, Recipe
 from attnshare.tasks.wording import Wording
 from tests.models import tiny_tokenizer

@@ -52,3 +52,10 @@ def test_prompts_are_the_protocols_and_only_the_gap_differs(tmp_path, tokenizer,
     for row, prompt in ((rows[0], none), (rows[3], text), (rows[5], spaces)):
         digits = [int(c) for c in tokenizer.text(generated(engine.model, prompt.ids, 8)) if c in "1234"]
         assert (row["choice"], row["correct"]) == ((digits or [None])[0], digits[:1] == [3])
+
+
+def test_any_number_of_options(tmp_path):
+    five, three = read_questions(write(tmp_path, "question,A,B,C,D,E,answer\nOne?,a,b,c,d,e,E\nTwo?,a,b,c,,,2\n"))
+    assert (len(five.choices), five.answer, len(three.choices), three.answer) == (5, 5, 3, 3)
+    ten = Question("q", tuple("abcdefghij"), 10)
+    assert (five.picked("is 5."), three.picked("5, no: 2"), ten.picked(" 10.")) == (5, 2, 10)

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from attnshare.errors import AttnshareError
-from attnshare.prompt import indices
 from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.prompt import indices
 from attnshare.tasks.key_value import KeyValue
 from attnshare.tasks.multi_document import MultiDocument
 from attnshare.tasks.position import Question

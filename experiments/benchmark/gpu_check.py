@@ -1,0 +1,194 @@
+"""`make gpu-check`: parity, speed and memory on this machine's device, as one JSON file. Nothing is downloaded.
+
+The study's five architectures get random weights, and a small tokenizer that spends 13 tokens on a record. On a CPU
+they are narrower and shallower, so those figures only show that the check runs.
+
+python -m experiments.benchmark.gpu_check OUT.json
+"""
+
+import gc
+import json
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers import AutoConfig
+
+from attnshare.engine.arithmetic import Arithmetic
+from attnshare.engine.fast import FastPath
+from attnshare.model.loading import resolve
+from attnshare.model.placement import Placement
+from attnshare.prompt import Prompt
+from attnshare.sweep.arm import Arm
+from attnshare.sweep.experiment import read_experiment
+from attnshare.tasks.needle import Needle
+from experiments.benchmark.host import sweep
+from experiments.benchmark.models import random_model
+from experiments.benchmark.speed import published_method, seconds
+from experiments.random_models import VOCAB, one_pass, sharpened, tiny_tokenizer
+
+FIELDS = (
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "vocab_size",
+)
+STUDY = {
+    "Qwen/Qwen2.5-0.5B-Instruct": ("qwen2", 896, 4864, 24, 14, 2, 151_936),
+    "Qwen/Qwen2.5-1.5B-Instruct": ("qwen2", 1536, 8960, 28, 12, 2, 151_936),
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": ("llama", 2048, 8192, 24, 32, 32, 49_152),
+    "allenai/OLMo-2-0425-1B-Instruct": ("olmo2", 2048, 8192, 16, 16, 16, 100_352),
+    "meta-llama/Llama-3.2-3B": ("llama", 3072, 8192, 28, 24, 8, 128_256),
+}
+SLIDING = ("mistral", 1024, 2048, 2, 8, 2, VOCAB)
+TOLERANCE = {"float32": 1e-4, "float16": 0.01, "bfloat16": 0.05}  # in attention; ten times that in nats
+DEVICE = resolve(Placement())[0]
+ON_GPU = DEVICE != "cpu"
+SECONDS = 10 if ON_GPU else 1  # for each timing
+
+
+def model_of(shape: tuple[Any, ...], dtype: str = "auto", **changes: Any) -> Arm:
+    kind, *sizes = shape
+    settings = dict(zip(FIELDS, sizes, strict=True))
+    if not ON_GPU:
+        group = min(settings["num_attention_heads"] // settings["num_key_value_heads"], 2)
+        settings = dict(zip(FIELDS, (64, 128, 2, 4, 4 // group, VOCAB), strict=True))
+    config = AutoConfig.for_model(
+        kind, max_position_embeddings=40_000, eos_token_id=2, pad_token_id=0, **settings | changes
+    )
+    return random_model(config, tiny_tokenizer(), dtype)
+
+
+def parity(shape: tuple[Any, ...], dtype: str, length: int, **changes: Any) -> dict[str, Any]:
+    """Two layers, on the passes of a GPU, against one eager pass in float32 over the same weights."""
+    changes |= {"num_hidden_layers": 2, "vocab_size": VOCAB}
+    model, exact = (model_of(shape, own, **changes).model for own in (dtype, "float32"))
+    exact.checkpoint.loaded.load_state_dict(sharpened(model.checkpoint.loaded).state_dict())
+    exact.checkpoint.loaded.set_attn_implementation("eager")
+    if not ON_GPU and isinstance(model.engine.runner, FastPath):
+        model.engine.runner.sizes = model.engine.runner.sizes_for(free_bytes=2**36)
+    ids = tuple(np.random.default_rng(0).integers(3, VOCAB, 2 * length).tolist())
+    # Two long prompts, one that leaves the first half way, and a short one.
+    texts = (ids[:length], ids[:9] + ids[length + 30 :], ids[: length // 2] + ids[-length // 2 :], ids[:61])
+    prompts = [
+        Prompt("p", own, {"a": (range(len(own) - 50, len(own) - 9),)}, answers=((4, 5),), decode=6) for own in texts
+    ]
+    attention = nats = decoding = 0.0
+    for prompt, reading in zip(prompts, model.read(prompts), strict=True):
+        log_probs, mass = one_pass(exact.checkpoint.loaded, prompt, (4, 5))
+        attention = max(attention, float(np.abs(mass["a"] - reading.mass["a"]).max()))
+        nats = max(nats, float(abs(log_probs[0, 4] + log_probs[1, 5] - reading.log_probs[0])))
+        along = one_pass(exact.checkpoint.loaded, prompt, reading.decoded)[0]  # each token must be the best, or as good
+        decoding = max(decoding, float((along.max(-1) - along[range(len(along)), reading.decoded]).max()))
+    passed = model.engine.path == "fast" and max(attention, nats / 10, decoding / 10) <= TOLERANCE[dtype]
+    return {"passed": passed, "path": model.engine.path, "attention": attention, "nats": nats, "decoding": decoding}
+
+
+def product_rate() -> float:
+    n, dtype = 8192 if ON_GPU else 1024, getattr(torch, resolve(Placement())[1])
+    x, w = (torch.randn(n, n, device=DEVICE, dtype=dtype) for _ in range(2))
+    return 2 * n**3 / median(seconds(lambda: x @ w.T) for _ in range(9))
+
+
+def speed(shape: tuple[Any, ...], rate: float) -> dict[str, Any]:
+    """Whole sweeps, with their prompts built and their trials stored."""
+    arm, found = model_of(shape), {}
+    engine, tokenizer = arm.model.engine, arm.model.prompt_tokenizer
+    assert isinstance(engine.runner, FastPath), engine.reason
+    arithmetic = Arithmetic.of(engine.model, len(engine.layers))
+    sweep(arm, Needle(trials=40 if ON_GPU else 1))  # kernels load, and memory is taken
+    one = Needle(trials=8 if ON_GPU else 1)
+    haystacks = [one.haystacks(tokenizer, unit)[0] for unit in one.units()]
+    prompts = [prompt for haystack in haystacks for prompt in (haystack.short(0), haystack.long(0))]
+    baseline = min(seconds(partial(published_method, engine.model, prompts)) for _ in range(2)) / len(haystacks)
+    length = sum(len(prompt.ids) ** 2 for prompt in prompts) // sum(len(prompt.ids) for prompt in prompts)
+    for needles in (1, 24):
+        start, before = time.monotonic(), engine.runner.tokens_run
+        trials = sweep(
+            arm, Needle(trials=3000 * needles, needles=needles, seed=1), start + SECONDS / (1 + (needles > 1))
+        )
+        taken = time.monotonic() - start
+        found[f"needles_{needles}"] = {
+            "trials": trials,
+            "seconds_a_trial": taken / trials,
+            "times_the_baseline": baseline * trials / taken,
+            "fraction_of_matrix_rate": arithmetic.flops(engine.runner.tokens_run - before, length) / taken / rate,
+        }
+    return found | {"pass_tokens": engine.runner.sizes.pass_tokens}
+
+
+def memory() -> dict[str, Any]:
+    arm, task = model_of(STUDY["Qwen/Qwen2.5-1.5B-Instruct"]), Needle(lengths=(32_768 if ON_GPU else 4096,), trials=1)
+    if DEVICE == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    taken = seconds(partial(arm.measure, task, task.units()))
+    return {
+        "tokens": task.lengths[0],
+        "seconds": taken,
+        "peak_bytes": torch.cuda.max_memory_allocated() if DEVICE == "cuda" else None,
+    }
+
+
+def attempted(name: str, check: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """One failure must not cost the user the other figures."""
+    try:
+        found = check()
+    except Exception:
+        found = {"passed": False, "error": traceback.format_exc(limit=-4)}
+    gc.collect()
+    torch.cuda.empty_cache()
+    print(name, json.dumps(found), file=sys.stderr, flush=True)
+    return found
+
+
+def main(out: str) -> None:
+    start, rate = time.monotonic(), product_rate()
+    shapes = dict(list(STUDY.items())[:: 1 if ON_GPU else 3])
+    checks = {
+        f"{name}, {dtype}": partial(parity, shape, dtype, 1100 if ON_GPU else 400)
+        for name, shape in shapes.items()
+        for dtype in TOLERANCE
+    }
+    window = {"length": 4096, "sliding_window": 1024} if ON_GPU else {"length": 600, "sliding_window": 150}
+    checks |= {f"sliding window, {dtype}": partial(parity, SLIDING, dtype, **window) for dtype in TOLERANCE}
+    report: dict[str, Any] = {
+        "device": torch.cuda.get_device_name() if DEVICE == "cuda" else DEVICE,
+        "full_size": ON_GPU,
+        "dtype": resolve(Placement())[1],
+        "packages": {"torch": torch.__version__, "transformers": transformers.__version__},
+        "matrix_flops": rate,
+        "parity": {name: attempted(name, check) for name, check in checks.items()},
+        "speed": {name: attempted(name, partial(speed, shape, rate)) for name, shape in STUDY.items()},
+        "memory": attempted("memory", memory),
+    }
+    failed = [
+        own
+        for own in (*report["parity"].values(), *report["speed"].values(), report["memory"])
+        if own.get("passed") is False
+    ]
+    entries = read_experiment(Path(__file__).parents[1] / "paper.toml").entries
+    each = [report["speed"][entry.name].get("needles_1", {}).get("seconds_a_trial") for entry in entries]
+    counts = [sum(unit.trials for unit in entry.task.units()) for entry in entries]
+    report["paper_minutes"] = float(np.dot(each, counts)) / 60 if all(each) else None
+    report |= {"passed": not failed, "seconds": time.monotonic() - start}
+    Path(out).parent.mkdir(parents=True, exist_ok=True)
+    Path(out).write_text(json.dumps(report, indent=2) + "\n")
+    size = "" if ON_GPU else " with these small models"
+    print(
+        f"{len(failed)} checks failed. paper.toml would take {report['paper_minutes'] or np.nan:.0f} minutes{size}. See {out}"
+    )
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
