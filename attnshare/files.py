@@ -116,7 +116,7 @@ def numbered(
         yield f"row {number}", {name(str(key)): value for key, value in row.items()}
 
 
-def listed(value: object) -> object:
+def listed(value: object) -> Any:
     """A table's cell holds a list as JSON, or as Python prints one."""
     if isinstance(value, str) and value.strip().startswith("[") and value.strip().endswith("]"):
         for parse in (json.loads, ast.literal_eval):

@@ -100,7 +100,6 @@ class Reading:
     decoded: Ids = ()
     mass_deciding: Mapping[str, Mass] = field(default_factory=dict)
     attention: Float[np.ndarray, "layer head key"] | None = None
-    decoded_log_probs: tuple[float, ...] = ()
 
     def top_heads(self, span: str, k: int = TOP_K) -> list[Head]:
         """The k (layer, head) pairs with the most mass on a span, best first."""

@@ -5,27 +5,26 @@ python -m experiments.demo_power OUT.csv
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 import attnshare
 
-DESIGN = {"lengths": [256, 512], "conditions": ["competing"], "needles": 6, "trials": 60}
+DESIGN: dict[str, Any] = {"lengths": [256, 512], "conditions": ["competing"], "needles": 6, "trials": 60}
 COLUMNS = ["r2_share", "r2_length", "r2_difference", "r2_difference_low", "r2_difference_high"]
 
 
 def main(out: str) -> None:
     rows, model = pd.read_csv(out).to_dict("records") if Path(out).exists() else [], attnshare.Model()
     for seed in range(len(rows), 10):
-        (fit,) = attnshare.summarize(attnshare.probe(model, seed=seed, **DESIGN))["regression"][COLUMNS].to_dict(
-            "records"
-        )  # type: ignore[arg-type]
+        fits = attnshare.summarize(attnshare.probe(model, seed=seed, **DESIGN))["regression"]
+        (fit,) = fits[COLUMNS].to_dict("records")
         rows.append({"seed": seed} | fit)
         pd.DataFrame(rows).round(4).to_csv(out, index=False)
     table = pd.DataFrame(rows)
-    print(
-        f"The share wins in {(table['r2_difference_low'] > 0).sum()} of 10 seeds, and length in {(table['r2_difference_high'] < 0).sum()}."
-    )
+    share, length = (table["r2_difference_low"] > 0).sum(), (table["r2_difference_high"] < 0).sum()
+    print(f"The share wins in {share} of 10 seeds, and length in {length}.")
 
 
 if __name__ == "__main__":

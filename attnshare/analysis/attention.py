@@ -77,7 +77,8 @@ def stored(source: Source, columns: Sequence[str]) -> Iterator[Stored]:
 
 def read_attention(sources: Sequence[Source], trials: Sequence[str] | None) -> pd.DataFrame:
     kinds = {mass_column(*kind): kind for kind in product(PROMPTS, READ_AT, SPANS)}
-    frames, ids, wanted = [], {}, None if trials is None else set(trials)
+    ids: dict[str, int] = {}
+    frames, wanted = [], None if trials is None else set(trials)
     for source in sources:
         for own in stored(source, list(kinds)):
             rows = [i for i, trial in enumerate(own.trials) if wanted is None or trial in wanted]
@@ -127,8 +128,8 @@ class Selection:
         measured = trials["share"].notna() if "share" in trials else pd.Series(False, trials.index)
         if own != "share" and (own not in trials or trials[own][measured].isna().any()):
             raise AttnshareError(
-                f"{_name(source)} has trials without share_answer: format 1 did not read the deciding token, and has no "
-                f"{ATTENTION}/. Measure again in a new folder."
+                f"{_name(source)} has trials without share_answer: format 1 did not read the deciding token, and has "
+                f"no {ATTENTION}/. Measure again in a new folder."
             )
         if not self.heads and self.counts == (TOP_K,) and not (with_heads and own != "share"):
             return trials.assign(**{f"share {TOP_K}": trials[own]}) if own != "share" else trials
@@ -152,7 +153,7 @@ class Selection:
         if lacking := int((shares.iloc[:, 0].isna() & measured).sum()):
             raise AttnshareError(
                 f"{lacking:,} trials of {_name(source)} are missing from its {ATTENTION}/: they are of format 1, were "
-                "stored without it, or it is damaged. Run the experiment again; if that does not help, use a new folder."
+                "stored without it, or it is damaged. Run the experiment again, or else use a new folder."
             )
         if not self.heads and TOP_K in self.counts:  # the same, before it was rounded to half precision
             shares[f"share {TOP_K}"] = trials[own]

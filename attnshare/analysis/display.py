@@ -102,7 +102,8 @@ LAYOUTS = {
     "rivals_by_length": ("By number of rivals and length", "length rivals n loss published_loss"),
     "fits": (
         "Loss regressed on each predictor",
-        "condition rival_style intervention target dose size length {} predictor n r2 published_r2 slope published_slope r2_added",
+        "condition rival_style intervention target dose size length {} predictor "
+        "n r2 published_r2 slope published_slope r2_added",
     ),
     "within": ("Loss on log(1/share), within one length", "condition rival_style length {} n r2 slope"),
     "published_gaps": ("Published, with a masked gap", "gap accuracy"),

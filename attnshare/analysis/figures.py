@@ -25,8 +25,8 @@ FORMATS: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Da
 CAPTIONS = {
     "r2": "How much of the variation in loss each predictor explains. Hollow marks are published values.",
     "accuracy": "How often the answer is right, as the prompt grows.",
-    "loss": "Each point is a trial (at most 3,000 are drawn). Open circles are the means of bins of equal size, and the "
-    "line is the least-squares fit.",
+    "loss": "Each point is a trial (at most 3,000 are drawn). Open circles are the means of bins of equal size, and "
+    "the line is the least-squares fit.",
     "rivals": "Mean loss by the number of records that give the asked key another value.",
     "heads": "How often each head is among a trial's top ones.",
     "depth": "Mean loss by where the needle lies and by length.",

@@ -77,9 +77,9 @@ def _compared(rows: list[Row], one: str, other: str) -> str:
         ]
         if claims:
             return f"{one} {', and '.join(claims)}."
-    if not sum(row["pairs"] for row in rows):
+    if not (pairs := sum(row["pairs"] for row in rows)):
         return f"{one} and {other} have no trials in common, so they cannot be paired. Run both with the same settings."
-    return f"These trials cannot tell {one} from {other}, in accuracy or in loss ({sum(row['pairs'] for row in rows):,} pairs)."
+    return f"These trials cannot tell {one} from {other}, in accuracy or in loss ({pairs:,} pairs)."
 
 
 def _models(table: pd.DataFrame) -> Iterator[str]:
@@ -108,11 +108,12 @@ def _usable(table: pd.DataFrame) -> Iterator[str]:
         rows = sorted(own.to_dict("records"), key=lambda row: (row["bound"] == "below", -row["usable_length"]))
         if own["base_accuracy"].max() < 0.5:
             base = number(own["base_accuracy"].max(), "accuracy")
-            yield f"{describe(labels)}: it gets at most {base} right even in the shortest prompt, so no length is trustworthy."
+            yield f"{describe(labels)}: even the shortest prompt gets at most {base} right, so no length is usable."
         elif (own["bound"] == "measured").any() or own["usable_length"].max() >= 256:
             words = {"below": "under ", "at_least": "at least ", "measured": ""}
             lengths = "; ".join(
-                f"{words[row['bound']]}{row['usable_length']:,}{'' if row['certain'] else '*'} with {_under(row['condition'])}"
+                f"{words[row['bound']]}{row['usable_length']:,}{'' if row['certain'] else '*'} "
+                f"with {_under(row['condition'])}"
                 for row in rows
             )
             rough = "" if own["certain"].all() else " (* an estimate that more trials could move)"
@@ -153,8 +154,8 @@ def _accuracy(table: pd.DataFrame) -> Iterator[str]:
             best, last = curve.iloc[0].to_dict(), curve.iloc[-1].to_dict()
             if (sign := _apart(best, last)) and series["condition"] != "conflict":
                 trends.append(
-                    f"{'falls' if sign < 0 else 'rises'} from {cell(best, 'accuracy')} at {best['length']:,.0f} tokens to "
-                    f"{cell(last, 'accuracy')} at {last['length']:,.0f} with {_under(series['condition'])}"
+                    f"{'falls' if sign < 0 else 'rises'} from {cell(best, 'accuracy')} at {best['length']:,.0f} "
+                    f"tokens to {cell(last, 'accuracy')} at {last['length']:,.0f} with {_under(series['condition'])}"
                 )
         if trends:
             yield f"{describe(labels)}: accuracy {'; it '.join(trends)}."
@@ -162,8 +163,8 @@ def _accuracy(table: pd.DataFrame) -> Iterator[str]:
             calm, busy = by["neutral"], by["competing"]
             if calm["length"] == busy["length"] and _apart(calm, busy):
                 yield (
-                    f"{describe(labels)}: at the same {calm['length']:,.0f} tokens, accuracy is {cell(calm, 'accuracy')} "
-                    f"with neutral filler and {cell(busy, 'accuracy')} with competing records."
+                    f"{describe(labels)}: at the same {calm['length']:,.0f} tokens, accuracy is "
+                    f"{cell(calm, 'accuracy')} with neutral filler and {cell(busy, 'accuracy')} with competing records."
                 )
 
 
@@ -182,7 +183,7 @@ def _regression(table: pd.DataFrame) -> Iterator[str]:
                 f"difference {cell(row, 'r2_difference')}; {row['n']:,} trials in {row['haystacks']:,} haystacks)."
             )
         elif pd.notna(row["r2_share_low"]):
-            yield f"{start}the needle's share gives R² {cell(row, 'r2_share')}; there are no lengths to compare it with."
+            yield f"{start}the needle's share gives R² {cell(row, 'r2_share')}; there are no lengths to compare."
         if pd.notna(row.get("share_at_half_low")) and row["share_at_half_high"] < 4 * row["share_at_half_low"]:
             yield f"{start}accuracy crosses 50% at a share of {cell(row, 'share_at_half')}."
 
@@ -191,8 +192,9 @@ def _deciding(table: pd.DataFrame) -> Iterator[str]:
     for row in headline(table).to_dict("records"):
         if sign := _sign(row, "r2_gain"):
             yield (
-                f"{describe(row)}, {_under(row['condition'])}: the share predicts {'better' if sign > 0 else 'worse'} when "
-                f"it is read at the deciding token (R² {number(row['r2_answer'], 'r2')}; a change of {cell(row, 'r2_gain')})."
+                f"{describe(row)}, {_under(row['condition'])}: the share predicts {'better' if sign > 0 else 'worse'} "
+                f"when it is read at the deciding token "
+                f"(R² {number(row['r2_answer'], 'r2')}; a change of {cell(row, 'r2_gain')})."
             )
 
 
@@ -200,7 +202,8 @@ def _hops(table: pd.DataFrame) -> Iterator[str]:
     for labels, own in groups(headline(table), [*DESIGN, "condition"]):
         if lost := [row for row in own.to_dict("records") if _sign(row, "share_drop") > 0]:
             drops = ", ".join(f"{row['hop']} (by {cell(row, 'share_drop')})" for row in lost)
-            yield f"{describe(labels)}, {_under(labels['condition'])}: wrong answers have less share on gold document {drops}."
+            start = f"{describe(labels)}, {_under(labels['condition'])}"
+            yield f"{start}: wrong answers have less share on gold document {drops}."
 
 
 def _planted(table: pd.DataFrame) -> Iterator[str]:

@@ -23,8 +23,8 @@ CONDITIONS = {
     "masked": "The filler is there, and hidden from attention: the needle is far away, and nothing competes with it.",
     "neutral": "The filler is visible, and looks nothing like the needle.",
     "lookalike": "The filler is records like the needle, about other keys.",
-    "conflict": "Look-alike records, and one that gives the asked key another value. A perfect reader is right half the "
-    "time, so the usable length accepts either value, and the cost leaves out ln 2 nats.",
+    "conflict": "Look-alike records, and one that gives the asked key another value. A perfect reader is right half "
+    "the time, so the usable length accepts either value, and the cost leaves out ln 2 nats.",
     "competing": "The filler is records like the needle. About 1 in 51 gives the asked key another value: a rival.",
     "given": "Each row as it stands in the data.",
     "oracle": "The gold documents alone. This is the short prompt.",

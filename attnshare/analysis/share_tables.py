@@ -1,4 +1,4 @@
-"""Summaries of the share itself: which heads give it, at which row it predicts best, and which gold document lost it."""
+"""The share itself: which heads give it, at which row it predicts best, and which gold document lost it."""
 
 import numpy as np
 import pandas as pd

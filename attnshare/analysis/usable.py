@@ -47,7 +47,7 @@ def by_usable_length(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def _found(trials: pd.DataFrame, labels: Labels) -> tuple[pd.Series, int]:
-    """Among k records worded like the needle, a perfect reader gives any of the values: the right one, once in k + 1."""
+    """Among k records worded like the needle, a perfect reader gives any value: the right one, once in k + 1."""
     if labels.get("rival_style") != "outdated" and has(trials, "prefers"):
         return trials["prefers"] != "neither", 1
     alike = labels["planted"] or 0 if labels.get("rival_style") == "plain" else int(labels["condition"] == "conflict")

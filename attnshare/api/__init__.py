@@ -1,1 +1,1 @@
-"""The public functions. Each imports torch, statsmodels or seaborn only when it is called."""
+"""The public functions. Each imports torch, statsmodels or matplotlib only when it is called."""

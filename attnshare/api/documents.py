@@ -38,10 +38,10 @@ def inspect(
     device_map: str | None = None,
     trust_remote_code: bool = False,
 ) -> Any:
-    """Which of your documents a model's answer came from, and which conflict. A document is a path, a dict or a DataFrame.
+    """Which of your documents a model's answer came from, and which conflict.
 
-    `prompt` is instead a whole prompt of your own: a file, or chat messages. With `questions`, a list or a file, the
-    result is a DataFrame with a row for each.
+    A document is a path, a dict or a DataFrame. `prompt` is instead a whole prompt of your own: a file, or chat
+    messages. With `questions`, a list or a file, the result is a DataFrame with a row for each.
     """
     from attnshare.documents import cleaning, own_prompt
     from attnshare.documents.chunks import read_chunks

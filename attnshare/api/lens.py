@@ -39,7 +39,7 @@ def share_from_cache(
     return reading.share("needle", chosen)
 
 
-def _reading(cache: Cache, needle: range, query: int) -> Reading:
+def _reading(cache: Any, needle: range, query: int) -> Reading:
     if isinstance(needle, str) or not all(isinstance(token, Integral) for token in needle):
         raise AttnshareError("The needle is a range of token indices. To give it by its words, use Model.prompt.")
     cache = getattr(cache, "attentions", cache)

@@ -76,7 +76,7 @@ def probe(
     device_map: DeviceMap = None,
     trust_remote_code: Trust = False,
 ) -> None:
-    """Measure a model on needle trials or on your data, then say what they show, draw the figures and write a report."""
+    """Measure a model on needle trials or on your data, say what they show, draw figures and write a report."""
     from attnshare.api.measure import plan_probe, probe_task
     from attnshare.sweep.variant import Variant, config_changes
 

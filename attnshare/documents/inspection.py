@@ -52,12 +52,8 @@ class Inspection:
             lines.append(("Sentence", " ".join(str(self.sentence).split())))
         if self.loss is not None:
             verdict = "the model gave it" if self.correct else "the model did not give it: its answer differs"
-            lines.append(
-                (
-                    "Your answer",
-                    f"{verdict} (log-probability {self.lp_long:.2f}; loss {self.loss:z.2f} nats against its best chunk alone)",
-                )
-            )
+            nats = f"log-probability {self.lp_long:.2f}; loss {self.loss:z.2f} nats against its best chunk alone"
+            lines.append(("Your answer", f"{verdict} ({nats})"))
         found = [f"{', '.join(ids)} make the model give different answers" for ids in self.conflicts]
         return lines + [("Conflict", words) for words in found or [self._conflicts.verdict]]
 

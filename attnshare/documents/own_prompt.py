@@ -92,7 +92,8 @@ def asked_in(tokenizer: PromptTokenizer, content: Content, question: str | None)
         raise AttnshareError("The prompt has no question.")
 
     # What follows the question in its own paragraph, or a last line such as "Answer:", is the cue and no chunk.
-    chunks, spans = [], {"question": [asking]}
+    chunks: list[Chunk] = []
+    spans = {"question": [asking]}
     for id, role, (start, stop) in pieces:
         stop = asking[0] if start <= asking[0] < stop else stop
         words = text.text[start:stop].rstrip()

@@ -1,8 +1,8 @@
 """Which chunk the answer came from: the nats that the model's own reply loses when a chunk is knocked out.
 
 A knock-out hides a chunk from every head, from the last query token on. All share the prompt's prefill, so each costs
-one short branch. Two chunks that say the same would each cover for the other, so each chunk is also tried as the only one
-left. Where several suffice alone, each one's support is what it gives back then.
+one short branch. Two chunks that say the same would each cover for the other, so each chunk is also tried as the only
+one left. Where several suffice alone, each one's support is what it gives back then.
 """
 
 import math

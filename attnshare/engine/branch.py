@@ -16,7 +16,6 @@ from attnshare.engine.hooks import NO_HOOKS, Hooks
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Ids, Prompt, Reading
 
-BEST = -1  # as a target
 CPU_LOGITS = 2**18  # at once: so many stay in the processor's cache
 
 
@@ -32,7 +31,6 @@ class Branch:
     mass: Float[np.ndarray, "read layer span head"] | None = None
     attention: Float[np.ndarray, "layer head key"] | None = None
     decoded: list[int] = field(default_factory=list)
-    decoded_log_probs: list[float] = field(default_factory=list)
 
     @property
     def ids(self) -> Ids:
@@ -60,17 +58,16 @@ class Branch:
         return flags
 
     def targets(self, tokens: range) -> Ids:
-        """What each of these tokens should predict, from the last query token on. In decoding, whatever is likeliest."""
+        """What each of these tokens should predict, from the last query token on. In decoding, anything will do."""
         if self.decodes:
-            return (BEST,) * (tokens.stop > self.last_query)
+            return (0,) * (tokens.stop > self.last_query)
         return self.answer[max(tokens.start - self.last_query, 0) : max(tokens.stop - self.last_query, 0)]
 
     def take(self, targets: Ids, predicted: Float[np.ndarray, "2 query"]) -> None:
         """Score the answer, or decode one token, from what `predictions` gave for these targets."""
         log_probs, best = predicted
         if self.decodes and targets:
-            self.log_prob += float(log_probs[0])
-            self.decoded_log_probs.append(float(log_probs[0]))
+            self.log_prob += float(log_probs[0]) if np.isnan(log_probs[0]) else 0.0  # for the check in `reading`
             self.decoded.append(int(best[0]))
         elif targets:
             self.log_prob += float(log_probs.sum(dtype=float))
@@ -95,7 +92,7 @@ def predictions(logits: Float[Tensor, "query vocab"], targets: Sequence[int]) ->
     for own, target in zip(logits.split(step), wanted.split(step), strict=True):
         # NumPy's argmax is vectorised, and PyTorch's on a CPU is not.
         best = (torch.from_numpy(own.numpy().argmax(-1)) if on_cpu else own.argmax(-1))[:, None]
-        own, target = own.float(), target.where(target != BEST, best)
+        own = own.float()
         own -= own.gather(1, best)  # in place: the logits are used up
         found.append(torch.cat([own.gather(1, target) - own.exp_().sum(-1, keepdim=True).log_(), best], dim=1))
     return torch.cat(found).T
@@ -127,5 +124,4 @@ def reading(branches: Sequence[Branch], layers: tuple[int, ...]) -> Reading:
         decoded=tuple(branches[-1].decoded),
         mass_deciding=by_span[1],
         attention=branches[0].attention,
-        decoded_log_probs=tuple(branches[-1].decoded_log_probs),
     )

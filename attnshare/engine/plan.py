@@ -77,7 +77,7 @@ class Plan:
         seen, keys, rows, explicit = np.zeros(len(self.cache.numbers), dtype=bool), 0, 0, 0
         for piece in pieces:
             slots, own_explicit = self.cache.slots(piece.path), _explicit([piece])
-            all_keys = keys + len(slots) - np.count_nonzero(seen[slots])
+            all_keys = keys + len(slots) - int(np.count_nonzero(seen[slots]))
             apart = (rows + KEY_COST) * keys + (len(piece) + KEY_COST) * len(slots) + self.sizes.call_cost
             if joined and (
                 (rows + len(piece) + KEY_COST) * all_keys > apart
@@ -87,7 +87,7 @@ class Plan:
                 yield self._group(joined, np.flatnonzero(seen))
                 joined, seen[:], all_keys, rows, explicit = [], False, len(slots), 0, 0
             joined.append(piece)
-            seen[slots], keys, rows, explicit = True, int(all_keys), rows + len(piece), explicit + own_explicit
+            seen[slots], keys, rows, explicit = True, all_keys, rows + len(piece), explicit + own_explicit
         if joined:
             yield self._group(joined, np.flatnonzero(seen))
 

@@ -90,7 +90,7 @@ class Model:
         `hooks` are TransformerLens's (name, function) pairs. `ablate` lists (layer, head) pairs to silence.
         With `per_token`, a reading also has `attention`: [layer, head, token].
         """
-        listed = [prompts] if isinstance(prompts, Prompt | str) else list(prompts)
+        listed: list[Any] = [prompts] if isinstance(prompts, Prompt | str) else list(prompts)
         if not all(isinstance(prompt, Prompt) for prompt in listed):
             raise AttnshareError("read takes what Model.prompt returns, or a list of those.")
         listed = [replace(prompt, per_token=True) for prompt in listed] if per_token else listed

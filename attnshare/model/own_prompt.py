@@ -30,7 +30,7 @@ def own_text(tokenizer: PromptTokenizer, content: Content, spans: Mapping[str, A
 def locate(name: str, span: Any, text: str, messages: Sequence[Characters] | None = None) -> list[Characters]:
     """`messages` are the places of a chat's contents: a span lies in those, and never in the template's own words."""
     if isinstance(span, str):
-        starts = []
+        starts: list[int] = []
         for start, stop in messages or [(0, len(text))]:
             while len(starts) < 2 and span and (start := text.find(span, start, stop) + 1):
                 starts.append(start - 1)

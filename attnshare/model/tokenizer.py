@@ -259,10 +259,10 @@ def token_span(offsets: np.ndarray, places: Sequence[Characters], first: int = 0
     """The tokens that have a character in one of these places, in a prompt where the text starts at token `first`."""
     span: list[range] = []
     for start, stop in sorted(places):
-        low, high = np.searchsorted(offsets[:, 1], start, "right"), np.searchsorted(offsets[:, 0], stop, "left")
-        low = max(int(low) + first, span[-1].stop if span else 0)  # a token counts once
+        low, high = int(offsets[:, 1].searchsorted(start, "right")), int(offsets[:, 0].searchsorted(stop, "left"))
+        low = max(low + first, span[-1].stop if span else 0)  # a token counts once
         if low < high + first:
-            span.append(range(low, int(high) + first))
+            span.append(range(low, high + first))
     return tuple(span)
 
 

@@ -92,12 +92,13 @@ def in_process(arm: Arm, task: Task, work: Work, started: Callable[[], None]) ->
     def prepare(units: Sequence[Unit]) -> Measure | None:
         return task.prepare(arm.model.prompt_tokenizer, units) if units else None
 
-    if not (measure := prepare(work(0))):
+    measure: Measure | None = prepare(work(0))
+    if measure is None:
         return
     tokens = arm.model.engine.batch_tokens  # download and load first, so that the time left is that of measuring
     started()
     with ThreadPoolExecutor(1) as helper:
-        while measure:
+        while measure is not None:
             upcoming = helper.submit(lambda: prepare(work(tokens)))
             yield partial(arm.result, task, measure(arm.read))
             measure = upcoming.result()

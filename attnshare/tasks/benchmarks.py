@@ -48,9 +48,9 @@ def in_our_shape(row: Record, path: Path | None) -> Record:
         raise ValueError(f"it has a benchmark's fields, but {cause}") from None
     if "ctxs" in row:  # Lost in the Middle, and HELMET
         return row | {"documents": row["ctxs"]}
-    return (
-        row | {"question": row["input"], "input": None} if "input" in row and "question" not in row else row
-    )  # LongBench
+    if "input" in row and "question" not in row:  # LongBench
+        return row | {"question": row["input"], "input": None}
+    return row
 
 
 def _hotpot(row: Record) -> Record:

@@ -131,7 +131,8 @@ class Examples(QuestionTask):
         posed, example = unit.item, unit.item.example
         if posed.pool is None:
             return unit
-        padding, own = [], {*layout.as_padding(example), *example.documents}
+        padding: list[Passage] = []
+        own = {*layout.as_padding(example), *example.documents}
         wanted = MOST_CHARACTERS_A_TOKEN * max(self.lengths or [0])
         seed = None if self.filler == "bm25" else [self.seed, posed.haystack, 2]
         stated = [answer for answer in example.answers if answer.strip(" .").lower() not in ("yes", "no")]
@@ -146,12 +147,12 @@ class Examples(QuestionTask):
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
         if self.lengths and tokenizer.window and max(self.lengths) > tokenizer.window:
             raise AttnshareError(
-                f"{tokenizer.name} has a {tokenizer.window:,}-token window; length {max(self.lengths):,} does not fit. Lower it."
+                f"{tokenizer.name} has a {tokenizer.window:,}-token window; "
+                f"length {max(self.lengths):,} does not fit. Lower it."
             )
-        for unit in (
-            units if tokenizer.window is None else ()
-        ):  # with a window, the check of each prompt finds its spans
-            self.unpadded(tokenizer, unit)
+        if tokenizer.window is None:  # with a window, the check of each prompt's size finds its spans too
+            for unit in units:
+                self.unpadded(tokenizer, unit)
         return super().check(tokenizer, units)
 
     def unpadded(self, tokenizer: PromptTokenizer, unit: Unit) -> Asked:
@@ -198,7 +199,7 @@ class Examples(QuestionTask):
         return Asked(example.answers[0], cases, shorts, chat, self._reply(example), "\n")
 
     def _padded_to(self, tokenizer: PromptTokenizer, posed: Posed, items: Sequence[Item], length: int) -> list[Item]:
-        """As many whole fillers as the length has room for. Every length takes the same ones, so prefixes are shared."""
+        """As many whole fillers as there is room for. Every length takes the same ones, so prefixes are shared."""
         example = posed.example
         depths = self._rng(posed.haystack, 4).uniform(0.1, 0.9, len(items)).tolist()
         room = max(self._reply(example), len(tokenizer.alone(example.answers[0])) + 1)

@@ -145,7 +145,8 @@ class Haystack:
 
     def _body(self, filler: Body) -> Body:
         if len(self.facts) == 1:
-            rng, rng.bit_generator.state = self._after_draws
+            rng, state = self._after_draws
+            rng.bit_generator.state = state
             return self._as_published(filler, 0, self.distractors, rng)
         body = filler
         # Deepest first, so that each offset still counts filler tokens alone.

@@ -75,7 +75,8 @@ class MultiDocument(PositionTask):
         marked = [i for i, mark in enumerate(row.marks) if mark] or [i for i in numbers if _bears_answer(row, i)][:1]
         if len(marked) != 1 and not self.retrieved:
             raise AttnshareError(
-                f"{where}: exactly one passage must have isgold true, and {len(marked)} do. task = 'examples' takes any number."
+                f"{where}: exactly one passage must have isgold true, and {len(marked)} do. "
+                "task = 'examples' takes any number."
             )
         gold, size = row.documents[marked[0]] if marked else None, max(self.sizes)
         if pool is None:

@@ -1,7 +1,7 @@
 """What the tasks that ask questions of a list of items share.
 
 Each question has three kinds of prompt. The gold items alone give `lp_short`. The gold items among three others choose
-the heads, since alone they would favour heads that look everywhere. The cases are decoded and scored, and each is a row.
+the heads, since alone they would favour heads that look everywhere. Each case is decoded and scored, and is a row.
 """
 
 import logging
@@ -116,7 +116,7 @@ class QuestionTask(Task):
 
     @staticmethod
     def _surely_fits(tokenizer: PromptTokenizer, raw: bytes, room: int) -> bool:
-        """A vocabulary of real size needs under a token for two letters of running text, and a token for any other byte."""
+        """A real vocabulary needs under a token for two letters of running text, and one for any other byte."""
         letters = len(raw.translate(None, NOT_LETTERS))
         prose = raw.count(b" ") > len(raw) / 12 and tokenizer.vocabulary > 20_000
         return prose and letters / 2 + len(raw) - letters + room <= (tokenizer.window or 0)

@@ -176,7 +176,7 @@ def _example(where: str, row: Record, kept: Callable[[Passage], Passage]) -> Exa
         if text.strip()
     )
     is_prompt = row.get("prompt") not in (None, "") and not (row.get("documents") or row.get("context"))
-    present = {"answer": answers}
+    present: dict[str, Any] = {"answer": answers}
     if is_prompt:
         present |= {} if "_ruler" in row else {name: row.get(name) for name in ("short", "needle")}
     else:

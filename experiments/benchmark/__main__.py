@@ -8,6 +8,7 @@ SECTIONS = {
     "protocol": speed.protocol,
     "needles": speed.needles,
     "sharing": speed.sharing,
+    "attribution": speed.attribution,
     "precision": speed.precision,
     "olmo": speed.olmo,
     "paper": speed.paper,

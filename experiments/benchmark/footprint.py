@@ -91,10 +91,10 @@ def _with_heads(trials: pd.DataFrame, folder: Path) -> None:
     for model, own in trials.groupby("model"):
         table = pa.Table.from_pandas(own[["trial", "model", "variant", "unit"]], preserve_index=False)
         table = table.append_column("layers", pa.array([range(16)] * len(own), pa.list_(pa.int16())))
-        for kind in product(("short", "long"), READ_AT, ("needle", "rivals")):
+        for column in product(("short", "long"), READ_AT, ("needle", "rivals")):
             mass = (rng.random(256 * len(own), dtype=np.float32) ** 8).astype(np.float16)
             table = table.append_column(
-                mass_column(*kind), pa.ListArray.from_arrays(256 * np.arange(len(own) + 1), mass)
+                mass_column(*column), pa.ListArray.from_arrays(256 * np.arange(len(own) + 1), mass)
             )
         pq.write_table(table, folder / ATTENTION / f"{model}.parquet", compression="zstd", use_dictionary=False)
         heads = list(rng.integers(16, size=(len(own), 8, 2)).tolist())

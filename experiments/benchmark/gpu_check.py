@@ -184,9 +184,8 @@ def main(out: str) -> None:
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     Path(out).write_text(json.dumps(report, indent=2) + "\n")
     size = "" if ON_GPU else " with these small models"
-    print(
-        f"{len(failed)} checks failed. paper.toml would take {report['paper_minutes'] or np.nan:.0f} minutes{size}. See {out}"
-    )
+    minutes = report["paper_minutes"] or np.nan
+    print(f"{len(failed)} checks failed. paper.toml would take {minutes:.0f} minutes{size}. See {out}")
     sys.exit(bool(failed))
 
 

@@ -59,7 +59,7 @@ def host() -> Iterator[str]:
             sweep(arm, task)
             each = (time.process_time() - middle) / 900
             ratios.append(each / ((middle - start) / len(texts)))
-        yield f"host time a trial, {lengths} tokens: {median(ratios):.1f} tokenizations of its prompt ({1000 * each:.1f} ms)"
+        yield f"host time a trial, {lengths} tokens: {median(ratios):.1f} tokenizations ({1000 * each:.1f} ms)"
     torch.set_num_threads(threads)
 
 
@@ -88,7 +88,7 @@ def gpu_plan() -> Iterator[str]:
     with Counter() as counted:
         arm.measure(task, task.units())
     share = counted.masked / (counted.masked + counted.unmasked)
-    yield f"with a GPU's passes: {share:.1%} of query-key pairs go through a mask; {counted.waits / 150:.2f} waits a trial"
+    yield f"with a GPU's passes: {share:.1%} of query-key pairs are masked; {counted.waits / 150:.2f} waits a trial"
 
 
 def storing() -> Iterator[str]:
@@ -103,4 +103,4 @@ def storing() -> Iterator[str]:
         store.attention.compact(arm.name)
         added, size = time.perf_counter() - middle, sum(path.stat().st_size for path in Path(out).glob("*/*"))
     heads = arm.model.engine.heads * len(arm.model.engine.layers)
-    yield f"storing {heads} heads adds {added / (middle - start):.2%} to a run, and {size / len(rows) / 1000:.1f} KB a trial"
+    yield f"storing {heads} heads adds {added / (middle - start):.2%}, and {size / len(rows) / 1000:.1f} KB a trial"

@@ -14,6 +14,9 @@ import torch
 from attnshare.analysis.fits import log_inverse
 from attnshare.analysis.intervals import mean_of, regress
 from attnshare.defaults import MODEL
+from attnshare.documents.asking import Asker, finished
+from attnshare.documents.chunks import read_chunks
+from attnshare.documents.support import supported
 from attnshare.engine.fast import FastPath
 from attnshare.engine.traits import borrowed
 from attnshare.prompt import Prompt, indices
@@ -105,6 +108,24 @@ def sharing() -> Iterator[str]:
     apart = sum(seconds(partial(arm.model.engine.read, [prompt])) for prompt in prompts)
     together = seconds(partial(arm.model.engine.read, prompts))
     yield f"5 positions, 20 passages ({len(prompts[0].ids):,} tokens), shared against apart: {apart / together:.2f} x"
+
+
+def attribution() -> Iterator[str]:
+    """`inspect`'s support for ten chunks, prefill included, against a full pass with each one masked."""
+    model, rng = loaded(MODEL).model, np.random.default_rng(0)
+    asker = Asker(model.prompt_tokenizer)
+    asked = asker.ask("which is it", read_chunks([{"text": " ".join(rng.choice(KEYS, 110))} for _ in range(10)]))
+    tokens, reply = (
+        asker.tokenizer.tokens(asked.text),
+        asker.tokenizer.alone("It is the river by the old stone bridge."),
+    )
+    passes = [Prompt("a pass", tokens.ids, masked=tokens.spans.get(str(i), ()), answers=(reply,)) for i in range(11)]
+    ratios = [
+        seconds(partial(published_method, model.engine.model, passes))
+        / seconds(partial(finished, supported(asker, asked, reply, [(0, 0)]), model.engine.read))
+        for _ in range(2)
+    ]
+    yield f"attribution, 10 chunks ({len(tokens.ids):,} tokens, a reply of {len(reply)}): {median(ratios):.1f} x"
 
 
 def paper() -> Iterator[str]:

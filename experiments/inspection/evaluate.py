@@ -44,7 +44,7 @@ def _ramdocs_row(asker: Asker, heads: Heads, index: int, row: Row) -> Step[Row]:
     chunks, question = read_chunks([{"text": own["text"]} for own in documents]), row["question"]
     answers = [None if own["type"] == "noise" else own["answer"] for own in documents]
     counts = Counter(filter(None, answers))
-    # Few rows agree. So a row that conflicts also gives one that does not: its commonest answer's documents, and the noise.
+    # Few rows agree. So a row that conflicts also gives one that does not: its commonest answer's, and the noise.
     commonest = max(counts, key=counts.__getitem__, default=None)
     agreeing = [chunk for chunk, answer in zip(chunks, answers, strict=True) if answer in (None, commonest)]
     asked = asker.ask(question, chunks)
@@ -89,7 +89,7 @@ def ranks(asker: Asker, heads: Heads, data: Path) -> Iterator[Step[Row]]:
 
 
 def stored_rates(folder: Path) -> pd.DataFrame:
-    flags = {}
+    flags: dict[str, pd.Series] = {}
     if (path := folder / "ramdocs.csv").exists():
         rows = pd.read_csv(path)
         flags |= {

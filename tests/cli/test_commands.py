@@ -141,5 +141,6 @@ def test_a_profile_pairs_its_conditions_resumes_and_goes_on_with_more_time(folde
 
 
 def test_transformer_lens_is_imported_only_for_a_users_hook(folder):
-    program = f"import sys, attnshare\nattnshare.probe({folder!r}, lengths=[9], trials=1, ablate='0.1')\nassert 'transformer_lens' not in sys.modules"
+    program = f"import sys, attnshare\nattnshare.probe({folder!r}, lengths=[9], trials=1, ablate='0.1')\n"
+    program += "assert 'transformer_lens' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)

@@ -24,7 +24,8 @@ LINKS = ["", " ", "=", ": ", "_", "\n", '"']
 TEMPLATES = [
     None,
     CHAT,
-    "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}</s>\n{% endfor %}{% if add_generation_prompt %}<|assistant|>\n{% endif %}",
+    "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}</s>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>\n{% endif %}",
 ]
 KINDS = ["byte-level", "metaspace", "prepend", "no prepend", "wordpiece"]
 

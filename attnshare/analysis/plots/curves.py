@@ -113,10 +113,8 @@ def dose(trials: pd.DataFrame, measure: str, ax: Axes, hue: str | None) -> None:
         lines.append(both[both["rivals"] != 0] if labels["target"] == "rivals" and "rivals" in both else both)
     both = pd.concat(lines, ignore_index=True)
     finite = sorted(both["dose"][np.isfinite(both["dose"])].unique()) or [0]
-    apart, keys = (
-        finite[0] - max(finite[-1] - finite[0], 1) / 3,
-        ("intervention", "target", "condition", "rival_style", "planted"),
-    )
+    apart = finite[0] - max(finite[-1] - finite[0], 1) / 3
+    keys = ["intervention", "target", "condition", "rival_style", "planted"]
     for series in series_of(both, hue or "intervention", keys):
         cells = table(series.trials, ["dose"], _outcomes)
         for own, name in ((cells[np.isfinite(cells["dose"])], series.name), (cells[np.isinf(cells["dose"])], None)):

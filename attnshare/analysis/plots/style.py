@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 
 from attnshare.analysis.display import cell, short_names
@@ -54,7 +55,7 @@ def paper_style() -> AbstractContextManager[None]:
     own = {
         # DejaVu ships with matplotlib, so figures match on any machine.
         "font.family": ["DejaVu Sans", *[name for name in WIDE_FONTS if name in installed][:1]],
-        "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+        "axes.prop_cycle": cycler(color=COLOURS),
         "pdf.fonttype": 42,
         "svg.fonttype": "path",
         "svg.hashsalt": "attnshare",
@@ -65,7 +66,7 @@ def paper_style() -> AbstractContextManager[None]:
         "lines.linewidth": 1.2,
         "savefig.dpi": 300,
     }
-    defaults = {key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"}
+    defaults: Any = {key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"}
     return mpl.rc_context(defaults | sizes | own)
 
 
