@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
+from math import inf
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -188,15 +189,26 @@ class Examples(QuestionTask):
 
         cases, shorts = [case("closed_book", []), case("given", items)], {}
         if golds:
-            distractors = list(islice(layout.fillers(items, posed.padding), SELECTION_OTHERS))
-            among = layout.spaced(self.selection(posed.haystack, golds, distractors))
             cases.append(case("oracle", golds))
-            shorts[""] = (cases[-1].text, self._text(tokenizer, example, among))
+            shorts[""] = (cases[-1].text, self._selecting(tokenizer, posed, items, golds))
             for length in self.lengths or ():
                 padded = self._padded_to(tokenizer, posed, items, length)
                 cases += [case(condition, padded, length) for condition in self.conditions]
         chat = tokenizer.chats(self.chat_template)
         return Asked(example.answers[0], cases, shorts, chat, self._reply(example), "\n")
+
+    def _selecting(self, tokenizer: PromptTokenizer, posed: Posed, items: Sequence[Item], golds: list[Item]) -> Text:
+        """Other rows' passages may stand in here, and only as many as the window has room for."""
+        distractors = list(islice(layout.fillers(items, posed.padding), SELECTION_OTHERS))
+        room = len(tokenizer.alone(posed.example.answers[0])) + 2
+        while True:
+            among = layout.spaced(self.selection(posed.haystack, golds, distractors))
+            text = self._text(tokenizer, posed.example, among)
+            if not distractors or len(tokenizer.tokens(replace(text, spans={})).ids) + room <= (
+                tokenizer.window or inf
+            ):
+                return text
+            distractors.pop()
 
     def _padded_to(self, tokenizer: PromptTokenizer, posed: Posed, items: Sequence[Item], length: int) -> list[Item]:
         """As many whole fillers as there is room for. Every length takes the same ones, so prefixes are shared."""

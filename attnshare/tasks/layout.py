@@ -55,14 +55,19 @@ def items_of(example: Example, rng: Callable[[], np.random.Generator]) -> list[I
 
 
 def as_padding(example: Example) -> Iterator[Passage]:
+    """A long passage is cut at the ends of its sentences. Of a stretch that has none, the beginning serves."""
+    most = 3 * LONGEST_PADDING
     for passage in example.documents:
+        if len(passage.text) <= most:
+            yield passage
+            continue
         start = 0
-        for _, stop in sentences(passage.text) if len(passage.text) > 3 * LONGEST_PADDING else ():
+        for _, stop in sentences(passage.text):
             if stop - start >= LONGEST_PADDING:
-                yield Passage(passage.title, passage.text[start:stop].strip())
+                yield Passage(passage.title, passage.text[start:stop].strip()[:most])
                 start = stop
-        if passage.text[start:].strip():
-            yield Passage(passage.title, passage.text[start:].strip()) if start else passage
+        if rest := passage.text[start:].strip():
+            yield Passage(passage.title, rest)
 
 
 def grouped(items: Iterable[Item]) -> list[list[Item]]:

@@ -206,7 +206,8 @@ def test_the_command_skips_long_rows_aloud_and_its_folder_replays(folder, cli):
     status, output, errors = cli(
         "probe", folder, "--data", "r.jsonl", "--skip-long", "--max-new-tokens", 2, "--out", "out"
     )
-    assert status == 0 and "1 of 3 questions are skipped" in errors and "as given" in output.splitlines()[0]
+    assert status == 0, errors
+    assert "1 of 3 questions are skipped" in errors and "as given" in output.splitlines()[0]
     assert "who built tower 1" in Path("out/report.html").read_text() and "pass --data" in cli("replay", "out")[2]
     replayed = [json.loads(line)["trial"] for line in cli("replay", "out", "--data", "r.jsonl")[1].splitlines()]
     assert replayed == list(attnshare.read_trials("out").trial)
