@@ -1,65 +1,118 @@
-"""`make figures`: redraw paper_figs/ from data/, with the main table as CSV and LaTeX. No model, no network."""
+"""`make figures`: redraw paper_figs/ from data/. No model, no network. Its README has the captions."""
 
 import logging
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
-import pandas as pd
+from matplotlib.figure import Figure
 
-from attnshare.analysis.display import cell
-from attnshare.analysis.findings import headline_fits
+import attnshare
+from attnshare import plot
+from attnshare.analysis import formats
+from attnshare.analysis.attention import Selection
+from attnshare.analysis.display import laid_out
+from attnshare.analysis.figures import canvas, save_figures, with_legend
+from attnshare.analysis.plots import regression
+from attnshare.analysis.plots.style import COLUMN, PAGE, curve, paper_style, series_style
 from attnshare.analysis.results import Results
-from attnshare.analysis.summaries import Tables
+from attnshare.share import READ_AT
 
 ROOT = Path(__file__).parents[1]
-OUT = ROOT / "paper_figs"
-FOLDERS = sorted(path.parent for path in (ROOT / "data").glob("*/run.json"))
+DATA, OUT = ROOT / "data", ROOT / "paper_figs"
+ROWS = {"query": "last query token", "answer": "deciding token"}
+HEAD_COUNTS = (1, 2, 4, 8, 16, 32, 128, 768)
 
 
-def main_table(tables: Mapping[str, Tables]) -> pd.DataFrame:
-    """The headline regression of each folder and model that has one."""
-    return pd.DataFrame(
-        row for name, own in tables.items() if "fits" in own for row in _rows(name, own["fits"])
-    ).fillna("")
+@cache
+def opened(folder: str) -> Results:
+    return Results([DATA / folder], heads=False)
 
 
-def _rows(folder: str, fits: pd.DataFrame) -> Iterator[dict[str, str]]:
-    for model, own in headline_fits(fits).query("condition == 'competing'").groupby("model"):
-        by = {row["predictor"]: row for row in own.to_dict("records")}
-        share, length = by["log_inverse_share"], by.get("log_length", {})
-        yield {
-            "data": folder,
-            "model": Path(model).name,
-            "needles": cell(share, "needles"),
-            "trials": cell(share, "n"),
-            "haystacks": cell(share, "haystacks"),
-            "R2, log(1/share)": cell(share, "r2"),
-            "published R2, log(1/share)": cell(share, "published_r2"),
-            "R2, log length": cell(length, "r2"),
-            "published R2, log length": cell(length, "published_r2"),
-            "difference": cell(share, "r2_difference"),
-            "slope": cell(share, "slope"),
-            "published slope": cell(share, "published_slope"),
-        }
+def drawn(folder: str, name: str, title: str = "") -> Figure:
+    """As `attnshare figures` draws it."""
+    figure = next(own.figure for key, own in opened(folder).figures.items() if key.startswith(name))
+    figure.suptitle(title or figure.get_suptitle())
+    return figure
 
 
-def redraw(folder: Path) -> Tables:
+def three_conditions() -> Figure:
+    figure, axes = canvas(PAGE, 2.3, columns=3)
+    for ax, y in zip(axes, ("accuracy", "loss", "share"), strict=True):
+        plot.accuracy_by_length(DATA / "conditions-small", ax=ax, y=y)
+        ax.tick_params(axis="x", labelrotation=45)
+    figure.suptitle("SmolLM2-135M-Instruct, 4 needles")
+    return with_legend(figure)
+
+
+def deciding_token() -> Figure:
+    figure, axes = canvas(PAGE, 2.6, columns=2, sharey=True)
+    for ax, read_at in zip(axes, READ_AT, strict=True):
+        trials = Results([DATA / "deciding-token"], Selection(read_at=read_at), heads=False).trials
+        regression.loss(trials, "share", ax, None)
+        ax.set_xlabel(f"Needle share, at the {ROWS[read_at]}")
+        ax.label_outer()
+    figure.suptitle("SmolLM2-1.7B-Instruct, 24 needles")
+    return with_legend(figure)
+
+
+def number_of_heads() -> Figure:
+    figure, (ax,) = canvas(COLUMN, 2.3)
+    for number, read_at in enumerate(READ_AT):
+        fits = attnshare.fit(DATA / "deciding-token", top_k=HEAD_COUNTS, read_at=read_at)
+        fits = fits[(fits["predictor"] == "log_inverse_share") & fits["length"].isna()].sort_values("top_k")
+        curve(ax, fits["top_k"] * 1.08 ** (2 * number - 1), fits, "r2", ROWS[read_at], **series_style(number))
+    ax.set(xscale="log", xlabel="Top heads, of 768", ylabel="R² on log(1/share)", ylim=(0, None))
+    ax.set_xticks(HEAD_COUNTS, map(str, HEAD_COUNTS))
+    ax.minorticks_off()
+    figure.suptitle("SmolLM2-1.7B-Instruct, 24 needles")
+    return with_legend(figure)
+
+
+FIGURES: dict[str, Callable[[], Figure]] = {
+    "01_share_against_length": partial(drawn, "regression-small", "r2_by_model"),
+    "02_loss_olmo": partial(drawn, "regression-small", "loss_by_share_and_length--OLMo"),
+    "03_loss_smollm": partial(drawn, "regression-small", "loss_by_share_and_length--SmolLM"),
+    "04_three_conditions": three_conditions,
+    "05_neutral_and_masked_olmo": partial(drawn, "conditions-olmo", "accuracy_by_length"),
+    "06_rivals": partial(drawn, "regression-small", "loss_by_rivals"),
+    "07_planted_rivals": partial(drawn, "rivals", "planted_rivals"),
+    "08_steering": partial(drawn, "steering", "dose_response_needle"),
+    "09_deciding_token": deciding_token,
+    "10_number_of_heads": number_of_heads,
+    "11_position": partial(drawn, "qa-small", "position", "NaturalQuestions, with BM25 distractors"),
+    "12_real_text": partial(drawn, "hotpot-small", "loss_by_share_and_length", "SmolLM2-135M-Instruct, HotpotQA"),
+}
+TABLES = {
+    "main_table": ("regression-small", "regression"),
+    "conditions_table": ("conditions-small", "lengths"),
+    "steering_table": ("steering-olmo", "doses"),
+}
+
+
+def table_files() -> dict[str, str]:
+    tables = {file: laid_out(name, opened(folder).table(name)) for file, (folder, name) in TABLES.items()}
+    return {
+        f"{file}.{suffix}": write(table) + "\n"
+        for file, table in tables.items()
+        for suffix, write in (("csv", formats.spreadsheet), ("tex", formats.latex))
+    }
+
+
+def redraw(name: str) -> str:
     logging.getLogger("attnshare").setLevel(logging.ERROR)
-    study = Results([folder])
-    shutil.rmtree(OUT / folder.name, ignore_errors=True)
-    print(f"{folder.name}: {len(study.save_figures(OUT / folder.name))} files", flush=True)
-    return study.tables
+    with paper_style():
+        save_figures({name: FIGURES[name]()}, OUT, ("pdf", "png"))
+    return name
 
 
 def main() -> None:
     with ProcessPoolExecutor() as pool:
-        table = main_table(dict(zip((folder.name for folder in FOLDERS), pool.map(redraw, FOLDERS), strict=True)))
-    table = table.loc[:, table.ne("").any()]
-    table.to_csv(OUT / "main_table.csv", index=False)
-    latex = table.to_latex(index=False, escape=True)
-    (OUT / "main_table.tex").write_text(latex.replace("R2", "$R^2$"))
+        for name in pool.map(redraw, FIGURES):
+            print(name, flush=True)
+    for name, text in table_files().items():
+        (OUT / name).write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ HEADINGS = {
     "remaining": "effect left after share",
     "accuracy_p": "p, accuracy",
     "loss_p": "p, loss",
-    "base_accuracy": "short prompt",
+    "base_accuracy": "base",
     "failing_length": "fails at",
     "failing_accuracy": "accuracy there",
     "share_right": "share, if right",
@@ -83,7 +83,7 @@ LAYOUTS = {
         "condition size {} n r2_share published_r2_share r2_length published_r2_length r2_difference slope",
     ),
     "usable": (
-        "Usable length: the longest that keeps 85% of the short prompt's accuracy",
+        "Usable length: the longest that keeps 85% of the base accuracy",
         "condition rival_style planted bound usable_length base_accuracy failing_length failing_accuracy",
     ),
     "questions": (
@@ -97,7 +97,10 @@ LAYOUTS = {
     ),
     "causes": ("What each cause adds to the loss", "length cause n cost share"),
     "models": ("Each model against the first, paired", f"model {PAIRED}"),
-    "deciding": ("The published row against the deciding token", "condition n r2 r2_answer r2_gain auroc auroc_answer"),
+    "deciding": (
+        "The share as a predictor of loss, and of a wrong answer",
+        "condition n r2 r2_answer r2_gain auroc auroc_answer",
+    ),
     "rivals": ("By number of rivals", "condition rivals n accuracy loss"),
     "rivals_by_length": ("By number of rivals and length", "length rivals n loss published_loss"),
     "fits": (
@@ -109,6 +112,7 @@ LAYOUTS = {
     "published_gaps": ("Published, with a masked gap", "gap accuracy"),
     "heads": ("The heads that are chosen most often", "layer head chosen"),
 }
+PLAIN = {"dose": 0}  # as "none" elsewhere: a column of nothing else is left out
 FIRST_ROWS = {"questions": 10, "heads": 8}  # of each model, in a summary
 
 
@@ -176,12 +180,14 @@ def laid_out(name: str, table: pd.DataFrame, by: list[str] | None = None) -> Sho
         wanted.insert(1, "filler")
     if name == "questions" and not has(table, "question_text"):
         wanted.insert(2, "question")
-    columns = [c for c in dict.fromkeys([*differing, *wanted]) if has(table, c) and not table[c].eq("none").all()]
+    columns = [
+        c for c in dict.fromkeys([*differing, *wanted]) if has(table, c) and not table[c].eq(PLAIN.get(c, "none")).all()
+    ]
     common = describe(
         {key: table[key].iloc[0] for key in DESIGN if key in table and key not in differing and len(table)}
     )
-    if "model" in columns:
-        table = table.assign(model=table["model"].map(short_names(table["model"])))
+    named = [column for column in ("model", "reference") if column in columns]
+    table = table.replace(dict.fromkeys(named, short_names(table[named].to_numpy().ravel()))) if named else table
     records = table.to_dict("records")
     for record in records:
         if name.startswith("rivals") and record["rivals"] == MANY_RIVALS:

@@ -13,6 +13,7 @@ from attnshare.folder import BASE
 
 Row = Mapping[str, Any]
 HEADLINE = ("competing", "padded", "lookalike")  # the condition whose fit leads, if it was run
+ROUGH = " (* an estimate that more trials could move)"
 FILLERS = ("neutral", "masked", "competing", "lookalike", "conflict")
 
 
@@ -110,14 +111,15 @@ def _usable(table: pd.DataFrame) -> Iterator[str]:
             base = number(own["base_accuracy"].max(), "accuracy")
             yield f"{describe(labels)}: even the shortest prompt gets at most {base} right, so no length is usable."
         elif (own["bound"] == "measured").any() or own["usable_length"].max() >= 256:
-            words = {"below": "under ", "at_least": "at least ", "measured": ""}
-            lengths = "; ".join(
-                f"{words[row['bound']]}{row['usable_length']:,}{'' if row['certain'] else '*'} "
-                f"with {_under(row['condition'])}"
-                for row in rows
-            )
-            rough = "" if own["certain"].all() else " (* an estimate that more trials could move)"
-            yield f"{describe(labels)}: the usable length, in tokens, is {lengths}{rough}."
+            rough = "" if all(row["certain"] or row["base_accuracy"] < 0.5 for row in rows) else ROUGH
+            yield f"{describe(labels)}: the usable length, in tokens, is {'; '.join(map(_length, rows))}{rough}."
+
+
+def _length(row: Row) -> str:
+    if row["base_accuracy"] < 0.5:
+        return f"none with {_under(row['condition'])}, which starts at {cell(row, 'base_accuracy')} right"
+    bound = {"below": "under ", "at_least": "at least ", "measured": ""}[row["bound"]]
+    return f"{bound}{row['usable_length']:,}{'' if row['certain'] else '*'} with {_under(row['condition'])}"
 
 
 def _cause(table: pd.DataFrame) -> Iterator[str]:
@@ -131,11 +133,12 @@ def _cause(table: pd.DataFrame) -> Iterator[str]:
             share = f", share {number(row['share'], 'share')}" if "share" in row else ""
             return f"{row['cause']} ({cell(row, 'cost')} nats{beyond}{share})"
 
-        untested = "" if len(longest) > 2 else " of distance and dilution"
         if _sign(first, "cost") <= 0:
-            yield f"{start}these trials show no cost{untested or ' of any one cause'}."
+            yield f"{start}these trials show no cost of {' or '.join(longest['cause'])}."
+        elif _sign(first, "lead") > 0 and len(longest) == 2:
+            yield f"{start}{cost(first)} costs more than {cost(second)}."
         elif _sign(first, "lead") > 0:
-            yield f"{start}the costliest cause{untested} is {cost(first)}, ahead of {cost(second)}."
+            yield f"{start}the costliest cause is {cost(first)}, ahead of {cost(second)}."
         else:
             yield f"{start}these trials cannot tell which costs more: {cost(first)} or {cost(second)}."
 
@@ -151,7 +154,9 @@ def _accuracy(table: pd.DataFrame) -> Iterator[str]:
         for series, curve in groups(
             own.dropna(subset="length") if "length" in own else own.iloc[:0], ["condition", "filler"]
         ):
-            best, last = curve.iloc[0].to_dict(), curve.iloc[-1].to_dict()
+            rows = curve.to_dict("records")
+            first, last = rows[0], rows[-1]
+            best = max(rows, key=lambda row: row["accuracy"]) if _apart(first, last) < 0 else first
             if (sign := _apart(best, last)) and series["condition"] != "conflict":
                 trends.append(
                     f"{'falls' if sign < 0 else 'rises'} from {cell(best, 'accuracy')} at {best['length']:,.0f} "

@@ -88,7 +88,8 @@ def r2(regression: pd.DataFrame, ax: Axes, hue: str | None = None) -> None:
         raise AttnshareError("This plot needs a fit of the loss on the share, and these trials give none.")
     rows = regression if hue == "condition" else headline(regression)
     short, names = short_names(rows["model"]), []
-    apart = varying(rows, ["condition", "size", *filter(None, [hue])])
+    apart = varying(rows, ["size", *filter(None, [hue])])
+    apart = list(dict.fromkeys(["condition"] * bool(set(rows["condition"]) - {"competing", "unspecified"}) + apart))
     for y, (labels, own) in enumerate(groups(rows, list(dict.fromkeys([*DESIGN, *apart])))):
         words = [
             *describe(labels | {"model": short[labels["model"]]}).split(", "),
