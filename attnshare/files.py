@@ -139,7 +139,8 @@ def _json(path: Path, needs: Collection[str], name: Callable[[str], str]) -> Ite
                 lists = [own for own in value.values() if isinstance(own, list)] if wraps else []
                 yield from lists[0] if len(lists) == 1 else [value]
         except ijson.JSONError as error:
-            raise AttnshareError(f"{path} is not valid JSON: {first_line(error)}") from None
+            cause = " ".join(str(error).partition("(right here)")[0].split())  # with the text around the fault
+            raise AttnshareError(f"{path} is not valid JSON: {cause[:200]}") from None
 
 
 def _parquet(path: Path) -> Iterator[object]:

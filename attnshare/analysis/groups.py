@@ -75,7 +75,7 @@ def outcomes(cell: pd.DataFrame) -> Labels:
     if has(cell, "share"):
         row |= mean("share", cell["share"], haystacks, (0, 1))
     if has(cell, "score"):
-        row |= mean("score", cell["score"], haystacks, (0, 1))
+        row |= rate("score", cell["score"], haystacks)
     if has(cell, "empty"):
         row["empty"] = int(cell["empty"].sum())
     return row

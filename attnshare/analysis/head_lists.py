@@ -78,9 +78,15 @@ def _ranked(content: Any) -> dict[str | None, tuple[Head, ...]]:
             )
         }
     rows = [{column_name(key): value for key, value in row.items()} for row in content]
-    rows.sort(key=lambda row: -float(str(row.get("chosen", 0)).replace(",", ".").rstrip("%")))
+    rows.sort(key=lambda row: -_chosen(row.get("chosen", 0)))
     models = dict.fromkeys(row.get("model") for row in rows)
     pairs = [
         (row.get("model"), [str(row[key]).strip().removesuffix(".0") for key in ("layer", "head")]) for row in rows
     ]
     return {model: parse_heads([pair for own, pair in pairs if own == model]) for model in models}
+
+
+def _chosen(value: object) -> float:
+    if not re.fullmatch(r"\d*[.,]?\d+(e-\d+)? ?%?", text := str(value).strip()):
+        raise AttnshareError(f"chosen is {text[:40]!r}; expected a number.")
+    return float(text.replace(",", ".").rstrip("%"))

@@ -81,7 +81,8 @@ def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step
             [], [], f"not checked, as {'only one' if relevant else 'no'} chunk bears clearly on the question"
         )
 
-    forms = ((True, BEGUN_TOKENS), (False, FREE_TOKENS))
+    spelt = min(n_tokens // max(len(words(question)), 1) // 4, 2)  # some scripts take a token a letter, and more room
+    forms = ((True, BEGUN_TOKENS << spelt), (False, FREE_TOKENS << spelt))
     replies = yield [
         asker.answering(asker.text(question, [chunks[i].passage], begun), most)
         for i in relevant

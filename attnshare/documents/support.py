@@ -79,13 +79,9 @@ def supported(asker: Asker, asked: Asked, reply: Ids, heads: Sequence[Head]) -> 
         return Support(nats, None, shades=shades)
     start, passage = asked.place(source)[0], asked.chunks[source].passage
     sentence = max(sentences(passage.text), key=lambda own: drawn((start + own[0], start + own[1])))
-    return Support(
-        nats,
-        source,
-        tuple(i for i in np.flatnonzero(suffices).tolist() if i != source and suffices[source]),
-        sentence,
-        shades,
-    )
+    # A near-copy with another value gives most of a long reply too, and must not be said to hold it.
+    alike = suffices & suffices[source] & (regained >= regained[source] - LEAST_SUPPORT)
+    return Support(nats, source, tuple(i for i in np.flatnonzero(alike).tolist() if i != source), sentence, shades)
 
 
 def _words(asked: Asked) -> list[tuple[Characters, bool]]:

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,11 @@ def open_checkpoint(name: str, revision: str | None, placement: Placement, token
 
 def _tokenizer(source: str, options: Mapping[str, Any]) -> Any:
     # Mistral's own backend gives no offsets. transformers converts its tekken.json instead.
-    return transformers.AutoTokenizer.from_pretrained(source, mistral_format=False, **options)
+    load = partial(transformers.AutoTokenizer.from_pretrained, source, mistral_format=False, **options)
+    tokenizer = load()
+    if tokenizer.bos_token is None and str(getattr(tokenizer, "vocab_file", "")).endswith("tekken.json"):
+        return load(bos_token="<s>", eos_token="</s>", add_bos_token=True)  # which the conversion loses
+    return tokenizer
 
 
 def _base_of(name: str, adapter: Mapping[str, Any], placement: Placement, tokenizer: Any) -> Checkpoint:

@@ -20,6 +20,7 @@ from attnshare.tasks.task import haystack_number
 FIELDS = ("question", "answer", "answers", "documents", "context", "prompt", "short", "needle", "ctxs")
 DOCUMENTS_ROW = '{"question": "Who built it?", "answer": "Ada", "documents": ["Ada built it.", "It is red."]}'
 PROMPT_ROW = '{"prompt": "x=7; y=2; x=", "short": "x=7; x=", "answer": "7", "needle": "x=7"}'
+OTHER_TASKS = {"ordered_kv_records": "key_value", "choice0": "multiple_choice", "choices": "multiple_choice"}
 LONGEST_LABEL = 300  # characters
 TRUE, FALSE = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0", "")
 
@@ -102,8 +103,10 @@ class Data:
                 try:
                     yield _example(where, benchmarks.in_our_shape(row, path), lambda p: passages.setdefault(p, p))
                 except ValueError as error:
+                    task = next((OTHER_TASKS[name] for name in row if name in OTHER_TASKS), None)
+                    other = f" Rows like this one run from an experiment file, with task = {task!r}." * bool(task)
                     good = PROMPT_ROW if "prompt" in row and "question" not in row else DOCUMENTS_ROW
-                    raise AttnshareError(f"{where}: {error}. A good row is {good}") from None
+                    raise AttnshareError(f"{where}: {error}.{other} A good row is {good}") from None
 
         if isinstance(self.source, list):
             return [list(read(numbered(map(_plain, self.source), column_name, "The data"), None))]
@@ -168,13 +171,8 @@ def _several(value: Any) -> list[Any]:
 def _example(where: str, row: Record, kept: Callable[[Passage], Passage]) -> Example:
     given = row.get("answers") if row.get("answers") not in (None, "", []) else row.get("answer")
     given = given.get("text") if isinstance(given, dict) else given  # as SQuAD has them
-    answers = tuple(
-        text
-        for text in map(
-            _text, _several(given) if given is not row.get("answer") or isinstance(given, list) else [given]
-        )
-        if text.strip()
-    )
+    several = given is not row.get("answer") or isinstance(given, list)
+    answers = tuple(text for text in map(_text, _several(given) if several else [given]) if text.strip())
     is_prompt = row.get("prompt") not in (None, "") and not (row.get("documents") or row.get("context"))
     present: dict[str, Any] = {"answer": answers}
     if is_prompt:
@@ -187,11 +185,11 @@ def _example(where: str, row: Record, kept: Callable[[Passage], Passage]) -> Exa
     if missing := [name for name, value in present.items() if not value]:
         has = ", ".join(name for name, value in row.items() if value not in (None, "", []) and name[:1] != "_")
         raise ValueError(f"it lacks {' and '.join(missing)} (it has {has or 'nothing'})")
-    scalars = {
-        name: value for name, value in row.items() if isinstance(value, str | int | float) and name not in FIELDS
-    }
     labels = {
-        n: value for n, value in scalars.items() if n[:1] not in ("", "_") and 0 < len(_text(value)) <= LONGEST_LABEL
+        name: value.strip() if isinstance(value, str) else value
+        for name, value in row.items()
+        if name[:1] not in ("", "_") and name not in FIELDS and isinstance(value, str | int | float)
+        if 0 < len(_text(_plain(value)).strip()) <= LONGEST_LABEL
     }
     if is_prompt:
         needle = _several(row.get("needle"))
@@ -201,6 +199,7 @@ def _example(where: str, row: Record, kept: Callable[[Passage], Passage]) -> Exa
         whole = WholePrompt(prompt, short, needle, row.get("_lead_in", ""))
         return Example(where, _text(row.get("question")), answers, whole=whole, labels=labels, ruler=row.get("_ruler"))
 
+    answers = tuple(answer.strip() for answer in answers)  # only after a whole prompt does a leading space count
     listing = _several(row.get("documents")) or _several(
         row["context"] if isinstance(row["context"], list) else [row["context"]]
     )

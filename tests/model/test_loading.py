@@ -1,8 +1,10 @@
 import errno
+import json
 import os
 import shutil
 import subprocess
 import sys
+from base64 import b64encode
 from pathlib import PureWindowsPath
 
 import httpx
@@ -226,3 +228,12 @@ def test_the_rows_to_keep_are_no_tensor_for_accelerate_to_move_and_the_plain_pat
     model.register_forward_pre_hook(dispatch, with_kwargs=True)
     assert Engine(model).path == "fast" and not caplog.text
     assert Engine(tiny("bloom"), "b").path == "plain" and "b takes the plain path" in caplog.text
+
+
+def test_a_folder_with_only_tekken_json_opens_prompts_as_mistral_does(tmp_path):
+    specials = [{"rank": i, "token_str": text, "is_control": True} for i, text in enumerate(["<unk>", "<s>", "</s>"])]
+    vocab = [{"rank": i, "token_bytes": b64encode(bytes([i])).decode(), "token_str": None} for i in range(256)]
+    config = {"pattern": r"\S+|\s+", "default_vocab_size": 259, "default_num_special_tokens": 3, "version": "v7"}
+    tiny("mistral").save_pretrained(tmp_path)
+    (tmp_path / "tekken.json").write_text(json.dumps({"config": config, "vocab": vocab, "special_tokens": specials}))
+    assert attnshare.Model(tmp_path).prompt("Hi").ids == (1, 3 + ord("H"), 3 + ord("i"))

@@ -11,6 +11,7 @@ from attnshare.prompt import indices
 from attnshare.tasks.examples import Examples
 from attnshare.tasks.multi_document import MultiDocument
 from attnshare.tasks.passages import Passage, Pool
+from attnshare.tasks.rows import Data
 from attnshare.tasks.settings import validate
 from tests.models import eager, generated
 from tests.samples import write_lines
@@ -137,6 +138,12 @@ def test_rows_follow_from_generate_and_eager_attention(folder, tokenizer, engine
     some = trials.iloc[[9, 4, 29]]
     again = attnshare.replay(some, data=settings["data"], dtype="float32")
     assert list(again.trial) == list(some.trial) and list(again.lp_long) == pytest.approx(list(some.lp_long), abs=1e-4)
+
+
+def test_stray_spaces_and_blank_labels_change_no_row():
+    row = {"question": "Who?", "answer": "Ada", "documents": ["Ada did."], "topic": "art"}
+    loose = row | {"answer": " Ada ", "topic": "art ", "year": float("nan"), "note": " "}
+    assert Data([loose]).examples() == Data([row]).examples()
 
 
 def test_a_template_of_ones_own_may_have_other_braces(tokenizer):
