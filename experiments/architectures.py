@@ -46,7 +46,7 @@ OWN: dict[str, dict[str, Any]] = {
     "bamba": {"attn_layer_indices": [1, 3]},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
     "granitemoehybrid": MIXED,
-    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
+    **{name: {"layer_types": ["conv", "full_attention"] * 2} for name in ("lfm2", "lfm2_moe")},
     "falcon_h1": {"mamba_d_ssm": 128},
     "mamba2": {"num_heads": 8, "n_groups": 1},
     "xmod": {"default_language": "en_XX"},

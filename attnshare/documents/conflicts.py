@@ -2,19 +2,21 @@
 
 A chunk bears on the question if it makes the question's own words likelier. Those that do are asked, and a chunk's
 answer is the first new words of the reply that stand in the chunk: what the model makes up does not count. Two chunks
-conflict if each lacks the other's answer. Between near-copies, one side's is enough.
+conflict if each lacks the other's answer, and both have much of the question's wording: a passage on a nearby subject
+always has some answer of its own. Between near-copies one side's answer is enough, and `copies` tries more.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, permutations
 
 import networkx as nx
 import numpy as np
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 
-from attnshare.documents.asking import Asker, Step
+from attnshare.documents import copies
+from attnshare.documents.asking import Asker, Step, together
 from attnshare.documents.chunks import Chunk
 from attnshare.prompt import Prompt
 from attnshare.scripts import WORD, words
@@ -22,7 +24,7 @@ from attnshare.tasks.passages import Passage
 
 # Chosen on the tuning rows of experiments/inspection.
 LEAST_RELEVANCE, OF_MOST_RELEVANT = 0.5, 0.7  # nats a token of the question
-ANSWER_WORDS, NEAR_COPY = 3, 0.7
+ANSWER_WORDS, NEAR_COPY, ON_SUBJECT = 3, 0.7, 0.7
 MOST_ASKED, BEGUN_TOKENS, FREE_TOKENS = 16, 10, 32
 # Words that answer nothing: common ones, and those with which a model talks about our prompt.
 EMPTY = {*STOPWORDS_EN_PLUS, "based", "provided", "search", "results", "information", "document", "answer", "question"}
@@ -69,10 +71,10 @@ class Answer:
 def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step[Conflicts]:
     if len(chunks) < 2:
         return Conflicts([], [], "not checked, as there is only one chunk")
-    *readings, unaided = yield [
-        _asking(asker, question, own) for own in (*(c.passage for c in chunks), Passage("", ""))
-    ]
-    n_tokens = len(_asking(asker, question, Passage("", "")).answers[0])
+    passages, asked = [chunk.passage for chunk in chunks], set(words(question))
+    prompts = [_asking(asker, question, own) for own in (*passages, Passage("", ""))]
+    *readings, unaided = yield prompts
+    n_tokens = len(prompts[-1].answers[0])
     relevance = np.array([reading.log_probs[0] - unaided.log_probs[0] for reading in readings]) / n_tokens
     least = max(LEAST_RELEVANCE, OF_MOST_RELEVANT * relevance.max())
     relevant = sorted(i for i in np.argsort(-relevance)[:MOST_ASKED].tolist() if relevance[i] >= least)
@@ -83,15 +85,18 @@ def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step
 
     spelt = min(n_tokens // max(len(words(question)), 1) // 4, 2)  # some scripts take a token a letter, and more room
     forms = ((True, BEGUN_TOKENS << spelt), (False, FREE_TOKENS << spelt))
-    replies = yield [
-        asker.answering(asker.text(question, [chunks[i].passage], begun), most)
-        for i in relevant
-        for begun, most in forms
-    ]
-    said = list(map(asker.said, replies))
-    answers = {i: answer_of(question, chunks[i].passage, said[2 * n : 2 * n + 2]) for n, i in enumerate(relevant)}
-    pairs = list(combinations(relevant, 2))
-    graph = nx.Graph([(i, j) for i, j in pairs if answers[i].opposes(answers[j])])
+    bare = {i: answer_of(question, passages[i], []) for i in relevant}
+    alike = [(i, j) for i, j in permutations(relevant, 2) if bare[i].copies(bare[j])]
+    phrases = {(i, j): copies.changed(passages[i].text, bare[j].vocabulary | EMPTY | asked) for i, j in alike}
+    asking = [asker.answering(asker.text(question, [passages[i]], begun), n) for i in relevant for begun, n in forms]
+    said, differing = yield from together([_said(asker, asking), copies.answering(asker, question, passages, phrases)])
+    answers = {i: answer_of(question, passages[i], said[2 * n : 2 * n + 2]) for n, i in enumerate(relevant)}
+    about = {i: len(_stems(asked - set(STOPWORDS_EN_PLUS)) & _stems(answers[i].vocabulary)) for i in relevant}
+    graph = nx.Graph(differing)
+    for i, j in combinations(relevant, 2):
+        on_subject = min(about[i], about[j]) >= ON_SUBJECT * max(about.values())
+        if (on_subject or (i, j) in phrases) and answers[i].opposes(answers[j]):
+            graph.add_edge(i, j)
     members = {
         i: Member(
             chunks[i],
@@ -106,6 +111,14 @@ def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step
     if len(compared) < 2:
         return Conflicts([], [], "not checked, as the model takes an answer from fewer than two chunks")
     return Conflicts(groups, compared, f"none found among the {len(compared)} chunks that give an answer")
+
+
+def _said(asker: Asker, prompts: list[Prompt]) -> Step[list[str]]:
+    return list(map(asker.said, (yield prompts)))
+
+
+def _stems(found: set[str]) -> set[str]:
+    return {word[:4] for word in found}
 
 
 def _asking(asker: Asker, question: str, passage: Passage) -> Prompt:

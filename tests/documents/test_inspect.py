@@ -8,11 +8,12 @@ import pytest
 import torch
 
 import attnshare
-from attnshare.documents import calibration, conflicts
+from attnshare.documents import calibration, conflicts, copies
 from attnshare.documents.asking import Asker, finished
 from attnshare.documents.chunks import read_chunks
 from attnshare.documents.support import supported
 from attnshare.prompt import Prompt, Reading, indices
+from attnshare.scripts import words
 from attnshare.tasks.passages import Passage
 from tests.models import batch, eager, generated
 from tests.samples import write_lines
@@ -131,6 +132,16 @@ def test_two_answers_oppose_if_each_stands_in_its_own_chunk_alone(texts, replies
         for t, r in zip(texts, replies, strict=True)
     )
     assert one.opposes(other) == other.opposes(one) == opposed
+
+
+def test_a_copys_changed_words_are_tried_alone_and_from_a_word_earlier():
+    known = set(words("It opened on 4 May 1911 under Ada Varn."))
+    assert copies.changed("It opened on 4 June 1911 under Otto Rask.", known) == [
+        "June",
+        "4 June",
+        "Otto",
+        "under Otto",
+    ]
 
 
 @pytest.mark.parametrize(
