@@ -22,6 +22,7 @@ from attnshare.files import slug, writing
 
 # Without dates, the same trials give the same bytes.
 FORMATS: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+TABLES = ("regression", "heads", "rivals_by_length", "published_gaps")  # all that `draw` reads
 CAPTIONS = {
     "r2": "How much of the variation in loss each predictor explains. Hollow marks are published values.",
     "accuracy": "How often the answer is right, as the prompt grows.",

@@ -1,7 +1,7 @@
 """A set of trials, with each table and figure made once, and only if it is asked for."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +32,7 @@ class Results:
         self.by = [] if by is None else [_label(trials, by)]
         self.trials = selection.expanded(trials)
         self.axes = list(dict.fromkeys(axis for record in self.records.values() for axis in record.get("axes", ())))
-        self._makers = makers(self.trials, self.by, self.axes)
+        self._makers = {name: cache(make) for name, make in makers(self.trials, self.by, self.axes).items()}
 
     def table(self, name: str) -> pd.DataFrame:
         found = self._makers[name]() if name in self._makers else None
@@ -46,9 +46,10 @@ class Results:
 
     @cached_property
     def figures(self) -> dict[str, "Drawn"]:
-        from attnshare.analysis.figures import draw
+        from attnshare.analysis.figures import TABLES, draw
 
-        return draw(self.trials, self.tables, self.axes)
+        tables = {name: self._makers[name]() for name in TABLES if name in self._makers}
+        return draw(self.trials, tables, self.axes)
 
     def save_figures(self, out: Path) -> list[Path]:
         from attnshare.analysis.figures import save_figures

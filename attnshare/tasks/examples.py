@@ -156,6 +156,20 @@ class Examples(QuestionTask):
                 self.unpadded(tokenizer, unit)
         return super().check(tokenizer, units)
 
+    def _too_long(self, tokenizer: PromptTokenizer, unit: Unit) -> str | None:
+        """Most rows are far from the limit, which their words tell without being laid out."""
+        example = unit.item.example
+        if not example.whole and tokenizer.window:
+            turn = tokenizer.chat.turn if tokenizer.chats(self.chat_template) else None
+            around = self.template + (turn.before + turn.after if turn else "")
+            titles = self.document_template.count("{title}")
+            documents = (f"{self.document_template}{p.title * titles} {p.text}\n" for p in example.documents)
+            asked = example.question * self.template.count("{question}")
+            raw = "".join([around, asked, example.answers[0], *documents]).encode()
+            if self._surely_fits(tokenizer, raw, self._reply(example)):
+                return None
+        return super()._too_long(tokenizer, unit)
+
     def unpadded(self, tokenizer: PromptTokenizer, unit: Unit) -> Asked:
         example = unit.item.example
         if example.whole:

@@ -37,8 +37,11 @@ class Passage:
 
     def states(self, answers: Iterable[str]) -> bool:
         """In whole words, so that 1990 does not hold 19."""
-        text, wanted = self.text.casefold(), filter(None, map(words, answers))
+        text, wanted = self.text.casefold(), filter(None, map(_answer_words, answers))
         return any(own[0] in text and f" {' '.join(own)} " in f" {' '.join(words(text))} " for own in wanted)
+
+
+_answer_words = lru_cache(maxsize=256)(words)
 
 
 @lru_cache(maxsize=2**15)

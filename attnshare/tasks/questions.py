@@ -104,7 +104,7 @@ class QuestionTask(Task):
         for text in sorted(texts, key=lambda text: -len(text.text)):
             # Tokenizing is slow, and a token has a byte at least.
             raw = (text.text + asked.answer).encode(errors="replace")
-            if len(raw) + room + 8 <= tokenizer.window or self._surely_fits(tokenizer, raw, room):
+            if self._surely_fits(tokenizer, raw, room):
                 return None
             tokens = tokenizer.tokens(replace(text, spans={}))
             if (needed := len(tokens.ids) + max(room, len(tokenizer.alone(asked.answer)) + 1)) > tokenizer.window:
@@ -119,7 +119,7 @@ class QuestionTask(Task):
         """A real vocabulary needs under a token for two letters of running text, and one for any other byte."""
         letters = len(raw.translate(None, NOT_LETTERS))
         prose = raw.count(b" ") > len(raw) / 12 and tokenizer.vocabulary > 20_000
-        return prose and letters / 2 + len(raw) - letters + room <= (tokenizer.window or 0)
+        return len(raw) - prose * letters / 2 + room + 8 <= (tokenizer.window or 0)
 
     def prompts(self, tokenizer: PromptTokenizer, unit: Unit, asked: Asked, case: Case) -> tuple[Prompt, Prompt]:
         """One to score and read, and one to decode: that must not depend on where the answer's first token begins."""
