@@ -1,4 +1,4 @@
-"""The figures in the manual are those of data/. Its folders are also the stored examples of format 1."""
+"""The figures in the manual are those of data/. Its folders are also stored examples of each format."""
 
 import json
 import re
@@ -10,15 +10,17 @@ import pytest
 
 import attnshare
 from attnshare.analysis.display import cell
+from attnshare.share import READ_AT
 from attnshare.sweep.experiment import read_experiment, settings_of
+from experiments.head_choice import head_choice
 from experiments.inspection.evaluate import stored_rates
-from experiments.paper_figures import FOLDERS, main_table
+from experiments.paper_figures import FIGURES, HEAD_COUNTS, OUT, table_files
 
 ROOT = Path(__file__).parents[1]
-NUMBER = re.compile(r"<?[-+]?\d+(?:,\d{3})*(?:\.\d+)?")
-VERDICT = re.compile(r"reproduced|consistent under a changed protocol|differs|not run here: `(\S+)`")
+FOLDERS = sorted(path.parent for path in (ROOT / "data").glob("*/run.json"))
+VERDICT = re.compile(r"reproduced|consistent under a changed protocol|differs|cannot tell|not run here: `(\S+)`")
 OLMO, SMOL = "allenai/OLMo-2-0425-1B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-LENGTHS = [512, 1024, 2048]
+LENGTHS, KNOCK_OUT = [512, 1024, 2048], -float("inf")
 BASE, TUNED = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -40,19 +42,17 @@ def at(folder, table, columns, **where):
 
 
 def regression(name, model):
-    def fit(predictor, columns, length=None):
-        return at("regression-small", "fits", columns, model=model, predictor=predictor, length=length)
+    def fit(columns):
+        return at("regression-small", "regression", columns, model=model)
 
     return {
-        f"{name}: trials": fit("log_inverse_share", "n haystacks"),
-        f"{name}: R² on log(1/share)": fit("log_inverse_share", "r2"),
-        f"{name}: R² on log length": fit("log_length", "r2"),
-        f"{name}: their difference": fit("log_inverse_share", "r2_difference"),
-        f"{name}: slope on log(1/share)": fit("log_inverse_share", "slope"),
+        f"{name}: trials": fit("n"),
+        f"{name}: haystacks": fit("haystacks"),
+        f"{name}: R² on log(1/share)": fit("r2_share"),
+        f"{name}: R² on log length": fit("r2_length"),
+        f"{name}: their difference": fit("r2_difference"),
+        f"{name}: slope on log(1/share)": fit("slope"),
         f"{name}: loss without a rival": at("regression-small", "rivals", "loss", model=model, rivals=0),
-        f"{name}: loss grows with rivals": at(
-            "regression-small", "rivals_by_length", "loss", model=model, length=2048, rivals=[1, 2, 3, 4, 5]
-        ),
     }
 
 
@@ -62,11 +62,15 @@ def first_study():
         return accuracy + at("conditions-olmo", "lengths", "loss", condition=condition, length=2048)
 
     return {
-        "Neutral filler is cheap": curve("neutral"),
-        "Masked filler has a cost too": curve("masked"),
-        "A masked gap lowers accuracy on MMLU": at(
-            "masked-mmlu", "gaps", "accuracy", condition="masked", gap=[0, 3750, 6500]
-        ),
+        **{
+            f"{k} rival{'s' * (k > 1)}": at(
+                "regression-small", "rivals_by_length", "loss", length=2048, rivals=k, model=[OLMO, SMOL]
+            )
+            for k in range(1, 6)
+        },
+        "neutral, ours": curve("neutral"),
+        "masked, ours": curve("masked"),
+        "135M, ours": at("masked-mmlu", "gaps", "accuracy", condition="masked", gap=[0, 3750, 6500]),
     }
 
 
@@ -74,30 +78,31 @@ def second_study():
     def curve(folder, column, positions, **where):
         return at(folder, "positions", column, **{"condition": "standard", "position": positions} | where)
 
-    def gap(folder, columns="accuracy_gap accuracy_p", **where):
+    def gap(folder, columns="accuracy_gap accuracy_p loss_p", **where):
         return at(folder, "position_effect", columns, **where)
+
+    def both(folder, positions, **where):
+        return curve(folder, "accuracy", positions, **where) + gap(folder, **where)
 
     qa, t5, kv = "qa-small", "qa-encoder-decoder", "key-value-small"
     return {
-        "Accuracy is U-shaped in position": curve(qa, "accuracy", [0, 4, 9], model=TUNED) + gap(qa, model=TUNED),
-        "The middle can be worse than no passages": curve(qa, "accuracy", 4, model=TUNED)
-        + at(qa, "positions", "accuracy", model=TUNED, condition="closed_book"),
-        "Base models show the U too": curve(qa, "loss", [0, 4, 9], model=BASE)
-        + gap(qa, "loss_p accuracy_gap accuracy_p", model=BASE),
-        "An encoder-decoder is flat inside its training length": gap(t5, "accuracy_gap accuracy_p loss_p", size=3),
-        "It is U-shaped past that length": curve(t5, "accuracy", [0, 4, 9], size=10) + gap(t5, "accuracy_p", size=10),
-        "Key-value retrieval sags in the middle": curve(kv, "accuracy", [0, 9, 19]),
-        "The query first all but solves key-value retrieval": curve(
-            kv, "accuracy", [0, 9, 19], condition="query_aware"
-        ),
-        "A reader gains less than recall does": at("retriever-small", "retrieved", "recall accuracy", size=[1, 10]),
-        "Does the share follow the U?": curve(qa, "share", [0, 4, 9], model=TUNED),
-        "How much of the position effect on loss is left once share is fixed?": gap(
-            qa, "remaining", model=[TUNED, BASE]
-        )
-        + gap(kv, "remaining", condition="standard"),
-        "Do the heads rank the gold item first in the long prompt?": gap(qa, "gold_first", model=[TUNED, BASE])
-        + gap(kv, "gold_first", condition="standard"),
+        "135M, QA": both(qa, [0, 4, 9], model=TUNED),
+        "its base twin, QA": both(qa, [0, 4, 9], model=BASE),
+        "flan-t5-base, QA with 3 passages": both(t5, [0, 1, 2], size=3),
+        "flan-t5-base, QA": both(t5, [0, 4, 9], size=10),
+        "135M, key-value": both(kv, [0, 9, 19], condition="standard"),
+        "135M, key-value with the query first": both(kv, [0, 9, 19], condition="query_aware"),
+        "no passage": at(qa, "positions", "accuracy", model=TUNED, condition="closed_book"),
+        "1 passage": at("retriever-small", "retrieved", "accuracy recall", size=1),
+        "10 passages": at("retriever-small", "retrieved", "accuracy recall", size=10),
+        **{
+            name: curve(folder, "share", positions, **where) + gap(folder, "remaining gold_first", **where)
+            for name, folder, positions, where in [
+                ("QA on 135M", qa, [0, 4, 9], {"model": TUNED}),
+                ("QA on its base twin", qa, [0, 4, 9], {"model": BASE}),
+                ("key-value on 135M", kv, [0, 9, 19], {"condition": "standard"}),
+            ]
+        },
     }
 
 
@@ -109,47 +114,73 @@ def open_questions():
         steered = dose("accuracy", ["top_heads", "random_heads"], 3, folder=folder)
         return dose("accuracy", "none", 0, folder=folder) + steered
 
-    def without_rivals(folder):
-        where = {"length": None, "condition": ["neutral", "masked"], "predictor": ["log_inverse_share", "log_length"]}
-        return at(folder, "fits", "r2", **where)
+    def both(folder, condition):
+        return at(folder, "regression", "r2_share r2_length", condition=condition)
 
     def planted(style):
         return at("rivals", "planted_rivals", "surprise", rival_style=style, rivals=[0, 1, 8])
 
-    def within(model):
-        return at("regression-small", "fits", "r2", model=model, predictor="log_inverse_share", length=LENGTHS)
-
     def needles(table, columns, **where):
         return [text for n in (1, 4, 24) for text in at(f"needles-{n}", table, columns, **where)]
 
+    within = {"model": OLMO, "predictor": "log_inverse_share"}
     return {
-        "Does share predict when length is fixed?": within(OLMO),
-        "Does it predict on neutral and masked filler?": without_rivals("conditions-olmo"),
-        "And over a whole window?": without_rivals("conditions-small"),
-        "Is neutral filler cheap to the window's end?": at(
-            "conditions-small", "lengths", "loss", condition="neutral", length=[2048, 4096, 8000]
-        )
-        + at("conditions-small", "lengths", "loss", condition=["masked", "competing"], length=8000),
-        "Does more attention on the needle restore the answer?": restored("steering-olmo"),
-        "And on a weaker model?": restored("steering"),
-        "Is it the look of the records that costs, or their conflict?": at(
-            "lookalike", "planted_rivals", "accuracy loss", rivals=[0, 1, 4]
+        **{f"OLMo-2, competing, at {n:,}": at("regression-small", "fits", "r2", length=n, **within) for n in LENGTHS},
+        **{f"OLMo-2, {own}, to 2,048": both("conditions-olmo", own) for own in ("neutral", "masked")},
+        **{f"135M, {own}, to 8,000": both("conditions-small", own) for own in ("neutral", "masked")},
+        **{
+            own: at("conditions-small", "lengths", "loss", condition=own, length=[2048, 4096, 8000])
+            for own in ("neutral", "masked", "competing")
+        },
+        "OLMo-2": restored("steering-olmo"),
+        "135M": restored("steering"),
+        "the needle's, in the top heads: rise in loss": dose("loss_change", "top_heads", KNOCK_OUT),
+        "the needle's, in random heads: rise in loss": dose("loss_change", "random_heads", KNOCK_OUT),
+        "the rivals', in the top heads: points of accuracy over random heads": dose(
+            "accuracy_over_control", "top_heads", KNOCK_OUT, "rivals"
         ),
-        "Does a knock-out of the needle cost it?": dose("loss_change", ["top_heads", "random_heads"], -float("inf")),
-        "Does a knock-out of the rivals help?": dose("accuracy_over_control", "top_heads", -float("inf"), "rivals"),
-        "What do rivals cost at a fixed length?": planted("plain"),
-        "And if they are marked as outdated?": planted("outdated"),
-        "Does a visible gap cost more than a masked one?": at(
+        "accuracy": at("lookalike", "planted_rivals", "accuracy", rivals=[0, 1, 4]),
+        "loss": at("lookalike", "planted_rivals", "loss", rivals=[0, 1, 4]),
+        "worded like the needle": planted("plain"),
+        "marked as outdated": planted("outdated"),
+        "loss, over a masked gap's": at(
             "masked-mmlu", "gaps", "loss_over_masked", gap=6500, condition=["text", "whitespace"]
         ),
-        "Do several needles change the loss?": needles("lengths", "loss"),
-        "Do they change the slope?": needles("fits", "slope", predictor="log_inverse_share"),
+        "mean loss": needles("lengths", "loss"),
+        "slope": needles("fits", "slope", predictor="log_inverse_share"),
+    }
+
+
+def deciding_token():
+    choice = head_choice(ROOT / "data/deciding-token").to_dict("records")
+    fits = [attnshare.summarize(ROOT / "data/deciding-token", top_k=HEAD_COUNTS, read_at=own) for own in READ_AT]
+    counts = [own["regression"].set_index("top_k").to_dict("index") for own in fits]
+    return {
+        "R² on log(1/share)": at("deciding-token", "deciding", "r2 r2_answer r2_gain"),
+        "AUROC for a wrong answer": at("deciding-token", "deciding", "auroc auroc_answer auroc_gain"),
+        **{f"R², top {k}": [cell(own[k], "r2_share") for own in counts] for k in HEAD_COUNTS if k != 8},
+        "R², one fixed set of 8": [cell(row, "r2_fixed") for row in choice],
+        "held-out R² of the share": [cell(row, "r2_held_out") for row in choice],
+        "what the rivals add to that": [cell(row, "r2_rivals_gain") for row in choice],
+    }
+
+
+def real_text():
+    return {
+        **{
+            f"HotpotQA, {own}": at("hotpot-small", "regression", "n r2_share r2_length r2_difference", condition=own)
+            for own in ("padded", "given")
+        },
+        **{
+            name: at("hotpot-small", "hops", "share_right share_wrong share_drop", condition="padded", hop=hop)
+            for hop, name in ((1, "first hop"), (2, "second hop"))
+        },
     }
 
 
 def measured():
     models = regression("OLMo-2", OLMO) | regression("SmolLM2", SMOL)
-    return models | first_study() | second_study() | open_questions()
+    return models | first_study() | second_study() | open_questions() | deciding_token() | real_text()
 
 
 def table_rows(page):
@@ -159,10 +190,13 @@ def table_rows(page):
         yield from (dict(zip(headings, row, strict=True)) for row in rows)
 
 
-def test_the_results_page_has_the_figures_of_the_data_and_no_others():
-    written = {next(iter(row.values())): NUMBER.findall(row["ours"]) for row in table_rows("docs/results.md")}
-    expected = {claim: NUMBER.findall(" ".join(cells)) for claim, cells in measured().items()}
-    assert {claim: numbers for claim, numbers in written.items() if numbers} == expected
+def test_the_results_page_has_the_figures_of_the_data_one_a_cell_and_no_others():
+    written = {}
+    for row in table_rows("docs/results.md"):
+        name, *ours = (text for heading, text in row.items() if not re.match("published|verdict|why", heading))
+        if (ours := list(filter(None, ours))) and not re.search("published|perfect reader", name):
+            written[name] = ours
+    assert written == measured()
 
 
 @pytest.mark.parametrize(("name", "model"), [("OLMo-2", OLMO), ("SmolLM2", SMOL)])
@@ -184,9 +218,10 @@ def test_each_claim_has_one_verdict_and_what_was_not_run_has_its_file():
     assert all((ROOT / "experiments" / f"{match[1]}.toml").is_file() for match in verdicts if match[1])
 
 
-def test_the_main_table_is_up_to_date():
-    saved = pd.read_csv(ROOT / "paper_figs/main_table.csv", dtype=str, keep_default_na=False)
-    assert saved.equals(main_table({folder.name: tables(folder.name) for folder in FOLDERS})[saved.columns])
+def test_the_papers_tables_are_up_to_date_and_each_figure_has_its_caption():
+    assert all((OUT / name).read_text(encoding="utf-8") == text for name, text in table_files().items())
+    assert re.findall(r"\((\w+)\.png\)", (OUT / "README.md").read_text(encoding="utf-8")) == list(FIGURES)
+    assert {path.name for path in OUT.glob("*.p??")} == {f"{n}.{kind}" for n in FIGURES for kind in ("pdf", "png")}
 
 
 def test_every_folder_opens_whole_with_the_trials_that_the_card_and_the_readme_count():
@@ -194,7 +229,7 @@ def test_every_folder_opens_whole_with_the_trials_that_the_card_and_the_readme_c
     trials = {folder.name: attnshare.read_trials(folder).trial for folder in FOLDERS}
     assert card == {name: f"{len(own):,}" for name, own in trials.items()}
     assert f"{pd.concat(trials).nunique():,} distinct trials" in (ROOT / "README.md").read_text(encoding="utf-8")
-    assert {json.loads((folder / "run.json").read_text())["format_version"] for folder in FOLDERS} == {1}
+    assert {json.loads((folder / "run.json").read_text())["format_version"] for folder in FOLDERS} == {1, 2}
 
 
 @pytest.mark.parametrize(
@@ -208,6 +243,7 @@ def test_every_folder_opens_whole_with_the_trials_that_the_card_and_the_readme_c
         "conditions-olmo",
         "conditions-small",
         "key-value-small",
+        "deciding-token",
     ],
 )
 def test_a_folder_was_made_by_the_experiment_file_of_its_name(name):
@@ -224,7 +260,20 @@ def test_steering_ran_on_haystacks_of_the_regression_and_agrees_with_it():
     pd.testing.assert_frame_equal(unsteered, regression.loc[unsteered.index, ["loss", "share"]], atol=1e-4)
 
 
+def test_format_2_gives_the_trials_of_format_1():
+    new, old = (
+        attnshare.read_trials(ROOT / "data" / name).set_index("trial")[["loss", "share", "correct"]]
+        for name in ("deciding-token", "regression-small")
+    )
+    pd.testing.assert_frame_equal(new, old.loc[new.index], atol=5e-4)
+
+
+def test_the_demo_reaches_its_verdict_as_often_as_the_readme_says():
+    wins = (pd.read_csv(ROOT / "data/demo-power.csv")["r2_difference_low"] > 0).sum()
+    assert f"{wins} of 10 seeds" in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
 def test_the_inspect_page_has_the_stored_rates():
     page = (ROOT / "docs/inspect.md").read_text(encoding="utf-8")
-    for name, row in stored_rates(ROOT / "data/inspect").drop(index="paired change").iterrows():
+    for name, row in stored_rates(ROOT / "data/inspect").iterrows():
         assert cell(row.rename(lambda column: column.replace("rate", "accuracy")), "accuracy") in page, name

@@ -49,11 +49,8 @@ def loss(trials: pd.DataFrame, against: str, ax: Axes, hue: str | None) -> None:
         own, x = series.trials, np.log(series.trials["x"].to_numpy(float))
         colour = "black" if len(lines) == 1 else series.style["color"]
         about = f" ({as_text(own['condition'].iloc[0])})" * (trials["condition"].nunique() > 1)
-        bins = (
-            own["x"]
-            if stacked
-            else own["x"].rank(method="first").sub(1) * min(len(own) // FEWEST_IN_BIN, MOST_BINS) // len(own)
-        )
+        count = min(len(own) // FEWEST_IN_BIN, MOST_BINS)
+        bins = own["x"] if stacked else (own["x"].rank(method="min") - 1) * count // len(own)  # ties share a bin
         means = table(
             own.assign(bin=bins),
             ["bin"],
