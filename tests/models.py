@@ -88,6 +88,17 @@ def tiny(family="llama", seed=0, dtype=torch.float32, **changes):
     return build(model_type, settings | changes, seed, dtype=dtype)
 
 
+class Largest(torch.overrides.TorchFunctionMode):
+    """Watches for the largest tensor that is made."""
+
+    size = 0
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
+        return result
+
+
 def generated(model, ids, n):
     """transformers' own greedy decoding."""
     output = model.generate(batch(ids), do_sample=False, max_new_tokens=n)[0].tolist()

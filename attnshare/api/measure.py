@@ -53,22 +53,6 @@ def _stored(folder: Path, arms: Sequence[str]) -> pd.DataFrame:
     return trials[own].reset_index(drop=True)
 
 
-def probe_task(data: Any, **settings: Any) -> "Task":
-    """A setting that is None takes the default of its task."""
-    from attnshare.tasks import Examples, Needle
-    from attnshare.tasks.settings import validate
-
-    kind, given = (
-        Needle if data is None else Examples,
-        {key: value for key, value in settings.items() if value is not None},
-    )
-    if foreign := [key for key in given if key not in kind.model_fields]:
-        raise AttnshareError(
-            f"{foreign[0]} is for {'your own data' if data is None else 'needle trials, and not for data'}."
-        )
-    return validate(kind, defaults.PROBE | given if data is None else given | {"data": data})
-
-
 def plan_probe(
     model: Any, task: "Task", variant: Variant, placement: Placement, out: Path | None, **opening: Any
 ) -> Planned:
@@ -116,6 +100,8 @@ def probe(
     `variant` names this arm of the model, so that it can share a folder with others. `ablate` lists heads to silence,
     and `control` adds as many random ones. `hooks` are TransformerLens's (name, function) pairs.
     """
+    from attnshare.tasks.probing import probe_task
+
     if hooks and out is not None and variant in (None, BASE):
         raise AttnshareError("Hooks change the model, so to store their trials, name them: pass variant= with out=.")
     settings = {"lengths": lengths, "conditions": conditions, "filler": filler, "trials": trials, "needles": needles}

@@ -77,8 +77,9 @@ def probe(
     trust_remote_code: Trust = False,
 ) -> None:
     """Measure a model on needle trials or on your data, say what they show, draw figures and write a report."""
-    from attnshare.api.measure import plan_probe, probe_task
+    from attnshare.api.measure import plan_probe
     from attnshare.sweep.variant import Variant, config_changes
+    from attnshare.tasks.probing import probe_task
 
     if template is not None and "{question}" not in template:
         template = read_text(Path(template)).removesuffix("\n")

@@ -71,18 +71,39 @@ class Answer:
 def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step[Conflicts]:
     if len(chunks) < 2:
         return Conflicts([], [], "not checked, as there is only one chunk")
-    passages, asked = [chunk.passage for chunk in chunks], set(words(question))
-    prompts = [_asking(asker, question, own) for own in (*passages, Passage("", ""))]
-    *readings, unaided = yield prompts
-    n_tokens = len(prompts[-1].answers[0])
-    relevance = np.array([reading.log_probs[0] - unaided.log_probs[0] for reading in readings]) / n_tokens
-    least = max(LEAST_RELEVANCE, OF_MOST_RELEVANT * relevance.max())
-    relevant = sorted(i for i in np.argsort(-relevance)[:MOST_ASKED].tolist() if relevance[i] >= least)
+    relevant, n_tokens = yield from _relevant(asker, question, chunks)
     if len(relevant) < 2:
         return Conflicts(
             [], [], f"not checked, as {'only one' if relevant else 'no'} chunk bears clearly on the question"
         )
+    answers, graph = yield from _compared(asker, question, [chunk.passage for chunk in chunks], relevant, n_tokens)
+    compared = [chunks[i].id for i in relevant if answers[i].words or i in graph]
+    if len(compared) < 2:
+        return Conflicts([], [], "not checked, as the model takes an answer from fewer than two chunks")
 
+    def member(i: int) -> Member:
+        marked = _marked(chunks[i], answers[i], [answers[j] for j in graph[i]])
+        return Member(chunks[i], frozenset(chunks[j].id for j in graph[i]), marked, answers[i].said)
+
+    groups = [list(map(member, group)) for group in sorted(map(sorted, nx.connected_components(graph)))]
+    return Conflicts(groups, compared, f"none found among the {len(compared)} chunks that give an answer")
+
+
+def _relevant(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step[tuple[list[int], int]]:
+    """The chunks that bear on the question, and the question's length in tokens."""
+    prompts = [_asking(asker, question, own) for own in (*(chunk.passage for chunk in chunks), Passage("", ""))]
+    *readings, unaided = yield prompts
+    n_tokens = len(prompts[-1].answers[0])
+    relevance = np.array([reading.log_probs[0] - unaided.log_probs[0] for reading in readings]) / n_tokens
+    least = max(LEAST_RELEVANCE, OF_MOST_RELEVANT * relevance.max())
+    return sorted(i for i in np.argsort(-relevance)[:MOST_ASKED].tolist() if relevance[i] >= least), n_tokens
+
+
+def _compared(
+    asker: Asker, question: str, passages: Sequence[Passage], relevant: list[int], n_tokens: int
+) -> Step[tuple[dict[int, Answer], nx.Graph]]:
+    """Each relevant passage's answer, and an edge for each pair that conflicts."""
+    asked = set(words(question))
     spelt = min(n_tokens // max(len(words(question)), 1) // 4, 2)  # some scripts take a token a letter, and more room
     forms = ((True, BEGUN_TOKENS << spelt), (False, FREE_TOKENS << spelt))
     bare = {i: answer_of(question, passages[i], []) for i in relevant}
@@ -97,20 +118,7 @@ def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step
         on_subject = min(about[i], about[j]) >= ON_SUBJECT * max(about.values())
         if (on_subject or (i, j) in phrases) and answers[i].opposes(answers[j]):
             graph.add_edge(i, j)
-    members = {
-        i: Member(
-            chunks[i],
-            frozenset(chunks[j].id for j in graph[i]),
-            _marked(chunks[i], answers[i], [answers[j] for j in graph[i]]),
-            answers[i].said,
-        )
-        for i in graph
-    }
-    groups = [[members[i] for i in group] for group in sorted(map(sorted, nx.connected_components(graph)))]
-    compared = [chunks[i].id for i in relevant if answers[i].words or i in graph]
-    if len(compared) < 2:
-        return Conflicts([], [], "not checked, as the model takes an answer from fewer than two chunks")
-    return Conflicts(groups, compared, f"none found among the {len(compared)} chunks that give an answer")
+    return answers, graph
 
 
 def _said(asker: Asker, prompts: list[Prompt]) -> Step[list[str]]:

@@ -1,10 +1,11 @@
 """Two savings in the model's linear layers, in force only while the fast path runs.
 
 After the last attention, rows no longer affect each other, so only those whose logits are wanted
-are multiplied. And for the few rows of a decoding step, oneDNN beats the default CPU kernel.
-Weights are used as they lie: a packed copy would double their memory, and gains nothing on many rows.
+are multiplied. And oneDNN beats the default CPU kernel, MKL's: on the few rows of a decoding step, and
+on AMD's processors at any size. Weights are used as they lie: a packed copy would double their memory.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,13 +15,14 @@ from torch import Tensor, nn
 
 from attnshare.engine.forward import current
 
-FEW_ROWS = range(4, 128)
 ONE_DNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+AMD = "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")  # older releases do not say
+ONE_DNN_ROWS = range(4, sys.maxsize if AMD else 128)
 
 
 def _product(layer: nn.Linear, x: Tensor) -> Tensor:
-    few = x.numel() // x.shape[-1] in FEW_ROWS and x.shape[-1] >= 128
-    if ONE_DNN and few and x.is_cpu and x.dtype == torch.float32:
+    suits = x.numel() // x.shape[-1] in ONE_DNN_ROWS and x.shape[-1] >= 128
+    if ONE_DNN and suits and x.is_cpu and x.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(x.contiguous(), layer.weight, layer.bias, "none", [], "")
     return nn.functional.linear(x, layer.weight, layer.bias)
 

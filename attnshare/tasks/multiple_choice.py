@@ -58,9 +58,17 @@ def _choices(row: Record) -> tuple[list[object], bool]:
     return [], False
 
 
+def _field(name: str) -> str:
+    return column_name(name).replace("_", "")
+
+
+def has_choices(row: Record) -> bool:
+    return len(_choices({_field(name): value for name, value in row.items()})[0]) > 1
+
+
 def read_questions(path: Path) -> list[Question]:
     questions = []
-    for where, row in records(path, ("question", "answer"), lambda name: column_name(name).replace("_", "")):
+    for where, row in records(path, ("question", "answer"), _field):
         choices, from_one = _choices(row)
         if len(choices) < 2 or any(choice in (None, "") for choice in choices):
             raise AttnshareError(

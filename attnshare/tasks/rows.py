@@ -20,7 +20,6 @@ from attnshare.tasks.task import haystack_number
 FIELDS = ("question", "answer", "answers", "documents", "context", "prompt", "short", "needle", "ctxs")
 DOCUMENTS_ROW = '{"question": "Who built it?", "answer": "Ada", "documents": ["Ada built it.", "It is red."]}'
 PROMPT_ROW = '{"prompt": "x=7; y=2; x=", "short": "x=7; x=", "answer": "7", "needle": "x=7"}'
-OTHER_TASKS = {"ordered_kv_records": "key_value", "choice0": "multiple_choice", "choices": "multiple_choice"}
 LONGEST_LABEL = 300  # characters
 TRUE, FALSE = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0", "")
 
@@ -103,10 +102,8 @@ class Data:
                 try:
                     yield _example(where, benchmarks.in_our_shape(row, path), lambda p: passages.setdefault(p, p))
                 except ValueError as error:
-                    task = next((OTHER_TASKS[name] for name in row if name in OTHER_TASKS), None)
-                    other = f" Rows like this one run from an experiment file, with task = {task!r}." * bool(task)
                     good = PROMPT_ROW if "prompt" in row and "question" not in row else DOCUMENTS_ROW
-                    raise AttnshareError(f"{where}: {error}.{other} A good row is {good}") from None
+                    raise AttnshareError(f"{where}: {error}. A good row is {good}") from None
 
         if isinstance(self.source, list):
             return [list(read(numbered(map(_plain, self.source), column_name, "The data"), None))]

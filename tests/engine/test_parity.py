@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attnshare.engine import block, fast
+from attnshare.engine import block, fast, linear
 from attnshare.engine.engine import Engine
 from attnshare.engine.sizes import Sizes
 from attnshare.errors import AttnshareError
@@ -18,7 +18,7 @@ from attnshare.tasks.haystack import Haystack, Recipe
 from attnshare.tasks.wording import Wording
 from experiments import architectures
 from experiments.benchmark.host import Counter
-from tests.models import FAMILIES, SMALL, VOCAB, assert_matches, batch, build, eager, generated, tiny, tiny_t5
+from tests.models import FAMILIES, SMALL, VOCAB, Largest, assert_matches, batch, build, eager, generated, tiny, tiny_t5
 
 IDS = tuple(np.random.default_rng(0).integers(3, VOCAB, 400).tolist())
 SPANS = {"a": (range(1, 3),), "b": (range(3, 4), range(5, 7))}
@@ -108,14 +108,6 @@ def test_shared_and_hidden_tokens_cost_nothing(engine):
 
 
 def test_no_tensor_grows_with_the_square_of_the_length(engine):
-    class Largest(torch.overrides.TorchFunctionMode):
-        size = 0
-
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            result = func(*args, **kwargs or {})
-            self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
-            return result
-
     with Largest() as largest:
         engine.read([Prompt("p", IDS * 5, SPANS, answers=((4,),))])
     assert 2000 < largest.size <= 256 * 2016
@@ -156,6 +148,13 @@ def test_heads_of_real_size_over_several_passes(family, changes, dtype, toleranc
         (reading,), (log_prob, _, mass) = engine.read([prompt]), eager(exact, prompt)
         np.testing.assert_allclose(reading.mass["a"], mass["a"], atol=tolerance)
         assert reading.log_probs[0] == pytest.approx(log_prob, abs=5 * tolerance)
+
+
+@pytest.mark.parametrize("most_rows", [128, 10_000])
+def test_either_kernel_for_linear_layers_is_exact(most_rows, monkeypatch):
+    monkeypatch.setattr(linear, "ONE_DNN_ROWS", range(4, most_rows))
+    model, prompt = tiny(intermediate_size=160), Prompt("p", IDS, SPANS, answers=((4, 5),))
+    assert_matches(Engine(model).read([prompt])[0], eager(model, prompt))
 
 
 def test_scores_that_overflow_eager_float16_are_still_read():

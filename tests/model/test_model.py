@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.prompt import indices
-from tests.models import assert_matches, batch, eager, tiny, tiny_tokenizer
+from tests.models import Largest, assert_matches, batch, eager, tiny, tiny_tokenizer
 
 TEXT = "Café 🙂 timeout: 30 旧的配置。 Then the naïve 新的 timeout: 75. What is it? It is"
 SPANS = {"old": "timeout: 30", "chinese": ["旧的配置", "新的"], "emoji": (5, 6)}
@@ -82,14 +81,6 @@ def test_a_mistake_in_a_prompt_is_named(folder, options, message):
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])
 def test_memory_is_linear_with_a_span_for_each_token_and_with_early_rows(family):
-    class Largest(torch.overrides.TorchFunctionMode):
-        size = 0
-
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            result = func(*args, **kwargs or {})
-            self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
-            return result
-
     def largest(n):
         spans = {str(i): (i, i + 1) for i in range(n)}
         prompts = [model.prompt("7" * n, spans=spans, answers="1", read_at=row) for row in ("query", "3")]
