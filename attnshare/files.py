@@ -116,6 +116,20 @@ def numbered(
         yield f"row {number}", {name(str(key)): value for key, value in row.items()}
 
 
+def cell_text(value: object) -> str:
+    """A cell as the user wrote it."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and value.is_integer():  # a column of numbers with a gap in it
+        return str(int(value))
+    if not isinstance(value, str | int | float | None):
+        raise ValueError(f"expected text, and found {repr(value)[:60]}")
+    text = "" if value is None else str(value)
+    if not text.isascii() and SURROGATE.search(text):
+        raise ValueError("its text has half of a Unicode surrogate pair")
+    return text
+
+
 def listed(value: object) -> Any:
     """A table's cell holds a list as JSON, or as Python prints one."""
     if isinstance(value, str) and value.strip().startswith("[") and value.strip().endswith("]"):

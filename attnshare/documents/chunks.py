@@ -2,10 +2,12 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,6 +25,7 @@ Found = Iterator[tuple[str, str, Record]]  # where each record is, an id for it 
 MOST_CHUNKS, MOST_CHARACTERS = 2000, 5_000_000
 # Ours, then LangChain's and LlamaIndex's.
 TEXT = ("text", "page_content", "kwargs.page_content", "text_resource.text", "node.text", "node.text_resource.text")
+MEANT_AS_CHUNKS = re.compile(r'\A\s*\[\{|"(?:text|page_?content)"\s*:', re.IGNORECASE)
 ID, TITLE = ("id", "id_", "node.id_", "kwargs.id"), ("title", "metadata.title")
 
 
@@ -163,7 +166,7 @@ def _file(path: Path, name: str, alone: bool) -> Found:
 def _lists_chunks(path: Path) -> bool:
     """Other JSON, such as a config, is a document like any text."""
     try:
-        _, first = next(records(path, TEXT[:2], _name, bare="text"))
-    except (AttnshareError, StopIteration):
-        return text_of_file(path).lstrip().startswith("[{")
-    return bool(set(TEXT) & set(_flat(first)))
+        rows = islice(records(path, TEXT[:2], _name, bare="text"), MOST_CHUNKS)
+        return any(set(TEXT) & set(_flat(row)) for _, row in rows)
+    except AttnshareError:  # if it was meant as chunks, reading it as such names the fault
+        return bool(MEANT_AS_CHUNKS.search(text_of_file(path)))

@@ -60,7 +60,9 @@ def read_prompt(prompt: Any) -> Content:
         and kind(Path(prompt)) in (".json", *JSON_LINES)
         and Path(prompt).is_file()
     ):
-        raise AttnshareError(f'{prompt} is not chat messages, as in [{{"role": "user", "content": "..."}}].')
+        raise AttnshareError(
+            f'{prompt} is not valid JSON with chat messages, as in [{{"role": "user", "content": "..."}}].'
+        )
     # An editor ends a file with a line break that is no part of the prompt.
     return messages or read_text(Path(prompt)).removesuffix("\n")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from attnshare.documents.inspection import Inspection
 from attnshare.errors import AttnshareError
-from attnshare.files import SURROGATE, TABLES, Record, column_name, kind, numbered, read_text, records
+from attnshare.files import SURROGATE, TABLES, Record, cell_text, column_name, kind, numbered, read_text, records
 
 MOST_QUESTIONS = 10_000
 
@@ -39,12 +39,11 @@ def read_questions(source: Any) -> list[tuple[str, str | None]]:
     for place, row in rows:
         if not str(row.get("question") or "").strip():
             raise AttnshareError(f"{name}, {place}: the question is missing.")
-        answer = (
-            None
-            if row.get("answer") is None or not str(row["answer"]).strip()
-            else checked(str(row["answer"]), "answer")
-        )
-        questions.append((checked(str(row["question"]), "question"), answer))
+        try:
+            question, answer = (cell_text(row.get(field)).strip() for field in ("question", "answer"))
+        except ValueError as error:
+            raise AttnshareError(f"{name}, {place}: {error}.") from None
+        questions.append((question, answer or None))
         if len(questions) > MOST_QUESTIONS:
             raise AttnshareError(f"{name} is over the limit of {MOST_QUESTIONS:,} questions.")
     if not questions:

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from attnshare.errors import AttnshareError
-from attnshare.files import SURROGATE, Record, column_name, listed, numbered, records
+from attnshare.files import Record, cell_text, column_name, listed, numbered, records
 from attnshare.tasks import benchmarks
 from attnshare.tasks.passages import Passage
 from attnshare.tasks.task import haystack_number
@@ -140,19 +140,6 @@ def _plain(value: Any) -> Any:
     return None if missing else value
 
 
-def _text(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float) and value.is_integer():  # a column of numbers with a gap in it
-        return str(int(value))
-    if not isinstance(value, str | int | float | None):
-        raise ValueError(f"expected text, and found {repr(value)[:60]}")
-    text = "" if value is None else str(value)
-    if not text.isascii() and SURROGATE.search(text):
-        raise ValueError("its text has half of a Unicode surrogate pair")
-    return text
-
-
 def _flag(value: object) -> bool | None:
     if value is None or isinstance(value, bool):
         return value
@@ -169,14 +156,14 @@ def _example(where: str, row: Record, kept: Callable[[Passage], Passage]) -> Exa
     given = row.get("answers") if row.get("answers") not in (None, "", []) else row.get("answer")
     given = given.get("text") if isinstance(given, dict) else given  # as SQuAD has them
     several = given is not row.get("answer") or isinstance(given, list)
-    answers = tuple(text for text in map(_text, _several(given) if several else [given]) if text.strip())
+    answers = tuple(text for text in map(cell_text, _several(given) if several else [given]) if text.strip())
     is_prompt = row.get("prompt") not in (None, "") and not (row.get("documents") or row.get("context"))
     present: dict[str, Any] = {"answer": answers}
     if is_prompt:
         present |= {} if "_ruler" in row else {name: row.get(name) for name in ("short", "needle")}
     else:
         present |= {
-            "question": _text(row.get("question")).strip(),
+            "question": cell_text(row.get("question")).strip(),
             "documents (or context)": _several(row.get("documents")) or row.get("context"),
         }
     if missing := [name for name, value in present.items() if not value]:
@@ -186,15 +173,17 @@ def _example(where: str, row: Record, kept: Callable[[Passage], Passage]) -> Exa
         name: value.strip() if isinstance(value, str) else value
         for name, value in row.items()
         if name[:1] not in ("", "_") and name not in FIELDS and isinstance(value, str | int | float)
-        if 0 < len(_text(_plain(value)).strip()) <= LONGEST_LABEL
+        if 0 < len(cell_text(_plain(value)).strip()) <= LONGEST_LABEL
     }
     if is_prompt:
         needle = _several(row.get("needle"))
         needle = [needle] if needle and all(isinstance(own, int) for own in needle) and len(needle) > 1 else needle
-        needle = [own if isinstance(own, list) else _text(own) for own in needle]
+        needle = [own if isinstance(own, list) else cell_text(own) for own in needle]
         prompt, short = (_content(row.get(name)) for name in ("prompt", "short"))
         whole = WholePrompt(prompt, short, needle, row.get("_lead_in", ""))
-        return Example(where, _text(row.get("question")), answers, whole=whole, labels=labels, ruler=row.get("_ruler"))
+        return Example(
+            where, cell_text(row.get("question")), answers, whole=whole, labels=labels, ruler=row.get("_ruler")
+        )
 
     answers = tuple(answer.strip() for answer in answers)  # only after a whole prompt does a leading space count
     listing = _several(row.get("documents")) or _several(
@@ -204,18 +193,25 @@ def _example(where: str, row: Record, kept: Callable[[Passage], Passage]) -> Exa
     documents, marks, bearing = [], [], []
     for number, own in enumerate(listing, 1):
         own = {column_name(k).replace("_", ""): v for k, v in own.items()} if isinstance(own, dict) else {"text": own}
-        if not (text := _text(own.get("text", own.get("pagecontent")))).strip():
+        if not (text := cell_text(own.get("text", own.get("pagecontent")))).strip():
             raise ValueError(f"document {number} has no text")
-        documents.append(kept(Passage(_text(own.get("title")), text)))
+        documents.append(kept(Passage(cell_text(own.get("title")), text)))
         marks.append(_flag(own.get("gold", own.get("isgold"))))
         bearing.append(_flag(own.get("hasanswer")))
     flags = [tuple(own) if any(flag is not None for flag in own) else () for own in (marks, bearing)]
     more = {"hops": tuple(row.get("_hops", ())), "shuffle": row.get("_shuffle", False), "labels": labels}
     return Example(
-        where, _text(row["question"]), answers, tuple(documents), flags[0], flags[1], one_context=one_context, **more
+        where,
+        cell_text(row["question"]),
+        answers,
+        tuple(documents),
+        flags[0],
+        flags[1],
+        one_context=one_context,
+        **more,
     )
 
 
 def _content(value: Any) -> Any:
     messages = listed(value)
-    return messages if isinstance(messages, list) and messages and isinstance(messages[0], dict) else _text(value)
+    return messages if isinstance(messages, list) and messages and isinstance(messages[0], dict) else cell_text(value)

@@ -6,6 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from attnshare.documents.chunks import read_chunks
+from attnshare.documents.questions import read_questions
 from attnshare.errors import AttnshareError
 
 SAVED = {
@@ -107,3 +108,22 @@ def test_pdf_docx_and_html_give_their_text(tmp_path):
         schema = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
         docx.writestr("word/document.xml", f'<w:document xmlns:w="{schema}">{body}</w:document>')
     assert [chunk.passage.text for chunk in read_chunks([tmp_path])] == [words] * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[{"metadata": {}}, {"page_content": "b"}]', "row 1: each chunk needs a text field"),
+        ('// exported\n[{"page_content": "a"}, {"page_content": "b"}]', "not valid JSON"),
+        ('[\n  {"text": "a",},\n  {"text": "b"}\n]', "not valid JSON"),
+    ],
+)
+def test_a_faulty_export_is_not_taken_for_one_text(tmp_path, text, cause):
+    (tmp_path / "c.json").write_text(text)
+    with pytest.raises(AttnshareError, match=cause):
+        read_chunks([tmp_path / "c.json"])
+
+
+def test_a_column_of_numeric_answers_with_a_gap_keeps_its_digits():
+    table = pd.DataFrame({"question": ["How long?", "Why?"], "answer": [30, None]})
+    assert read_questions(table) == [("How long?", "30"), ("Why?", None)]
