@@ -22,6 +22,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> list[str]:
     writers = [
         ("models", _models),
         ("variants", _variants),
+        ("lengths", _scores),
         ("usable", _usable),
         ("causes", _cause),
         ("lengths", _accuracy),
@@ -102,6 +103,20 @@ def _variants(table: pd.DataFrame) -> Iterator[str]:
                 for row in rows
             ]
             yield _compared(list(over), name, "its random-head control")
+
+
+def _scores(table: pd.DataFrame) -> Iterator[str]:
+    """A benchmark's own rule, which may give part marks."""
+    for labels, own in groups(
+        table.dropna(subset="score") if has(table, "score", "length", "accuracy") else table[:0], DESIGN
+    ):
+        tasks = [
+            " and ".join(f"{cell(row, 'score')} at {row['length']:,.0f}" for row in rows.to_dict("records"))
+            + f" tokens on {task['condition']}"
+            for task, rows in groups(own, ["condition"])
+        ]
+        partial = " Accuracy counts only full marks." * bool((own["score"] > own["accuracy"] + 1e-9).any())
+        yield f"{describe(labels)}: the benchmark's own score is {'; '.join(tasks)}.{partial}"
 
 
 def _usable(table: pd.DataFrame) -> Iterator[str]:

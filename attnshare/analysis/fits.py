@@ -119,13 +119,10 @@ def _group_fits(trials: pd.DataFrame, labels: Labels, names: list[str], notes: d
                 notes[f"The fit on {PREDICTORS[name]} is skipped where the trials have no {absent[0]} column."] = None
         elif regression := regress(loss, predictor(trials, name), haystacks):
             fitted[name] = regression
-        elif (
-            name != "log1p_rivals" or trials["rivals"].nunique() > 1
-        ):  # nobody expects that fit where rivals do not vary
-            cause = "there is one length" if "length" in NEEDS[name] and trials["length"].nunique() == 1 else None
-            notes[
-                f"{describe(labels)}: the fit on {PREDICTORS[name]} is skipped where {cause or 'too little varies'}."
-            ] = None
+        elif "length" in NEEDS[name] and trials["length"].nunique() == 1:
+            notes["The fits on length are skipped where there is one length."] = None
+        elif name != "log1p_rivals" or trials["rivals"].nunique() > 1:  # nobody expects it where rivals do not vary
+            notes[f"{describe(labels)}: the fit on {PREDICTORS[name]} is skipped where too little varies."] = None
     if fitted and len(distinct) < FEWEST_FOR_FITS:
         notes[f"{describe(labels)}: a fit on fewer than {FEWEST_FOR_FITS} haystacks gets no interval."] = None
 

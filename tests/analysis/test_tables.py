@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -189,3 +191,10 @@ def test_the_auroc_and_its_jackknife_equal_counting_pairs():
         return stats.mannwhitneyu(right, wrong).statistic / len(right) / len(wrong)
 
     assert [found.value, *found.deleted] == pytest.approx([area(trials[trials.haystack != h]) for h in range(-1, 9)])
+
+
+def test_a_benchmarks_own_score_leads_the_findings():
+    trials = attnshare.read_trials(DATA / "ruler-small")
+    short, long = trials[trials.condition == "vt"].groupby("length").score.mean()
+    first = findings(attnshare.summarize(trials))[0]
+    assert re.search(rf"{short:.0%} \S+ \S+ at 1,024 and {long:.0%} \S+ \S+ at 2,048 tokens on vt. Accuracy", first)
