@@ -18,6 +18,7 @@ from attnshare.analysis.plots import curves, maps, regression
 from attnshare.analysis.plots.style import COLUMN, PAGE, as_text, paper_style
 from attnshare.analysis.position_tables import SWEPT
 from attnshare.analysis.summaries import KNOWN_AXES, Tables
+from attnshare.analysis.usable import CAUSES
 from attnshare.files import slug, writing
 
 # Without dates, the same trials give the same bytes.
@@ -139,6 +140,7 @@ def _panels(trials: pd.DataFrame, plot: Callable[[pd.DataFrame, str, Axes, str |
     """Several models are overlaid, in a panel for each condition."""
     several = bool(varying(trials, ARM))
     panels = [own for _, own in groups(trials, ["condition"] * several)]
+    panels.sort(key=lambda own: {name: i for i, name in enumerate(CAUSES)}.get(own["condition"].iloc[0], len(CAUSES)))
     rows = -(-len(panels) // 4)
     figure, axes = canvas(PAGE if len(panels) > 1 else COLUMN, 2.3 * rows, rows, -(-len(panels) // rows), sharey=True)
     for own, ax in zip(panels, axes, strict=False):
