@@ -40,6 +40,8 @@ def fit(
             if form not in FORMATS
             else "Give --json or --format."
         )
+    if everything and form:
+        raise AttnshareError("--all is for the summary. --json and --format print one table: name it with --table.")
     from attnshare.api.analyse import open_results
 
     counts = None if top_k is None else listed(top_k)

@@ -106,6 +106,15 @@ def test_findings_come_first_within_30_lines_a_model(cli):
     )
 
 
+def test_an_unclear_cost_is_given_with_its_interval_and_not_as_none(cli):
+    assert re.search(r"2,048 tokens, .* distance \(1.09 \[-0.08, .* could be nothing", cli("fit", DATA / "profile")[1])
+
+
+def test_one_table_is_not_passed_off_as_all(cli):
+    status, _, errors = cli("fit", DATA / "demo", "--all", "--format", "csv")
+    assert status == 2 and "--table" in errors
+
+
 def test_a_table_for_a_paper_keeps_a_users_text_as_text(cli):
     one = simulated()
     pd.concat([one.assign(model="=a_b & |c|"), one]).to_csv("t.csv")
