@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 import attnshare
@@ -15,19 +16,26 @@ from attnshare.analysis.attention import Selection
 from attnshare.analysis.display import laid_out
 from attnshare.analysis.figures import canvas, save_figures, with_legend
 from attnshare.analysis.plots import regression
-from attnshare.analysis.plots.style import COLUMN, PAGE, curve, paper_style, series_style
+from attnshare.analysis.plots.style import COLUMN, PAGE, curve, length_axis, paper_style, series_style, y_axis
 from attnshare.analysis.results import Results
 from attnshare.share import READ_AT
 
 ROOT = Path(__file__).parents[1]
 DATA, OUT = ROOT / "data", ROOT / "paper_figs"
 ROWS = {"query": "last query token", "answer": "deciding token"}
-HEAD_COUNTS = (1, 2, 4, 8, 16, 32, 128, 768)
+HEAD_COUNTS = (1, 2, 4, 8, 16, 32, 128)
+EVERY_HEAD = {"paper-olmo": 256, "deciding-token": 768}
+TITLES = {"paper-olmo": "OLMo-2-1B, 1 needle", "deciding-token": "SmolLM2-1.7B, 24 needles"}
 
 
 @cache
 def opened(folder: str) -> Results:
     return Results([DATA / folder], heads=False)
+
+
+def stacked(name: str, *folders: str) -> pd.DataFrame:
+    """Read together, one model in two dtypes would be two variants, and those have no published values."""
+    return pd.concat([opened(folder).table(name) for folder in folders], ignore_index=True)
 
 
 def drawn(folder: str, name: str, title: str = "") -> Figure:
@@ -46,53 +54,74 @@ def three_conditions() -> Figure:
     return with_legend(figure)
 
 
+def both_protocols() -> Figure:
+    figure, (ax,) = canvas(COLUMN, 2.7)
+    regression.r2(stacked("regression", "paper-olmo", "regression-small"), ax)
+    return with_legend(figure)
+
+
 def deciding_token() -> Figure:
     figure, axes = canvas(PAGE, 2.6, columns=2, sharey=True)
     for ax, read_at in zip(axes, READ_AT, strict=True):
-        trials = Results([DATA / "deciding-token"], Selection(read_at=read_at), heads=False).trials
+        trials = Results([DATA / "paper-olmo"], Selection(read_at=read_at), heads=False).trials
         regression.loss(trials, "share", ax, None)
         ax.set_xlabel(f"Needle share, at the {ROWS[read_at]}")
         ax.label_outer()
-    figure.suptitle("SmolLM2-1.7B-Instruct, 24 needles")
+    figure.suptitle(TITLES["paper-olmo"])
     return with_legend(figure)
 
 
 def number_of_heads() -> Figure:
+    figure, axes = canvas(PAGE, 2.3, columns=2, sharey=True)
+    for ax, (folder, every) in zip(axes, EVERY_HEAD.items(), strict=True):
+        counts = (*HEAD_COUNTS, every)
+        for number, read_at in enumerate(READ_AT):
+            fits = attnshare.fit(DATA / folder, top_k=counts, read_at=read_at)
+            fits = fits[(fits["predictor"] == "log_inverse_share") & fits["length"].isna()].sort_values("top_k")
+            curve(ax, fits["top_k"] * 1.08 ** (2 * number - 1), fits, "r2", ROWS[read_at], **series_style(number))
+        ax.set(xscale="log", xlabel=f"Top heads, of {every}", ylabel="R² on log(1/share)", title=TITLES[folder])
+        ax.set_xticks(counts, map(str, counts))
+        ax.minorticks_off()
+        ax.label_outer()
+    axes[0].set_ylim(0, None)
+    return with_legend(figure)
+
+
+def ruler() -> Figure:
     figure, (ax,) = canvas(COLUMN, 2.3)
-    for number, read_at in enumerate(READ_AT):
-        fits = attnshare.fit(DATA / "deciding-token", top_k=HEAD_COUNTS, read_at=read_at)
-        fits = fits[(fits["predictor"] == "log_inverse_share") & fits["length"].isna()].sort_values("top_k")
-        curve(ax, fits["top_k"] * 1.08 ** (2 * number - 1), fits, "r2", ROWS[read_at], **series_style(number))
-    ax.set(xscale="log", xlabel="Top heads, of 768", ylabel="R² on log(1/share)", ylim=(0, None))
-    ax.set_xticks(HEAD_COUNTS, map(str, HEAD_COUNTS))
-    ax.minorticks_off()
-    figure.suptitle("SmolLM2-1.7B-Instruct, 24 needles")
+    for number, (task, own) in enumerate(opened("ruler-small").table("lengths").groupby("condition")):
+        curve(ax, own["length"] * 1.02 ** (number - 1.5), own, "score", str(task), **series_style(number))
+    length_axis(ax, [1024, 2048])
+    y_axis(ax, "accuracy")
+    ax.set(ylabel="RULER's score (%)", title="SmolLM2-360M-Instruct")
     return with_legend(figure)
 
 
 FIGURES: dict[str, Callable[[], Figure]] = {
-    "01_share_against_length": partial(drawn, "regression-small", "r2_by_model"),
-    "02_loss_olmo": partial(drawn, "regression-small", "loss_by_share_and_length--OLMo"),
+    "01_share_against_length": both_protocols,
+    "02_loss_olmo": partial(drawn, "paper-olmo", "loss_by_share_and_length", TITLES["paper-olmo"]),
     "03_loss_smollm": partial(drawn, "regression-small", "loss_by_share_and_length--SmolLM"),
     "04_three_conditions": three_conditions,
     "05_neutral_and_masked_olmo": partial(drawn, "conditions-olmo", "accuracy_by_length"),
-    "06_rivals": partial(drawn, "regression-small", "loss_by_rivals"),
+    "06_rivals": partial(drawn, "paper-olmo", "loss_by_rivals"),
     "07_planted_rivals": partial(drawn, "rivals", "planted_rivals"),
     "08_steering": partial(drawn, "steering", "dose_response_needle"),
     "09_deciding_token": deciding_token,
     "10_number_of_heads": number_of_heads,
     "11_position": partial(drawn, "qa-small", "position", "NaturalQuestions, with BM25 distractors"),
-    "12_real_text": partial(drawn, "hotpot-small", "loss_by_share_and_length", "SmolLM2-135M-Instruct, HotpotQA"),
+    "12_real_text": partial(drawn, "hotpot-olmo", "loss_by_share_and_length", "OLMo-2-1B, HotpotQA"),
+    "13_ruler": ruler,
+    "14_profiles": partial(drawn, "profile", "accuracy_by_length"),
 }
 TABLES = {
-    "main_table": ("regression-small", "regression"),
-    "conditions_table": ("conditions-small", "lengths"),
-    "steering_table": ("steering-olmo", "doses"),
+    "main_table": (("paper-olmo", "regression-small"), "regression"),
+    "conditions_table": (("conditions-small",), "lengths"),
+    "steering_table": (("steering-olmo",), "doses"),
 }
 
 
 def table_files() -> dict[str, str]:
-    tables = {file: laid_out(name, opened(folder).table(name)) for file, (folder, name) in TABLES.items()}
+    tables = {file: laid_out(name, stacked(name, *folders)) for file, (folders, name) in TABLES.items()}
     return {
         f"{file}.{suffix}": write(table) + "\n"
         for file, table in tables.items()

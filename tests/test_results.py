@@ -10,11 +10,12 @@ import pytest
 
 import attnshare
 from attnshare.analysis.display import cell
+from attnshare.analysis.usable import CAUSES
 from attnshare.share import READ_AT
 from attnshare.sweep.experiment import read_experiment, settings_of
 from experiments.head_choice import head_choice
 from experiments.inspection.evaluate import stored_rates
-from experiments.paper_figures import FIGURES, HEAD_COUNTS, OUT, table_files
+from experiments.paper_figures import EVERY_HEAD, FIGURES, HEAD_COUNTS, OUT, table_files
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = sorted(path.parent for path in (ROOT / "data").glob("*/run.json"))
@@ -22,6 +23,11 @@ VERDICT = re.compile(r"reproduced|consistent under a changed protocol|differs|ca
 OLMO, SMOL = "allenai/OLMo-2-0425-1B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LENGTHS, KNOCK_OUT = [512, 1024, 2048], -float("inf")
 BASE, TUNED = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
+REGRESSIONS = {
+    "1 needle": ("paper-olmo", OLMO),
+    "OLMo-2": ("regression-small", OLMO),
+    "SmolLM2": ("regression-small", SMOL),
+}
 
 
 @cache
@@ -41,9 +47,9 @@ def at(folder, table, columns, **where):
     return [cell(row, column) for column in columns.split()]
 
 
-def regression(name, model):
+def regression(name, folder, model):
     def fit(columns):
-        return at("regression-small", "regression", columns, model=model)
+        return at(folder, "regression", columns, model=model)
 
     return {
         f"{name}: trials": fit("n"),
@@ -52,7 +58,7 @@ def regression(name, model):
         f"{name}: R² on log length": fit("r2_length"),
         f"{name}: their difference": fit("r2_difference"),
         f"{name}: slope on log(1/share)": fit("slope"),
-        f"{name}: loss without a rival": at("regression-small", "rivals", "loss", model=model, rivals=0),
+        f"{name}: loss without a rival": at(folder, "rivals", "loss", model=model, rivals=0),
     }
 
 
@@ -63,9 +69,11 @@ def first_study():
 
     return {
         **{
-            f"{k} rival{'s' * (k > 1)}": at(
-                "regression-small", "rivals_by_length", "loss", length=2048, rivals=k, model=[OLMO, SMOL]
-            )
+            f"{k} rival{'s' * (k > 1)}": [
+                text
+                for folder, model in REGRESSIONS.values()
+                for text in at(folder, "rivals_by_length", "loss", length=2048, rivals=k, model=model)
+            ]
             for k in range(1, 6)
         },
         "neutral, ours": curve("neutral"),
@@ -151,36 +159,71 @@ def open_questions():
     }
 
 
-def deciding_token():
-    choice = head_choice(ROOT / "data/deciding-token").to_dict("records")
-    fits = [attnshare.summarize(ROOT / "data/deciding-token", top_k=HEAD_COUNTS, read_at=own) for own in READ_AT]
+def deciding_token(folder):
+    choice = head_choice(ROOT / "data" / folder).to_dict("records")
+    top = {f"top {k}": k for k in HEAD_COUNTS if k != 8} | {"all heads": EVERY_HEAD[folder]}
+    fits = [attnshare.summarize(ROOT / "data" / folder, top_k=list(top.values()), read_at=own) for own in READ_AT]
     counts = [own["regression"].set_index("top_k").to_dict("index") for own in fits]
     return {
-        "R² on log(1/share)": at("deciding-token", "deciding", "r2 r2_answer r2_gain"),
-        "AUROC for a wrong answer": at("deciding-token", "deciding", "auroc auroc_answer auroc_gain"),
-        **{f"R², top {k}": [cell(own[k], "r2_share") for own in counts] for k in HEAD_COUNTS if k != 8},
+        "R² on log(1/share)": at(folder, "deciding", "r2 r2_answer"),
+        "its gain at the deciding token": at(folder, "deciding", "r2_gain"),
+        "AUROC for a wrong answer": at(folder, "deciding", "auroc auroc_answer"),
+        "its gain": at(folder, "deciding", "auroc_gain"),
+        **{f"R², {name}": [cell(own[k], "r2_share") for own in counts] for name, k in top.items()},
         "R², one fixed set of 8": [cell(row, "r2_fixed") for row in choice],
+        "its gain over each trial's own 8": [cell(row, "r2_fixed_gain") for row in choice],
         "held-out R² of the share": [cell(row, "r2_held_out") for row in choice],
         "what the rivals add to that": [cell(row, "r2_rivals_gain") for row in choice],
     }
 
 
 def real_text():
+    hotpot = {"OLMo-2": "hotpot-olmo", "135M": "hotpot-small"}
     return {
         **{
-            f"HotpotQA, {own}": at("hotpot-small", "regression", "n r2_share r2_length r2_difference", condition=own)
+            f"{model}, {own}": at(folder, "regression", "n r2_share r2_length r2_difference", condition=own)
+            for model, folder in hotpot.items()
             for own in ("padded", "given")
         },
         **{
-            name: at("hotpot-small", "hops", "share_right share_wrong share_drop", condition="padded", hop=hop)
+            f"{model}, accuracy": at(folder, "lengths", "accuracy", condition=["closed_book", "oracle", "given"])
+            + at(folder, "lengths", "accuracy", condition="padded", length=[512, 1536])
+            for model, folder in hotpot.items()
+        },
+        **{
+            f"{model}, {name}": at(folder, "hops", "share_right share_wrong share_drop", condition="padded", hop=hop)
+            for model, folder in hotpot.items()
             for hop, name in ((1, "first hop"), (2, "second hop"))
+        },
+        **{
+            f"`{task}`": at("ruler-small", "lengths", "score", condition=task, length=[1024, 2048])
+            + (at("ruler-small", "deciding", "auroc auroc_answer", condition=task) if mixed else [])
+            for task, mixed in {"niah_single_1": False, "niah_multikey_2": True, "vt": True, "fwe": False}.items()
         },
     }
 
 
+def profiles():
+    usable, causes = (tables("profile")[name] for name in ("usable", "causes"))
+    models = [TUNED, "HuggingFaceTB/SmolLM2-360M-Instruct", OLMO]
+    rows = usable.set_index(["condition", "model"]).to_dict("index")
+    bound = {"below": "under ", "at_least": "at least ", "measured": ""}
+    found = {"longest length run": [f"{causes.length[causes.model == model].max():,}" for model in models]}
+    for condition, cause in CAUSES.items():
+        found[f"usable length, `{condition}`"] = [
+            f"{bound[row['bound']]}{row['usable_length']:,}{'' if row['certain'] else '*'}"
+            for row in (rows[condition, model] for model in models)
+        ]
+        found[f"cost of {cause}"] = at("profile", "causes", "cost", cause=cause, length=1024, model=models)
+    return found
+
+
 def measured():
-    models = regression("OLMo-2", OLMO) | regression("SmolLM2", SMOL)
-    return models | first_study() | second_study() | open_questions() | deciding_token() | real_text()
+    found = first_study() | second_study() | open_questions() | real_text() | profiles()
+    for name, where in REGRESSIONS.items():
+        found |= regression(name, *where)
+    olmo, smol = map(deciding_token, EVERY_HEAD)
+    return found | {name: olmo[name] + smol[name] for name in olmo}
 
 
 def table_rows(page):
@@ -199,8 +242,9 @@ def test_the_results_page_has_the_figures_of_the_data_one_a_cell_and_no_others()
     assert written == measured()
 
 
-@pytest.mark.parametrize(("name", "model"), [("OLMo-2", OLMO), ("SmolLM2", SMOL)])
-def test_the_published_regression_is_quoted_rightly(name, model):
+@pytest.mark.parametrize("name", REGRESSIONS)
+def test_the_published_regression_is_quoted_rightly(name):
+    folder, model = REGRESSIONS[name]
     written = {row.get("claim"): row.get("published") for row in table_rows("docs/results.md")}
     for claim, predictor, column in [
         ("trials", "log_inverse_share", "published_n"),
@@ -208,7 +252,7 @@ def test_the_published_regression_is_quoted_rightly(name, model):
         ("R² on log length", "log_length", "published_r2"),
         ("slope on log(1/share)", "log_inverse_share", "published_slope"),
     ]:
-        expected = at("regression-small", "fits", column, model=model, predictor=predictor, length=None)
+        expected = at(folder, "fits", column, model=model, predictor=predictor, length=None)
         assert [written[f"{name}: {claim}"]] == expected
 
 
@@ -216,6 +260,20 @@ def test_each_claim_has_one_verdict_and_what_was_not_run_has_its_file():
     verdicts = [VERDICT.fullmatch(row["verdict"]) for row in table_rows("docs/results.md") if row.get("verdict")]
     assert len(verdicts) > 20 and all(verdicts)
     assert all((ROOT / "experiments" / f"{match[1]}.toml").is_file() for match in verdicts if match[1])
+
+
+def test_a_claim_is_reproduced_only_on_the_published_protocol_with_the_published_value_in_our_interval():
+    written = list(table_rows("docs/results.md"))
+    rows = [row for row in written if row.get("verdict") == "reproduced" and "ours" in row]
+    rows += [
+        {"claim": "1 needle", "published": row["published, OLMo-2"], "ours": row["OLMo-2, 1 needle"]}
+        for row in written
+        if "OLMo-2, 1 needle" in row
+    ]
+    assert rows and set(attnshare.read_trials(ROOT / "data/paper-olmo").needles) == {1}
+    for row in rows:
+        (published, *_), (_, low, high) = (re.findall(r"-?[\d.]+", row[side]) for side in ("published", "ours"))
+        assert row["claim"].startswith("1 needle") and float(low) <= float(published) <= float(high)
 
 
 def test_the_papers_tables_are_up_to_date_and_each_figure_has_its_caption():
@@ -244,6 +302,7 @@ def test_every_folder_opens_whole_with_the_trials_that_the_card_and_the_readme_c
         "conditions-small",
         "key-value-small",
         "deciding-token",
+        "paper-olmo",
     ],
 )
 def test_a_folder_was_made_by_the_experiment_file_of_its_name(name):

@@ -127,6 +127,8 @@ def main(study: str, data: str, out: str, count: str) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             pd.DataFrame(rows).to_csv(path, index=False)
     print(stored_rates(Path(out)).round(3))
+    if study == "ramdocs":
+        print(f"A chunk picked at random is right: {pd.DataFrame(rows)['chance'].mean():.3f}")
 
 
 if __name__ == "__main__":
