@@ -261,7 +261,7 @@ def _gaps(table: pd.DataFrame) -> Iterator[str]:
             " That is not clearly above chance to begin with." if first["accuracy_low"] <= first["chance"] else ""
         )
         silent = (
-            f" At the longest gap, {last['empty']:,.0f} replies name no option." if last.get("empty", 0) > 0 else ""
+            f" Replies with no option at the longest gap: {last['empty']:,.0f}." if last.get("empty", 0) > 0 else ""
         )
         yield (
             f"{describe(labels)}, {labels['condition']} gap, {first['n']:,} questions: accuracy is "
@@ -281,7 +281,7 @@ def _position(table: pd.DataFrame) -> Iterator[str]:
         ]
         if not gaps:
             tests = f"p {cell(row, 'accuracy_p')} for accuracy and {cell(row, 'loss_p')} for loss"
-            yield f"{start}these {row['haystacks']:,} questions cannot tell whether position matters ({tests})."
+            yield f"{start}a sample of {row['haystacks']:,} cannot tell whether position matters ({tests})."
             continue
         explained = row["loss_p"] < 0.05 and pd.notna(row.get("remaining_low"))
         left = (

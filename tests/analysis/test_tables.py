@@ -53,7 +53,7 @@ def test_a_gap_is_paired_with_the_same_questions_and_silence_is_counted():
     tables = attnshare.summarize(trials.assign(task="multiple_choice", model="m", loss=0.0))
     np.testing.assert_allclose(tables["gaps"].accuracy_change, [np.nan, -0.3, np.nan])
     np.testing.assert_allclose(tables["gaps"].accuracy_over_masked, [np.nan, np.nan, 0.2])
-    assert "3 replies name no option" in findings(tables)[0]
+    assert "no option at the longest gap: 3." in findings(tables)[0]
 
 
 def test_cells_have_the_mean_median_and_accuracy_of_their_trials():
