@@ -2,8 +2,9 @@
 
 A chunk bears on the question if it makes the question's own words likelier. Those that do are asked, and a chunk's
 answer is the first new words of the reply that stand in the chunk: what the model makes up does not count. Two chunks
-conflict if each lacks the other's answer, and both have much of the question's wording: a passage on a nearby subject
-always has some answer of its own. Between near-copies one side's answer is enough, and `copies` tries more.
+conflict if each lacks the other's answer, and both have much of the question's wording or bear strongly on it: a
+passage on a nearby subject always has some answer of its own. Between near-copies one side's answer is enough, and
+`copies` tries more.
 """
 
 import re
@@ -23,8 +24,9 @@ from attnshare.scripts import WORD, words
 from attnshare.tasks.passages import Passage
 
 # Chosen on the tuning rows of experiments/inspection.
-LEAST_RELEVANCE, OF_MOST_RELEVANT = 0.5, 0.7  # nats a token of the question
-ANSWER_WORDS, NEAR_COPY, ON_SUBJECT = 3, 0.7, 0.7
+LEAST_RELEVANCE, STRONG_RELEVANCE = 0.5, 2.25  # nats a token of the question
+OF_MOST_RELEVANT, ANSWER_WORDS, NEAR_COPY, ON_SUBJECT = 0.65, 3, 0.7, 0.8
+CHANGED_ANSWER, AGAINST_REPLIES = -0.5, 1.0  # the score from `copies` that counts; and that outweighs equal replies
 MOST_ASKED, BEGUN_TOKENS, FREE_TOKENS = 16, 10, 32
 # Words that answer nothing: common ones, and those with which a model talks about our prompt.
 EMPTY = {*STOPWORDS_EN_PLUS, "based", "provided", "search", "results", "information", "document", "answer", "question"}
@@ -89,18 +91,19 @@ def find_conflicts(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step
     return Conflicts(groups, compared, f"none found among the {len(compared)} chunks that give an answer")
 
 
-def _relevant(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step[tuple[list[int], int]]:
-    """The chunks that bear on the question, and the question's length in tokens."""
+def _relevant(asker: Asker, question: str, chunks: Sequence[Chunk]) -> Step[tuple[dict[int, float], int]]:
+    """The chunks that bear on the question, with how much; and the question's length in tokens."""
     prompts = [_asking(asker, question, own) for own in (*(chunk.passage for chunk in chunks), Passage("", ""))]
     *readings, unaided = yield prompts
     n_tokens = len(prompts[-1].answers[0])
     relevance = np.array([reading.log_probs[0] - unaided.log_probs[0] for reading in readings]) / n_tokens
     least = max(LEAST_RELEVANCE, OF_MOST_RELEVANT * relevance.max())
-    return sorted(i for i in np.argsort(-relevance)[:MOST_ASKED].tolist() if relevance[i] >= least), n_tokens
+    leading = sorted(np.argsort(-relevance)[:MOST_ASKED].tolist())
+    return {i: float(relevance[i]) for i in leading if relevance[i] >= least}, n_tokens
 
 
 def _compared(
-    asker: Asker, question: str, passages: Sequence[Passage], relevant: list[int], n_tokens: int
+    asker: Asker, question: str, passages: Sequence[Passage], relevant: dict[int, float], n_tokens: int
 ) -> Step[tuple[dict[int, Answer], nx.Graph]]:
     """Each relevant passage's answer, and an edge for each pair that conflicts."""
     asked = set(words(question))
@@ -110,13 +113,16 @@ def _compared(
     alike = [(i, j) for i, j in permutations(relevant, 2) if bare[i].copies(bare[j])]
     phrases = {(i, j): copies.changed(passages[i].text, bare[j].vocabulary | EMPTY | asked) for i, j in alike}
     asking = [asker.answering(asker.text(question, [passages[i]], begun), n) for i in relevant for begun, n in forms]
-    said, differing = yield from together([_said(asker, asking), copies.answering(asker, question, passages, phrases)])
+    said, scores = yield from together([_said(asker, asking), copies.answering(asker, question, passages, phrases)])
     answers = {i: answer_of(question, passages[i], said[2 * n : 2 * n + 2]) for n, i in enumerate(relevant)}
     about = {i: len(_stems(asked - set(STOPWORDS_EN_PLUS)) & _stems(answers[i].vocabulary)) for i in relevant}
-    graph = nx.Graph(differing)
+    graph = nx.Graph()
     for i, j in combinations(relevant, 2):
         on_subject = min(about[i], about[j]) >= ON_SUBJECT * max(about.values())
-        if (on_subject or (i, j) in phrases) and answers[i].opposes(answers[j]):
+        comparable = on_subject or min(relevant[i], relevant[j]) >= STRONG_RELEVANCE or (i, j) in phrases
+        changed = max(scores.get(pair, -np.inf) for pair in ((i, j), (j, i)))
+        least = AGAINST_REPLIES if answers[i].words and answers[j].words else CHANGED_ANSWER
+        if (comparable and answers[i].opposes(answers[j])) or changed >= least:
             graph.add_edge(i, j)
     return answers, graph
 
@@ -140,15 +146,23 @@ def _asking(asker: Asker, question: str, passage: Passage) -> Prompt:
 
 
 def answer_of(question: str, passage: Passage, replies: Sequence[str]) -> Answer:
-    """From the first reply that names something in the passage. A passage with a single number needs no reply."""
+    """What the replies name in the passage: the words that they share, or else the last one's.
+
+    A passage with a single number needs no reply.
+    """
     asked, vocabulary = set(words(question)), set(words(f"{passage.title} {passage.text}"))
     stems = {word[:5] for word in asked if not _numeric([word])}
+    named = {}
     for reply in replies:
         sentence = re.split(r"(?<=[a-z0-9]{2})\. ", reply)[0]
         new = [word for word in dict.fromkeys(words(sentence)) if word not in EMPTY | asked and word[:5] not in stems]
         found = [word for word in new[:ANSWER_WORDS] if word in vocabulary]
         if found and 2 * len(found) >= len(new[:ANSWER_WORDS]):
-            return Answer(reply, found, vocabulary)
+            named[reply] = found
+    if named:
+        reply, found = named.popitem()
+        shared = [word for word in found if all(word in own for own in named.values())]
+        return Answer(reply, shared or found, vocabulary)
     numbers = [word for word in set(words(passage.text)) - asked if _numeric([word])]
     if len(numbers) == 1:
         return Answer(f"(nothing clear; its one number is {numbers[0]})", numbers, vocabulary)

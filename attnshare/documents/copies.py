@@ -10,7 +10,7 @@ from attnshare.documents.asking import BLANK, Asker, Step
 from attnshare.scripts import WORD, words
 from attnshare.tasks.passages import Passage
 
-LEAST_NATS, MOST_CHANGES = -0.5, 8
+MOST_CHANGES = 8
 Pair = tuple[int, int]
 
 
@@ -25,8 +25,8 @@ def changed(text: str, known: Collection[str]) -> list[str]:
 
 def answering(
     asker: Asker, question: str, passages: Sequence[Passage], phrases: Mapping[Pair, list[str]]
-) -> Step[list[Pair]]:
-    """The pairs (i, j) in which one of the phrases that i has, and j lacks, answers the question."""
+) -> Step[dict[Pair, float]]:
+    """For a pair (i, j), the best score as the answer among the phrases that i has, and j lacks."""
     tried: dict[int, dict[str, None]] = {}
     for (i, _), own in phrases.items():
         if own:
@@ -36,10 +36,9 @@ def answering(
         for i, own in tried.items()
         for text in (question, BLANK)
     ]
-    answers = {
-        (i, phrase)
+    scores = {
+        (i, phrase): 2 * log_prob - prior
         for (i, own), asked, blank in zip(tried.items(), readings[::2], readings[1::2], strict=True)
         for phrase, log_prob, prior in zip(own, asked.log_probs, blank.log_probs, strict=True)
-        if 2 * log_prob - prior >= LEAST_NATS
     }
-    return [(i, j) for (i, j), own in phrases.items() if any((i, phrase) in answers for phrase in own)]
+    return {(i, j): max(scores[i, phrase] for phrase in own) for (i, j), own in phrases.items() if own}

@@ -134,6 +134,15 @@ def test_two_answers_oppose_if_each_stands_in_its_own_chunk_alone(texts, replies
     assert one.opposes(other) == other.opposes(one) == opposed
 
 
+@pytest.mark.parametrize(
+    ("replies", "expected"),
+    [(["1911", "Built in 1911 by Ada."], ["1911"]), (["Ada", "In 1911."], ["1911"]), (["1911", "In 1800."], ["1911"])],
+)
+def test_a_chunks_answer_is_what_its_replies_share_or_else_the_last_that_stands_in_it(replies, expected):
+    passage = Passage("", "Built in 1911 by Ada, and sold in 1950.")
+    assert conflicts.answer_of("when was the tower built", passage, replies).words == expected
+
+
 def test_a_copys_changed_words_are_tried_alone_and_from_a_word_earlier():
     known = set(words("It opened on 4 May 1911 under Ada Varn."))
     assert copies.changed("It opened on 4 June 1911 under Otto Rask.", known) == [
