@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from attnshare.engine.forward import current
 
 ONE_DNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-AMD = "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")  # older releases do not say
+# Older releases of torch do not name the processor.
+AMD = hasattr(torch.cpu, "get_capabilities") and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 ONE_DNN_ROWS = range(4, sys.maxsize if AMD else 128)
 
 
