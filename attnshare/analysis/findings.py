@@ -149,7 +149,7 @@ def _cause(table: pd.DataFrame) -> Iterator[str]:
             return f"{row['cause']} ({cell(row, 'cost')} nats{beyond}{share})"
 
         if _sign(first, "cost") <= 0:
-            yield f"{start}even the largest cost, that of {cost(first)}, could be nothing."
+            yield f"{start}even the largest cost, that of {cost(first)}, is not clearly above zero."
         elif _sign(first, "lead") > 0 and len(longest) == 2:
             yield f"{start}{cost(first)} costs more than {cost(second)}."
         elif _sign(first, "lead") > 0:

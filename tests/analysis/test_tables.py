@@ -145,7 +145,7 @@ def test_the_usable_length_keeps_85_percent_of_the_base(trials, expected):
     [
         ((0, 0.2, 2, 1), "costliest cause is look-alikes"),
         ((0, 1, 1, 0), "cannot tell which"),
-        ((-1, -1, -1, -1), "no cost"),
+        ((-1, -1, -1, -1), "not clearly above zero"),
     ],
 )
 def test_a_cause_is_named_only_where_it_clearly_leads(steps, words):

@@ -107,7 +107,9 @@ def test_findings_come_first_within_30_lines_a_model(cli):
 
 
 def test_an_unclear_cost_is_given_with_its_interval_and_not_as_none(cli):
-    assert re.search(r"2,048 tokens, .* distance \(1.09 \[-0.08, .* could be nothing", cli("fit", DATA / "profile")[1])
+    assert re.search(
+        r"2,048 tokens, .* distance \(1.09 \[-0.08, .* not clearly above zero", cli("fit", DATA / "profile")[1]
+    )
 
 
 def test_one_table_is_not_passed_off_as_all(cli):
