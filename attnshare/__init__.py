@@ -11,7 +11,7 @@ from attnshare.errors import AttnshareError
 if TYPE_CHECKING:
     from attnshare import plot
     from attnshare.api.analyse import figures, fit, read_attention, read_trials, report, summarize
-    from attnshare.api.documents import inspect
+    from attnshare.api.inspect import inspect
     from attnshare.api.lens import share_from_cache
     from attnshare.api.measure import check, probe, profile, run
     from attnshare.api.replay import replay
@@ -44,7 +44,7 @@ def __getattr__(name: str) -> object:
     modules = (
         ["model.model"]
         if name == "Model"
-        else [f"api.{own}" for own in ("analyse", "measure", "replay", "documents", "lens")]
+        else [f"api.{own}" for own in ("analyse", "measure", "replay", "inspect", "lens")]
     )
     for module in modules if name in __all__ else ():
         if name in vars(found := import_module(f"attnshare.{module}")):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from attnshare.errors import AttnshareError
-from attnshare.files import opened
+from attnshare.readers.files import opened
 
 FORMAT_VERSION = 2
 RECORD, TRIALS, ATTENTION = "run.json", "trials", "attention"

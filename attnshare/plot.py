@@ -10,10 +10,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from attnshare.analysis.groups import DESIGN, has, untreated, varying
 from attnshare.analysis.plots import curves, maps, regression
 from attnshare.analysis.plots.style import as_text
-from attnshare.analysis.results import Results
+from attnshare.analysis.results.results import Results
+from attnshare.analysis.statistics.groups import DESIGN, has, untreated, varying
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Reading
 

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 import attnshare
-from attnshare.analysis.attention import stored
-from attnshare.analysis.fits import SHARE_FLOOR
-from attnshare.analysis.intervals import Estimate, mean_of, regress
+from attnshare.analysis.results.attention import stored
+from attnshare.analysis.statistics.intervals import Estimate, mean_of, regress
+from attnshare.analysis.tables.fits import SHARE_FLOOR
 from attnshare.folder import mass_column
 from attnshare.share import READ_AT, TOP_K, ranked, share
 

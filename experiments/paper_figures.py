@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 
 import attnshare
 from attnshare import plot
-from attnshare.analysis import formats
-from attnshare.analysis.attention import Selection
-from attnshare.analysis.display import laid_out
-from attnshare.analysis.figures import canvas, save_figures, with_legend
 from attnshare.analysis.plots import regression
+from attnshare.analysis.plots.figures import canvas, save_figures, with_legend
 from attnshare.analysis.plots.style import COLUMN, PAGE, curve, length_axis, paper_style, series_style, y_axis
-from attnshare.analysis.results import Results
+from attnshare.analysis.report import formats
+from attnshare.analysis.report.display import laid_out
+from attnshare.analysis.results.attention import Selection
+from attnshare.analysis.results.results import Results
 from attnshare.share import READ_AT
 
 ROOT = Path(__file__).parents[1]

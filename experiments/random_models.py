@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import PreTrainedTokenizerFast
 
 from attnshare.prompt import Prompt, indices
-from attnshare.tasks.wording import KEYS, SENTENCE, Wording
+from attnshare.tasks.needle.wording import KEYS, SENTENCE, Wording
 
 VOCAB = 600
 CHAT = (

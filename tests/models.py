@@ -8,7 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from attnshare.model.loading import resolve
-from attnshare.model.placement import Placement
+from attnshare.model.options import Placement
 from attnshare.prompt import indices
 from experiments.random_models import CHAT as CHAT
 from experiments.random_models import VOCAB

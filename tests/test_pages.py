@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import attnshare
-from attnshare.documents import conflicts
+from attnshare.inspection import conflicts
 from tests.samples import simulated
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import attnshare
-from attnshare.analysis.display import cell
-from attnshare.analysis.usable import CAUSES
+from attnshare.analysis.report.display import cell
+from attnshare.analysis.tables.usable import CAUSES
 from attnshare.share import READ_AT
 from attnshare.sweep.experiment import read_experiment, settings_of
 from experiments.head_choice import head_choice

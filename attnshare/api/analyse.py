@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from attnshare.analysis import attention, sources
-from attnshare.analysis.sources import Source
+from attnshare.analysis.results import attention, sources
+from attnshare.analysis.results.sources import Source
 
 if TYPE_CHECKING:
-    from attnshare.analysis.results import Results
+    from attnshare.analysis.results.results import Results
 
 
 def read_trials(*results: Source) -> pd.DataFrame:
@@ -35,7 +35,7 @@ def open_results(
     with_heads: bool = True,
 ) -> "Results":
     selection = attention.Selection.of(top_k, heads, read_at)
-    from attnshare.analysis.results import Results
+    from attnshare.analysis.results.results import Results
 
     return Results(list(results), selection, by, with_heads)
 

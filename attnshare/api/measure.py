@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from attnshare import defaults
-from attnshare.analysis import sources
+from attnshare.analysis.results import sources
 from attnshare.errors import AttnshareError
-from attnshare.files import slug
 from attnshare.folder import BASE, arm_name, parts
-from attnshare.model.placement import Placement
+from attnshare.model.options import Placement
+from attnshare.readers.files import slug
 from attnshare.sweep.variant import Variant
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from attnshare.errors import AttnshareError, suggest
 if TYPE_CHECKING:
     import pandas as pd
 
-    from attnshare.analysis import results
+    from attnshare.analysis.results import results
 
 LINES_A_MODEL, FEWEST_ROWS = 30, 4
 FORMATS = ("json", "csv", "markdown", "latex")
@@ -51,8 +51,8 @@ def fit(
     elif form == "json":
         _say_records(opened.table(table or "fits"))
     else:
-        from attnshare.analysis import formats
-        from attnshare.analysis.display import laid_out
+        from attnshare.analysis.report import formats
+        from attnshare.analysis.report.display import laid_out
 
         name = table or ("regression" if "regression" in opened.tables else "fits")
         say(formats.FORMATS[form](laid_out(name, opened.table(name), opened.by)))
@@ -60,7 +60,7 @@ def fit(
 
 def _say_records(table: "pd.DataFrame") -> None:
     """A label or a published figure that does not apply is left out. An interval that cannot be had is null."""
-    from attnshare.analysis.columns import COUNTS
+    from attnshare.analysis.results.columns import COUNTS
 
     records, whole = [], COUNTS | {"published_n", "failing_length"}
     for row in table.astype(object).where(table.notna(), None).to_dict("records"):
@@ -72,8 +72,8 @@ def _say_records(table: "pd.DataFrame") -> None:
 
 def say_summary(opened: "results.Results", everything: bool = False, reserved: int = 0) -> None:
     """The findings, and then the most wanted tables that there is room for. `reserved` lines are the caller's."""
-    from attnshare.analysis.display import shown
-    from attnshare.analysis.findings import findings
+    from attnshare.analysis.report.display import shown
+    from attnshare.analysis.report.findings import findings
 
     sentences, tables = findings(opened.tables), list(shown(opened.tables, opened.by))
     if not tables:

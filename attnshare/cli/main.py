@@ -6,7 +6,7 @@ import sys
 
 from typer import Typer
 
-from attnshare.cli import analyse, documents, measure, verify
+from attnshare.cli import analyse, inspect, measure, verify
 from attnshare.cli.terminal import Notes, warn
 from attnshare.errors import AttnshareError
 
@@ -25,7 +25,7 @@ for command in (
     analyse.report,
     verify.replay,
     verify.check,
-    documents.inspect,
+    inspect.inspect,
 ):
     app.command()(command)
 

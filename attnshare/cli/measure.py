@@ -11,8 +11,8 @@ from attnshare import defaults
 from attnshare.cli.analyse import say_summary
 from attnshare.cli.options import All, Config, Device, DeviceMap, Dtype, Model, Revision, Trust, listed
 from attnshare.cli.terminal import progress, say, say_table, warn
-from attnshare.files import read_text
-from attnshare.model.placement import Placement
+from attnshare.model.options import Placement
+from attnshare.readers.files import read_text
 
 if TYPE_CHECKING:
     from attnshare.sweep.plan import Job

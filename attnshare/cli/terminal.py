@@ -16,7 +16,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-from attnshare.files import inert
+from attnshare.readers.files import inert
 
 LINE_EVERY = 20  # seconds between lines of progress in a log
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import attnshare
 from attnshare.cli.options import Config, Device, DeviceMap, Dtype, Json, Model, Revision, Trust
 from attnshare.cli.terminal import say, say_json
-from attnshare.model.placement import Placement
+from attnshare.model.options import Placement
 
 
 def replay(

@@ -15,7 +15,7 @@ from attnshare.engine import traits
 from attnshare.errors import AttnshareError, ModelUnavailable, suggest
 from attnshare.model import identity
 from attnshare.model.failures import explained
-from attnshare.model.placement import Placement
+from attnshare.model.options import Placement
 
 ADAPTER, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 

@@ -13,9 +13,9 @@ from attnshare.engine.engine import Engine
 from attnshare.engine.hooks import Hook
 from attnshare.errors import AttnshareError
 from attnshare.model import identity, loading
-from attnshare.model.own_prompt import Content, own_prompt
-from attnshare.model.placement import Placement, model_name
+from attnshare.model.options import Placement, model_name
 from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.model.user_prompt import Content, own_prompt
 from attnshare.prompt import Prompt, Reading
 from attnshare.share import parse_heads
 

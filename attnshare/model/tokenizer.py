@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from attnshare.errors import AttnshareError
-from attnshare.files import SURROGATE
 from attnshare.model.chat import Characters, Chat
 from attnshare.prompt import Ids, Prompt, Span
-from attnshare.scripts import UNSPACED
+from attnshare.readers.files import SURROGATE
+from attnshare.writing_systems import UNSPACED
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ import torch
 
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
 from attnshare.model.model import Model, open_model
-from attnshare.model.placement import Placement
+from attnshare.model.options import Placement
 from attnshare.sweep.arm import Arm, Result, Work
 from attnshare.sweep.variant import Variant
 from attnshare.tasks.task import Task, Unit

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
-from attnshare.files import column_name, read_text, slug
-from attnshare.model.placement import model_name
+from attnshare.model.options import model_name
+from attnshare.readers.files import column_name, read_text, slug
 from attnshare.sweep import variant as variants
 from attnshare.sweep.variant import Variant
 from attnshare.tasks import TASKS

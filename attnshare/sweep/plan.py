@@ -10,7 +10,7 @@ from attnshare.folder import BASE, arm_name, read_record
 from attnshare.model.description import attention_heads, skeleton
 from attnshare.model.failures import explained
 from attnshare.model.model import Model, open_model
-from attnshare.model.placement import Placement
+from attnshare.model.options import Placement
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.batches import EVERYTHING, Shard, in_shard
 from attnshare.sweep.experiment import Entry, Experiment

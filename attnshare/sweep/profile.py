@@ -12,11 +12,11 @@ from attnshare.folder import read_record
 from attnshare.model.model import Model
 from attnshare.sweep.experiment import Entry, Experiment
 from attnshare.sweep.plan import Job, plan
-from attnshare.sweep.record import Record
 from attnshare.sweep.run import Progress, Sweep
-from attnshare.sweep.store import Store
+from attnshare.sweep.store.record import Record
+from attnshare.sweep.store.store import Store
 from attnshare.sweep.variant import Variant
-from attnshare.tasks.needle import Needle
+from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.settings import validate
 
 log = logging.getLogger(__name__)

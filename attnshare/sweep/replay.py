@@ -17,13 +17,13 @@ from attnshare.prompt import Prompt, indices
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.experiment import settings_of
 from attnshare.tasks import TASKS
-from attnshare.tasks.filler import NEUTRAL_FILLERS
-from attnshare.tasks.haystack import CONDITIONS, NEUTRAL, Haystack, Recipe, require_possible
-from attnshare.tasks.needle import RIVAL_STYLES, Dose, Needle, Rivals
-from attnshare.tasks.needle_trial import INTERVENTIONS, TARGETS, NeedleTrial, Steering, measure_trials
+from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
+from attnshare.tasks.needle.haystack import CONDITIONS, NEUTRAL, Haystack, Recipe, require_possible
+from attnshare.tasks.needle.task import RIVAL_STYLES, Dose, Needle, Rivals
+from attnshare.tasks.needle.trial import INTERVENTIONS, TARGETS, NeedleTrial, Steering, measure_trials
+from attnshare.tasks.needle.wording import Wording
 from attnshare.tasks.settings import Count, Seed, Whole, choice, validate
 from attnshare.tasks.task import Row, Task
-from attnshare.tasks.wording import Wording
 
 log = logging.getLogger(__name__)
 Rows = Mapping[str, Mapping[str, Any]]  # by where each stands

@@ -20,8 +20,8 @@ from attnshare.sweep import cluster
 from attnshare.sweep.arm import Arm, Facts, Result, in_process
 from attnshare.sweep.batches import Batches
 from attnshare.sweep.plan import Job
-from attnshare.sweep.record import Record, updated
-from attnshare.sweep.store import Store
+from attnshare.sweep.store.record import Record, updated
+from attnshare.sweep.store.store import Store
 from attnshare.tasks.task import Task
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 
 from attnshare.errors import AttnshareError
 from attnshare.folder import BASE
-from attnshare.model.placement import Placement, model_name
+from attnshare.model.options import Placement, model_name
 from attnshare.share import Head, parse_heads
 
 KEYS = ("variant", "checkpoint", "dtype", "config", "ablate", "control")

@@ -13,13 +13,13 @@ from string import ascii_lowercase
 from typing import Annotated
 
 from attnshare.errors import AttnshareError
-from attnshare.files import Record, column_name, listed, records
 from attnshare.model.tokenizer import PromptTokenizer, Text
 from attnshare.prompt import Ids, Prompt, Read
+from attnshare.readers.files import Record, column_name, listed, records
 from attnshare.tasks.contrast import SINK, contrast
+from attnshare.tasks.needle.wording import SENTENCE
 from attnshare.tasks.settings import Count, InputFile, Several, Whole, choice
 from attnshare.tasks.task import FLAG, WHOLE, Measure, Row, Task, Unit, first, haystack_number, ids_digest
-from attnshare.tasks.wording import SENTENCE
 
 TAIL = (
     "\n# Question\nChoose the option that best satisfies the problem description.\n{}\n"

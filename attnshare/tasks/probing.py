@@ -8,12 +8,12 @@ import numpy as np
 
 from attnshare import defaults
 from attnshare.errors import AttnshareError
-from attnshare.files import Record, records
-from attnshare.tasks.examples import Examples
-from attnshare.tasks.key_value import KeyValue
+from attnshare.readers.files import Record, records
+from attnshare.readers.rows import FIELDS
+from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.multiple_choice import MultipleChoice, has_choices
-from attnshare.tasks.needle import Needle
-from attnshare.tasks.rows import FIELDS
+from attnshare.tasks.needle.task import Needle
+from attnshare.tasks.position.key_value import KeyValue
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Task
 

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from attnshare.errors import AttnshareError, suggest
-from attnshare.files import column_name
+from attnshare.readers.files import column_name
 
 MOST_TRIALS = 2_000_000
 MOST_TOKENS = 2**21

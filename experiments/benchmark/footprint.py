@@ -44,7 +44,7 @@ def _engine(name: str | None, length: int) -> str:
 
     from attnshare.model.model import Model
     from attnshare.sweep.arm import Arm
-    from attnshare.tasks.needle import Needle
+    from attnshare.tasks.needle.task import Needle
     from experiments.benchmark.models import open_arm
 
     libraries = _peak()
@@ -123,7 +123,7 @@ def fit() -> Iterator[str]:
 
 def rows() -> Iterator[str]:
     """A dry run reads and checks every row of a user's data."""
-    from attnshare.tasks.wording import KEYS
+    from attnshare.tasks.needle.wording import KEYS
 
     rng = np.random.default_rng(0)
     with TemporaryDirectory() as scratch:

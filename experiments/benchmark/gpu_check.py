@@ -25,11 +25,11 @@ from transformers import AutoConfig
 from attnshare.engine.arithmetic import Arithmetic
 from attnshare.engine.fast import FastPath
 from attnshare.model.loading import resolve
-from attnshare.model.placement import Placement
+from attnshare.model.options import Placement
 from attnshare.prompt import Prompt
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.experiment import read_experiment
-from attnshare.tasks.needle import Needle
+from attnshare.tasks.needle.task import Needle
 from experiments.benchmark.host import sweep
 from experiments.benchmark.models import random_model
 from experiments.benchmark.speed import published_method, seconds

@@ -21,8 +21,8 @@ from attnshare.sweep.arm import Arm
 from attnshare.sweep.batches import EVERYTHING, in_shard
 from attnshare.sweep.plan import Job
 from attnshare.sweep.run import Sweep
-from attnshare.sweep.store import Store
-from attnshare.tasks.needle import Needle
+from attnshare.sweep.store.store import Store
+from attnshare.tasks.needle.task import Needle
 from experiments.benchmark.models import open_arm, random_model
 
 WAITS = {Tensor.cpu, Tensor.item, Tensor.tolist, Tensor.nonzero, Tensor.__bool__, Tensor.__int__, Tensor.__float__}

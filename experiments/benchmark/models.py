@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 
 from attnshare.model.loading import resolve
 from attnshare.model.model import Model
-from attnshare.model.placement import Placement
+from attnshare.model.options import Placement
 from attnshare.sweep.arm import Arm
 
 

@@ -11,19 +11,19 @@ import numpy as np
 import pandas as pd
 import torch
 
-from attnshare.analysis.fits import log_inverse
-from attnshare.analysis.intervals import mean_of, regress
+from attnshare.analysis.statistics.intervals import mean_of, regress
+from attnshare.analysis.tables.fits import log_inverse
 from attnshare.defaults import MODEL
-from attnshare.documents.asking import Asker, finished
-from attnshare.documents.chunks import read_chunks
-from attnshare.documents.support import supported
 from attnshare.engine.fast import FastPath
 from attnshare.engine.traits import borrowed
 from attnshare.prompt import Prompt, indices
+from attnshare.questions.prompts import Asker, finished
+from attnshare.questions.source import supported
+from attnshare.questions.wording import Passage, document, qa_parts
+from attnshare.readers.chunks import read_chunks
 from attnshare.sweep.arm import Arm
-from attnshare.tasks.needle import Needle
-from attnshare.tasks.passages import Passage, document, qa_parts
-from attnshare.tasks.wording import KEYS
+from attnshare.tasks.needle.task import Needle
+from attnshare.tasks.needle.wording import KEYS
 from experiments.benchmark.models import open_arm
 
 OLMO = "allenai/OLMo-2-0425-1B-Instruct"

@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 
 import attnshare
-from attnshare.analysis.intervals import rate
-from attnshare.documents.asking import Asker, Step, finished, together
-from attnshare.documents.attribution import shares
-from attnshare.documents.calibration import cached_heads
-from attnshare.documents.chunks import read_chunks
-from attnshare.documents.conflicts import find_conflicts
-from attnshare.documents.inspection import answered
-from attnshare.files import records
+from attnshare.analysis.statistics.intervals import rate
+from attnshare.inspection.conflicts import find_conflicts
+from attnshare.inspection.result import answered
+from attnshare.questions.prompts import Asker, Step, finished, together
+from attnshare.questions.relevance import shares
+from attnshare.questions.retrieval_heads import cached_heads
+from attnshare.questions.wording import Passage, Pool
+from attnshare.readers.chunks import read_chunks
+from attnshare.readers.files import records
 from attnshare.share import Head
-from attnshare.tasks.passages import Passage, Pool
 from attnshare.tasks.task import Row
 from experiments.inspection.prompts import planted
 

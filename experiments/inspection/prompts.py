@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from attnshare.tasks.multi_document import MultiDocument
-from attnshare.tasks.passages import Passage, normalize
-from attnshare.tasks.position import Question
+from attnshare.questions.wording import Passage, normalize
+from attnshare.tasks.position.multi_document import MultiDocument
+from attnshare.tasks.position.task import Question
 
 KINDS = ("none", "conflict", "other")
 # Questions of the file. The read-out was chosen on `tune` alone; the rule for conflicts also saw `develop`.

@@ -14,8 +14,8 @@ from attnshare.engine.engine import Engine
 from attnshare.engine.sizes import Sizes
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt
-from attnshare.tasks.haystack import Haystack, Recipe
-from attnshare.tasks.wording import Wording
+from attnshare.tasks.needle.haystack import Haystack, Recipe
+from attnshare.tasks.needle.wording import Wording
 from experiments import architectures
 from experiments.benchmark.host import Counter
 from tests.models import FAMILIES, SMALL, VOCAB, Largest, assert_matches, batch, build, eager, generated, tiny, tiny_t5

@@ -12,10 +12,10 @@ from transformers import PreTrainedTokenizerFast
 import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.tasks import filler
-from attnshare.tasks.haystack import Haystack, Recipe
-from attnshare.tasks.multi_document import MultiDocument
-from attnshare.tasks.wording import KEYS, Wording
+from attnshare.tasks.needle import filler
+from attnshare.tasks.needle.haystack import Haystack, Recipe
+from attnshare.tasks.needle.wording import KEYS, Wording
+from attnshare.tasks.position.multi_document import MultiDocument
 from tests.models import CHAT, batch, generated, tiny, tiny_tokenizer
 from tests.samples import gold_only
 

@@ -20,7 +20,7 @@ from attnshare.engine import memory
 from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
 from attnshare.model.loading import default_dtype, load_weights, open_checkpoint
-from attnshare.model.placement import Placement, model_name
+from attnshare.model.options import Placement, model_name
 from attnshare.prompt import Prompt
 from tests.models import DEVICE, SHAPE, assert_matches, build, eager, tiny, tiny_tokenizer
 
@@ -180,7 +180,7 @@ def test_a_hub_id_keeps_its_slash_on_windows(monkeypatch):
     class Windows(PureWindowsPath):
         expanduser, exists = (lambda self: self), (lambda self: False)
 
-    monkeypatch.setattr("attnshare.model.placement.Path", Windows)
+    monkeypatch.setattr("attnshare.model.options.Path", Windows)
     assert model_name("org/model") == "org/model"
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import indices
-from attnshare.tasks.haystack import Haystack, Recipe
-from attnshare.tasks.wording import Wording
+from attnshare.tasks.needle.haystack import Haystack, Recipe
+from attnshare.tasks.needle.wording import Wording
 from tests.models import CHAT, tiny_tokenizer
 
 

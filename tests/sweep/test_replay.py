@@ -11,10 +11,10 @@ from attnshare.api.replay import open_replay
 from attnshare.defaults import MODEL
 from attnshare.errors import AttnshareError
 from attnshare.model.model import Model
-from attnshare.model.placement import Placement
-from attnshare.tasks.haystack import Haystack, Recipe
+from attnshare.model.options import Placement
+from attnshare.tasks.needle.haystack import Haystack, Recipe
+from attnshare.tasks.needle.wording import Wording
 from attnshare.tasks.task import ids_digest
-from attnshare.tasks.wording import Wording
 from tests.samples import write_lines
 
 REFERENCE = [json.loads(line) for line in Path(__file__).with_name("reference.jsonl").read_text().splitlines()]

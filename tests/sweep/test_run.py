@@ -16,8 +16,9 @@ from filelock import SoftFileLock
 
 import attnshare
 from attnshare.errors import AttnshareError
-from attnshare.sweep import batches, parts, store
-from attnshare.tasks.needle import Needle
+from attnshare.sweep import batches
+from attnshare.sweep.store import parts, store
+from attnshare.tasks.needle.task import Needle
 from tests.models import DEFAULT_DTYPE, DEVICE, tiny
 
 SETTINGS = {"lengths": [1100, 1200], "conditions": ["neutral", "competing"], "needles": 2, "trials": 12}

@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import StrMethodFormatter
 
-from attnshare.analysis.groups import DESIGN, Labels, given, groups, has, outcomes, table, untreated
-from attnshare.analysis.intervals import mean, rate
-from attnshare.analysis.length_tables import MANY_RIVALS, by_length, by_rivals
 from attnshare.analysis.plots import style
 from attnshare.analysis.plots.style import GREY, PUBLISHED, Series, as_text, curve, series_of, series_style, y_axis
-from attnshare.analysis.position_tables import PUBLISHED_OPTIONS, SWEPT
+from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has, outcomes, table, untreated
+from attnshare.analysis.statistics.intervals import mean, rate
+from attnshare.analysis.tables.lengths import MANY_RIVALS, by_length, by_rivals
+from attnshare.analysis.tables.positions import PUBLISHED_OPTIONS, SWEPT
 from attnshare.errors import AttnshareError, suggest
 
 NEEDS = {"accuracy": "correct", "loss": "loss", "share": "share", "surprise": "lp_long"}

@@ -8,11 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from attnshare.analysis.display import cell, short_names
-from attnshare.analysis.findings import headline
-from attnshare.analysis.fits import SHARE_FLOOR, fittable, with_share
-from attnshare.analysis.groups import DESIGN, describe, groups, has, table, untreated, varying
-from attnshare.analysis.intervals import mean, regress
 from attnshare.analysis.plots.style import (
     LABELS,
     PUBLISHED,
@@ -23,6 +18,11 @@ from attnshare.analysis.plots.style import (
     series_style,
     y_axis,
 )
+from attnshare.analysis.report.display import cell, short_names
+from attnshare.analysis.report.findings import headline
+from attnshare.analysis.statistics.groups import DESIGN, describe, groups, has, table, untreated, varying
+from attnshare.analysis.statistics.intervals import mean, regress
+from attnshare.analysis.tables.fits import SHARE_FLOOR, fittable, with_share
 from attnshare.errors import AttnshareError
 
 MOST_POINTS, MOST_BINS, FEWEST_IN_BIN = 3000, 10, 12

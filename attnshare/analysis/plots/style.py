@@ -14,10 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 
-from attnshare.analysis.display import cell, short_names
-from attnshare.analysis.groups import ARM, DESIGN, Labels, describe, groups, varying
+from attnshare.analysis.report.display import cell, short_names
+from attnshare.analysis.statistics.groups import ARM, DESIGN, Labels, describe, groups, varying
 from attnshare.errors import AttnshareError, suggest
-from attnshare.files import inert
+from attnshare.readers.files import inert
 
 COLUMN, PAGE = 3.25, 6.75  # inches
 COLOURS = [

@@ -1,0 +1,1 @@
+"""Turn tables into sentences, printed tables and the HTML report."""

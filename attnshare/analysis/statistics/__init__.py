@@ -1,0 +1,1 @@
+"""Group trials, and estimate means, rates and regressions with their intervals."""

@@ -1,0 +1,1 @@
+"""Each module makes a few of the tables that `summarize` returns."""

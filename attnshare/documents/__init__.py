@@ -1,1 +1,0 @@
-"""A user's own documents: reading, attribution, conflicts and cleaning."""

@@ -1,0 +1,1 @@
+"""Read users' files as rows, documents and lists of heads. Nothing here imports torch."""

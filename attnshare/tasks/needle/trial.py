@@ -1,0 +1,91 @@
+"""One needle asked about: its prompts, the steering that it may get, and its row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from attnshare.errors import AttnshareError
+from attnshare.prompt import Edit, Prompt, Read, Reading
+from attnshare.share import TOP_K
+from attnshare.tasks.contrast import contrast
+from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.task import Row, ids_digest
+
+INTERVENTIONS = ("none", "top_heads", "random_heads")
+TARGETS = ("needle", "rivals")
+
+
+@dataclass(frozen=True)
+class Steering:
+    intervention: str = "none"
+    target: str | None = None
+    dose: float = 0.0
+
+
+@dataclass(frozen=True)
+class NeedleTrial:
+    haystack: Haystack
+    index: int
+    steering: Steering
+    short: Prompt
+    long: Prompt
+
+    @classmethod
+    def each(cls, haystack: Haystack, index: int, steerings: Sequence[Steering]) -> list["NeedleTrial"]:
+        short, long = haystack.short(index), haystack.long(index)
+        return [cls(haystack, index, steering, short, long) for steering in steerings]
+
+    def steered(self, short: Reading) -> Prompt:
+        steering = self.steering
+        if steering.target is None or steering.target not in self.long.spans:  # a trial may have no rival to steer
+            return self.long
+        ranked = short.top_heads("needle", short.mass["needle"].size)
+        heads, others = tuple(ranked[:TOP_K]), sorted(ranked[TOP_K:])
+        if len(others) < TOP_K:
+            raise AttnshareError(f"Steering and its control need {2 * TOP_K} heads, and the model has {len(ranked)}.")
+        if steering.intervention == "random_heads":
+            rng = np.random.default_rng([self.haystack.recipe.seed, 6, self.index])
+            heads = tuple(others[i] for i in rng.choice(len(others), TOP_K, replace=False))
+        return replace(self.long, edits=(Edit(heads, steering.target, steering.dose),))
+
+    def row(self, short: Reading, long: Reading) -> Row:
+        haystack, recipe, fact = self.haystack, self.haystack.recipe, self.haystack.facts[self.index]
+        ids, heads = self.long.ids + self.long.answers[0], short.top_heads("needle")
+        row = {
+            **contrast(short, long, rivals=True),
+            **vars(self.steering),
+            **{column: getattr(recipe, column) for column in ("condition", "filler", "length", "needles", "seed")},
+            "haystack": recipe.seed,
+            "n_tokens": len(ids),
+            "ids_sha256": ids_digest(ids),
+            "depth": fact.depth,
+            "distractors": len(haystack.distractors) + recipe.needles - 1,
+            "needle_index": self.index,
+            "needle_start": self.long.spans["needle"][0].start,
+            "rivals": len(haystack.rival_values[self.index]),
+            "rival_style": recipe.rival_style,
+            "key": fact.key,
+            "value": str(fact.value),
+            "wording": haystack.wording.label,
+            "chat_template": haystack.chat,
+            "correct": long.top1[0],
+            "correct_short": short.top1[0],
+            "retokenized": haystack.retokenized(self.index),
+        }
+        for span in ("rivals", "distractors", "filler"):
+            row[f"share_{span}"] = long.share(span, heads) if span in long.mass else 0.0
+        if recipe.rival_style != "none" or recipe.plants:
+            row["prefers"] = "needle" if long.top1[0] else "rival" if any(long.top1[1:]) else "neither"
+            row["lp_rival"] = max(long.log_probs[1:], default=None)
+        return row
+
+
+def measure_trials(trials: Sequence[NeedleTrial], read: Read) -> list[Row]:
+    shorts = [trial.short for trial in trials]
+    if any(trial.steering.target for trial in trials):  # steering needs the heads, so it takes a second round
+        readings = read(shorts)
+        readings += read([trial.steered(short) for trial, short in zip(trials, readings, strict=True)])
+    else:
+        readings = read(shorts + [trial.long for trial in trials])
+    return [trial.row(readings[i], readings[len(trials) + i]) for i, trial in enumerate(trials)]

@@ -1,0 +1,75 @@
+"""Key-value retrieval: find one UUID's value in a JSON object of random UUIDs."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+from uuid import UUID
+
+import numpy as np
+from pydantic import BaseModel, Field, model_validator
+
+from attnshare.errors import AttnshareError
+from attnshare.model.tokenizer import Part, joined
+from attnshare.readers.files import records
+from attnshare.tasks.position.task import PositionTask, Question
+from attnshare.tasks.question_task import SELECTION_OTHERS
+from attnshare.tasks.settings import Count, InputFile, Several, validate
+from attnshare.tasks.task import Unit, first, haystack_number
+
+Pair = tuple[str, str]
+Word = Annotated[str, Field(min_length=1)]
+GENERATED = 500  # questions, where trials is not given
+
+
+class PublishedRow(BaseModel):
+    ordered_kv_records: list[tuple[Word, Word]]
+    key: Word
+    value: Word
+
+    @model_validator(mode="after")
+    def _asked_once(self) -> Self:
+        if [pair for pair in self.ordered_kv_records if pair[0] == self.key] != [(self.key, self.value)]:
+            raise ValueError("the asked key must stand once in ordered_kv_records, with the given value")
+        return self
+
+
+class KeyValue(PositionTask):
+    name = "key_value"
+
+    data: InputFile | None = None
+    sizes: Several[Annotated[Count, Field(le=30_000)]] = (75,)
+
+    def units(self) -> list[Unit]:
+        if self.data is None:
+            questions: Sequence[Question] = [self._generate(index) for index in range(self.trials or GENERATED)]
+        else:
+            rows = records(self.data, ("key",))
+            questions = first([self._read(row, f"{self.data}, {n}") for n, row in rows], self.trials, self.data)
+        return [self.unit(index, question, characters_a_token=1.3) for index, question in enumerate(questions)]
+
+    def _generate(self, index: int) -> Question:
+        seed = haystack_number(self.seed, self.name, index)
+        rng = np.random.default_rng(seed)
+        gold, *others = (
+            (str(UUID(bytes=rng.bytes(16), version=4)), str(UUID(bytes=rng.bytes(16), version=4)))
+            for _ in range(max(*self.sizes, SELECTION_OTHERS + 1))
+        )
+        return Question(seed, gold[0], gold[1:], gold, tuple(others), "generated")
+
+    def _read(self, record: dict[str, object], where: str) -> Question:
+        row = validate(PublishedRow, record, where)
+        if len(row.ordered_kv_records) < max(self.sizes):
+            raise AttnshareError(f"{where}: {len(row.ordered_kv_records)} pairs, and sizes asks for {max(self.sizes)}.")
+        others = tuple(pair for pair in row.ordered_kv_records if pair[0] != row.key)
+        return Question(haystack_number(row.key), row.key, (row.value,), (row.key, row.value), others, "given")
+
+    def parts(self, question: Question, items: Sequence[tuple[Pair, str]], query_aware: bool) -> list[Part]:
+        return [
+            "Extract the value corresponding to the specified key in the JSON object below.\n\n",
+            f'Key: "{question.text}"\n\n' if query_aware else "",
+            "JSON data:\n{",
+            *joined([(f'"{key}": "{value}"', span) for (key, value), span in items], ",\n "),
+            f'}}\n\nKey: "{question.text}"\nCorresponding value:',
+        ]
+
+    def score(self, unit: Unit, output: str) -> float:
+        return float(unit.item.answers[0].lower() in output.lower())

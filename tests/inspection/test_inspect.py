@@ -1,0 +1,229 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import attnshare
+from attnshare.inspection import conflicts, copies
+from attnshare.prompt import Prompt, Reading, indices
+from attnshare.questions import retrieval_heads as calibration
+from attnshare.questions.prompts import Asker, finished
+from attnshare.questions.source import supported
+from attnshare.questions.wording import Passage
+from attnshare.readers.chunks import read_chunks
+from attnshare.writing_systems import words
+from tests.models import batch, eager, generated
+from tests.samples import write_lines
+
+NOTES = Path(__file__).parents[2] / "examples/notes"
+CHUNKS = [
+    {"id": key, "title": key, "text": f"The code of the {key} is {i}."}
+    for i, key in enumerate(["apple", "river", "stone"])
+]
+
+
+def knocked_out(model, ids, reply, tokens):
+    """The reply's log-probability, with these tokens hidden from the last query token on."""
+    n = len(ids) + len(reply)
+    mask = torch.full((n, n), -1e9, device=model.device).triu(1)
+    mask[len(ids) - 1 :, tokens] = -1e9
+    with torch.no_grad():
+        logits = model(batch(ids + reply), attention_mask=mask[None, None]).logits[0, len(ids) - 1 : -1]
+    return float(logits.log_softmax(-1)[range(len(reply)), reply].sum())
+
+
+def test_answer_support_shares_and_loss_follow_from_the_model(folder, tokenizer, engine, monkeypatch):
+    monkeypatch.setattr("attnshare.questions.source.SUFFICES", np.inf)
+    found = attnshare.inspect(CHUNKS, question="the code of the river", answer="1", model=folder, dtype="float32")
+    asker, passages = Asker(tokenizer), [Passage(c["title"], c["text"]) for c in CHUNKS]
+    asked = asker.ask(found.question, read_chunks(CHUNKS))
+    tokens = tokenizer.tokens(asked.text)
+    reply = generated(engine.model, tokens.ids, 48)
+    assert found.answer == tokenizer.text(reply).strip() and not found.correct
+    whole, *without = (knocked_out(engine.model, tokens.ids, reply, indices(tokens.spans.get(i, ()))) for i in "x012")
+    np.testing.assert_allclose(found.chunks.support, whole - np.array(without), atol=2e-3)
+    assert found.source == CHUNKS[np.argmin(without)]["id"]
+
+    texts = (asker.text(found.question, own, lead_in=True) for own in (passages, *([p] for p in passages)))
+    long, *shorts = (eager(engine.model, asker.scoring(text, ["1"], True))[0] for text in texts)
+    assert found.loss == pytest.approx(max(shorts) - long, abs=1e-4)
+
+    prompts = [asker.looking(asker.text(text, passages)) for text in (found.question, "N/A")]
+    assert tokenizer.text([prompts[0].ids[i] for i in prompts[0].rows]).strip() == found.question
+    top = tuple(np.transpose(calibration.calibrate(asker, engine.read)))
+    own, prior = (np.array([m[top].mean() for m in eager(engine.model, p, (4,))[2].values()]) for p in prompts)
+    excess = np.maximum(own - prior, 0.01 * own)
+    np.testing.assert_allclose(found.chunks.share, excess / excess.sum(), atol=1e-3)
+
+    monkeypatch.setattr(calibration, "calibrate", lambda *_: pytest.fail("the heads were not cached"))
+    assert attnshare.inspect(CHUNKS, question=found.question, model=folder, dtype="float32").answer == found.answer
+
+
+@pytest.mark.parametrize(
+    ("needed", "nats", "source"), [("1", [0, 9, 0], 1), ("02", [9, 0, 9], 0), ("", [0, 0, 0], None)]
+)
+def test_two_chunks_that_say_the_same_do_not_hide_each_other(tokenizer, needed, nats, source):
+    asked = Asker(tokenizer).ask("why", read_chunks(CHUNKS))
+    starts = [tokenizer.tokens(asked.text).spans[name][0].start for name in needed]
+
+    def reader(prompt: Prompt):  # it needs any one of these chunks
+        lost = starts and set(starts) <= set(indices(prompt.spans.get("out", ())).tolist())
+        return Reading((-9.0 * bool(lost),), (True,), {}, (0,), attention=np.ones((1, 1, len(prompt.ids))))
+
+    found = finished(supported(Asker(tokenizer), asked, (5,), [(0, 0)]), lambda prompts: list(map(reader, prompts)))
+    assert (list(found.nats), found.source) == (nats, source)
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_prompt_of_ones_own_is_taken_as_it_is(folder, tokenizer, engine, cli, chat):
+    text = "The apple is 1.\nIt is red.\n\nThe river is 2.\n\nQuestion: what is the river?\nAnswer:"
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]
+    path = Path("p.json" if chat else "p.txt")
+    path.write_text(json.dumps(messages) if chat else text + "\n")
+    found = json.loads(
+        cli("inspect", "--prompt", path, "--model", folder, "--dtype", "float32", "--answer", "2", "--json")[1]
+    )
+    own = tokenizer.tokenizer
+    ids = (own.apply_chat_template(messages, add_generation_prompt=True) if chat else own(text))["input_ids"]
+    assert found["answer"] == tokenizer.text(generated(engine.model, ids, 48)).strip().split("\n")[0]
+    expected = ["message 1", "message 2.1", "message 2.2"] if chat else ["paragraph 1", "paragraph 2"]
+    assert [chunk["id"] for chunk in found["chunks"]] == expected and found["question"] == "what is the river?"
+    if chat:
+        assert attnshare.inspect(path, model=folder, dtype="float32").answer == found["answer"]
+
+
+def test_many_questions_share_the_documents_and_get_a_row_each(folder, tmp_path):
+    model, questions = attnshare.Model(folder, dtype="float32"), ["the apple", "the river", "the stone"]
+    chunks = [chunk | {"text": chunk["text"] * 30} for chunk in CHUNKS]
+    attnshare.inspect(CHUNKS, question="warm", model=model)
+    start = model.engine.runner.tokens_run
+    apart = [attnshare.inspect(chunks, question=question, model=model) for question in questions]
+    middle = model.engine.runner.tokens_run
+    (tmp_path / "q.txt").write_text("\n\n".join(questions))
+    rows = attnshare.inspect(chunks, questions=tmp_path / "q.txt", model=model, out=tmp_path / "rows.csv")
+    assert list(rows.answer) == [own.answer for own in apart] and list(rows.source) == [own.source for own in apart]
+    assert (
+        model.engine.runner.tokens_run - middle < 0.5 * (middle - start)
+        and len(pd.read_csv(tmp_path / "rows.csv")) == 3
+    )
+
+
+def test_nothing_compared_is_no_all_clear(folder, cli):
+    Path("one.txt").write_text("The code is 1.")
+    assert "not checked" in cli("inspect", "one.txt", "--question", "why", "--model", folder)[1]
+
+
+@pytest.mark.parametrize(
+    ("texts", "replies", "opposed"),
+    [
+        (["Built in 1911 by Ada.", "The old tower dates from 1950."], ["It was built in 1911.", "1950"], True),
+        (["Built in 1911 by Ada.", "The old tower dates from 1911."], ["It was built in 1911.", "1911"], False),
+        (["Built in 1911 by Ada.", "A tower of Bram's, on a hill."], ["1911", "Bram"], False),  # a year, and a name
+        (["Built in 1911 by Ada.", "A tower on a hill."], ["1911", "In 1800."], False),  # made up
+        (["塔建于1911年。", "塔建于1950年。"], ["", ""], True),
+    ],
+)
+def test_two_answers_oppose_if_each_stands_in_its_own_chunk_alone(texts, replies, opposed):
+    one, other = (
+        conflicts.answer_of("when was the tower built", Passage("", t), [r])
+        for t, r in zip(texts, replies, strict=True)
+    )
+    assert one.opposes(other) == other.opposes(one) == opposed
+
+
+@pytest.mark.parametrize(
+    ("replies", "expected"),
+    [(["1911", "Built in 1911 by Ada."], ["1911"]), (["Ada", "In 1911."], ["1911"]), (["1911", "In 1800."], ["1911"])],
+)
+def test_a_chunks_answer_is_what_its_replies_share_or_else_the_last_that_stands_in_it(replies, expected):
+    passage = Passage("", "Built in 1911 by Ada, and sold in 1950.")
+    assert conflicts.answer_of("when was the tower built", passage, replies).words == expected
+
+
+def test_a_copys_changed_words_are_tried_alone_and_from_a_word_earlier():
+    known = set(words("It opened on 4 May 1911 under Ada Varn."))
+    assert copies.changed("It opened on 4 June 1911 under Otto Rask.", known) == [
+        "June",
+        "4 June",
+        "Otto",
+        "under Otto",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--write", "c.jsonl"], "among the inputs"),
+        (["--write", "x.txt"], "must be a file named .jsonl or .csv"),
+        (["--prefer", "titel"], "Did you mean 'title'"),
+        (["--keep", "0"], "keep must be"),
+        (["--question", "a\udcff"], "not UTF-8"),
+        (["--prompt", "long.txt"], "not both"),
+        (["long.txt"], "has a 2,048-token window"),
+    ],
+)
+def test_mistakes_are_refused_and_inputs_left_alone(folder, cli, arguments, message):
+    before = write_lines(Path("c.jsonl"), CHUNKS).read_bytes()
+    Path("long.txt").write_text("apple " * 3000)
+    status, _, errors = cli("inspect", "c.jsonl", "--question", "why", "--model", folder, *arguments)
+    assert status == 2 and message in errors and Path("c.jsonl").read_bytes() == before
+
+
+def test_markup_stays_text_in_the_terminal(folder, cli):
+    write_lines(Path("c.jsonl"), [{"id": "[bold]a[/bold]", "title": "\x1b[2J[/oops]", "text": "one"}, {"text": "two"}])
+    status, output, _ = cli("inspect", "c.jsonl", "--question", "why", "--model", folder)
+    assert status == 0 and "[bold]a[/bold]" in output and "[/oops]" in output and "\x1b" not in output
+
+
+@pytest.mark.hub
+def test_an_old_and_a_new_config_conflict_only_where_the_question_meets_their_difference(cli):
+    shutil.copytree(NOTES, "notes")
+    question = "What is the request timeout of the payment gateway?"
+    found = json.loads(
+        cli("inspect", "notes", "--question", question, "--answer", "75 seconds", "--json", "--write", "out.jsonl")[1]
+    )
+    assert found["loss"] > 0 and not found["correct"]
+    assert (found["source"], found["sentence"]) == ("gateway-2024.yaml", "request_timeout_seconds: 30")
+    assert [chunk["id"] for chunk in found["chunks"]] == sorted(path.name for path in NOTES.iterdir())
+    assert max(found["chunks"], key=lambda chunk: chunk["share"])["id"].startswith("gateway")
+    assert found["conflicts"] == [["gateway-2024.yaml", "gateway-2025.yaml"]]
+    assert json.loads(Path("out.jsonl").read_text().splitlines()[0])["conflicts_with"]
+    assert attnshare.inspect("notes", question="Which region does the payment gateway run in?").conflicts == []
+
+
+@pytest.fixture(scope="module")
+def real():
+    return attnshare.Model()
+
+
+TIMEOUT = (
+    "What is the request timeout of the payment gateway?",
+    "Requests to the payment gateway time out after 30 seconds.",
+)
+LEAD = (
+    "Who leads the search team in Marlow?",
+    "The search team in Marlow is led by Priya Raman, who joined last year.",
+)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("question", "one", "other", "conflict"),
+    [
+        (*TIMEOUT, "As of last spring, the payment gateway request timeout is 75 seconds for every client.", True),
+        (*TIMEOUT, "As of last spring, the payment gateway request timeout is 30 seconds for every client.", False),
+        (*LEAD, "Since the reorganisation, Tom Okafor leads the search team at our Marlow office.", True),
+        (*LEAD, "Lunch in Marlow comes from Okafor, and every team should search the menu early.", False),
+        ("退款期限是多少天？", "本店的退款期限是30天，请保留收据。", "本店的退款期限是14天，请保留收据。", True),
+        ("كم عدد سكان المدينة؟", "يبلغ عدد سكان المدينة ٥٠٠٠ نسمة.", "يبلغ عدد سكان المدينة ٩٠٠٠ نسمة.", True),
+    ],
+)
+def test_chunks_conflict_only_if_they_make_the_model_answer_differently(real, question, one, other, conflict):
+    step = conflicts.find_conflicts(
+        Asker(real.prompt_tokenizer), question, read_chunks([{"text": one}, {"text": other}])
+    )
+    assert len(finished(step, real.engine.read).groups) == conflict
