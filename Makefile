@@ -22,8 +22,9 @@ test: install
 benchmark: install
 	$(BIN)/python -m experiments.benchmark $(SECTIONS)
 
-gpu-check: install
-	$(BIN)/python -m experiments.benchmark.gpu_check results/gpu-check.json
+# This installs nothing, so it runs with no network: in .venv if there is one, and otherwise under $(PYTHON).
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m experiments.benchmark.gpu_check results/gpu-check.json
 
 architectures: install
 	$(BIN)/python -m experiments.architectures

@@ -36,19 +36,22 @@ __all__ = [
     "summarize",
 ]
 
+# Each name is imported on its first use, so that the command line starts at once.
+_MODULE_OF = {
+    **dict.fromkeys(["figures", "fit", "read_attention", "read_trials", "report", "summarize"], "api.analyse"),
+    **dict.fromkeys(["check", "probe", "profile", "run"], "api.measure"),
+    "inspect": "api.inspect",
+    "replay": "api.replay",
+    "share_from_cache": "api.lens",
+    "Model": "model.model",
+}
+
 
 def __getattr__(name: str) -> object:
-    # Imported on first use, so that the command line starts at once.
     if name == "plot":
         return import_module("attnshare.plot")
-    modules = (
-        ["model.model"]
-        if name == "Model"
-        else [f"api.{own}" for own in ("analyse", "measure", "replay", "inspect", "lens")]
-    )
-    for module in modules if name in __all__ else ():
-        if name in vars(found := import_module(f"attnshare.{module}")):
-            return getattr(found, name)
+    if name in _MODULE_OF:
+        return getattr(import_module(f"attnshare.{_MODULE_OF[name]}"), name)
     raise AttributeError(f"module 'attnshare' has no attribute {name!r}")
 
 

@@ -2,4 +2,5 @@
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROBE = {"lengths": (256, 512, 1024), "conditions": ("neutral", "masked", "competing"), "trials": 32, "needles": 4}
-MINUTES, PROFILE_TRIALS = 10.0, 32
+PROFILE_MINUTES = 10.0
+PROFILE_TRIALS = 32

@@ -1,4 +1,4 @@
-"""The layout of a result folder, for those who write one and those who read one."""
+"""The layout of a result folder, for the code that writes one and the code that reads one."""
 
 import json
 from pathlib import Path
@@ -9,12 +9,13 @@ from attnshare.readers.files import opened
 
 FORMAT_VERSION = 2
 RECORD, TRIALS, ATTENTION = "run.json", "trials", "attention"
-PART_COLUMNS = ("trial", "model", "unit")  # every file of ours has these
+PART_COLUMNS = ("trial", "model", "unit")  # every Parquet file of ours has these
 BASE = "base"  # the variant of a model that has no other name
-LABEL_PREFIX = "data_"  # before a field of a user's whose name is one of ours
+RunRecord = dict[str, Any]  # the content of run.json
 
 
-def read_record(folder: Path) -> dict[str, Any] | None:
+def read_record(folder: Path) -> RunRecord | None:
+    """Read a folder's run.json. Return None if it has none."""
     path = folder / RECORD
     if not path.is_file():
         return None
@@ -33,14 +34,15 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 
 def parts(folder: Path, kind: str = TRIALS) -> list[Path]:
-    """The finished Parquet files. Like pandas, this passes over hidden ones."""
+    """List a folder's finished Parquet files of trials or of attention. Like pandas, this passes over hidden ones."""
     return sorted((folder / kind).glob("[!._]*.parquet"))
 
 
 def arm_name(model: str, variant: str | None) -> str:
-    """A model's variant, in the record and in messages."""
+    """Name one variant of one model, as the record and messages do."""
     return model if variant in (None, BASE) else f"{model} [{variant}]"
 
 
 def mass_column(prompt: str, read_at: str, span: str) -> str:
+    """Name a column of an attention file, such as long_query_needle."""
     return f"{prompt}_{read_at}_{span}"

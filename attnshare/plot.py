@@ -1,7 +1,8 @@
-"""One function a figure. Each draws on `ax`, or on the current axes, in your matplotlib settings, and returns the axes.
+"""One function for each figure. It draws on `ax` or the current axes, in your matplotlib settings, and returns them.
 
 `trials` is a DataFrame of trials, a result folder, or a list of those. `hue` names the column that colour follows.
 Models, variants and conditions are never pooled: those that `hue` does not tell apart differ in their dashes.
+Where a function takes `y`, that may be "accuracy", "loss" or "share".
 """
 
 from collections.abc import Callable
@@ -11,7 +12,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from attnshare.analysis.plots import curves, maps, regression
+from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import as_text
+from attnshare.analysis.results.labels import column_of
 from attnshare.analysis.results.results import Results
 from attnshare.analysis.statistics.groups import DESIGN, has, untreated, varying
 from attnshare.errors import AttnshareError
@@ -38,19 +41,22 @@ def _results(trials: Any, by: str | None = None, heads: bool = False) -> Results
 
 
 def _on(ax: Axes | None, draw: Callable[[Axes], None]) -> Axes:
+    """Draw on these axes or the current ones, and add a legend in which each label stands once."""
     if ax is None:
         import matplotlib.pyplot as plt
 
         ax = plt.gca()
     draw(ax)
-    if entries := dict(zip(*reversed(ax.get_legend_handles_labels()), strict=True)):
+    handles, labels = ax.get_legend_handles_labels()
+    if entries := dict(zip(labels, handles, strict=True)):
         ax.legend(entries.values(), entries.keys())
     return ax
 
 
 def _plot(plot: Callable[..., None], trials: Any, ax: Axes | None, hue: str | None, *arguments: str) -> Axes:
-    own = _results(trials).trials
-    return _on(ax, lambda ax: plot(own, *arguments, ax, hue))
+    results = _results(trials)
+    column = hue if hue is None or hue in results.trials else column_of(results.trials, hue) or hue
+    return _on(ax, lambda ax: plot(results.trials, *arguments, Panel(ax, results.declared, column)))
 
 
 def _one_series(table: pd.DataFrame, keys: list[str], hue: str | None) -> pd.DataFrame:
@@ -60,67 +66,68 @@ def _one_series(table: pd.DataFrame, keys: list[str], hue: str | None) -> pd.Dat
 
 
 def loss_by_share(trials: Any, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
-    """Each trial's loss against its share, with binned means and the least-squares line."""
+    """Plot each trial's loss against its share, with binned means and the least-squares line."""
     return _plot(regression.loss, trials, ax, hue, "share")
 
 
 def loss_by_length(trials: Any, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
-    """The same, against length."""
+    """Plot each trial's loss against its length, with binned means and the least-squares line."""
     return _plot(regression.loss, trials, ax, hue, "length")
 
 
 def r2_by_model(trials: Any, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
-    """R² on the share and on length, beside the published values. `hue` adds a row for each of its values."""
-    table = _results(trials, None if hue in (*DESIGN, "condition") else hue).table("regression")
-    return _on(ax, lambda ax: regression.r2(table, ax, hue))
+    """Plot the R² on the share and on length, beside the published values. `hue` adds a row for each of its values."""
+    results = _results(trials, by=None if hue in (*DESIGN, "condition") else hue)
+    table = results.table("regression")
+    return _on(ax, lambda ax: regression.r2(table, Panel(ax, results.declared, results.by[0] if results.by else hue)))
 
 
 def accuracy_by_length(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "accuracy") -> Axes:
-    """Here and below, `y` may be "accuracy", "loss" or "share"."""
+    """Plot `y` against the length of the prompt."""
     return _plot(curves.length, trials, ax, hue, y)
 
 
 def loss_by_rivals(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "loss") -> Axes:
-    """Against the rivals that arose by chance."""
+    """Plot `y` against the number of rivals that arose by chance."""
     return _plot(curves.rivals, trials, ax, hue, y)
 
 
 def planted_rivals(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "loss") -> Axes:
-    """Against the rivals that were planted. y="surprise" adds what a perfect reader would pay."""
+    """Plot `y` against the number of planted rivals. y="surprise" adds what a perfect reader would pay."""
     return _plot(curves.planted_rivals, trials, ax, hue, y)
 
 
 def dose_response(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "accuracy") -> Axes:
-    """Against the dose of steering, with its control."""
+    """Plot `y` against the dose of steering, in the top heads and in random ones."""
     return _plot(curves.dose, trials, ax, hue, y)
 
 
 def accuracy_by_gap(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "accuracy") -> Axes:
-    """Multiple choice, against the gap."""
+    """Plot `y` against the gap between a multiple-choice problem and its options."""
     return _plot(curves.gap, trials, ax, hue, y)
 
 
 def accuracy_by_position(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "accuracy") -> Axes:
-    """Against the gold item's position."""
+    """Plot `y` against the position of the gold item."""
     return _plot(curves.position, trials, ax, hue, y)
 
 
 def retriever_reader(trials: Any, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
-    """A retriever's recall and the reader's accuracy, against the passages retrieved."""
+    """Plot a retriever's recall and the reader's accuracy against the number of passages retrieved."""
     return _plot(curves.retrieval, trials, ax, hue)
 
 
 def depth_by_length(trials: Any, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
-    """Mean loss by the needle's depth and the length, for one model and condition."""
-    own = untreated(_results(trials).trials)
-    if not has(own, "depth", "length"):
+    """Draw a heat map of the mean loss by the needle's depth and the length, for one model and condition."""
+    shown = untreated(_results(trials).trials)
+    if not has(shown, "depth", "length"):
         raise AttnshareError("This plot needs trials with depth and length, and there are none.")
-    own = _one_series(own.dropna(subset=["depth", "length"]), [*DESIGN, "condition"], hue)
-    return _on(ax, lambda ax: maps.depth(own, ax))
+    shown = _one_series(shown.dropna(subset=["depth", "length"]), [*DESIGN, "condition"], hue)
+    return _on(ax, lambda ax: maps.depth(shown, ax))
 
 
 def heads(trials: Any, span: str | None = None, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
-    """From a reading, each head's mass on a span. From one model's trials, how often each head is chosen."""
+    """Draw a heat map of heads: their mass on a span of a reading, or how often one model's trials choose each."""
     if not isinstance(trials, Reading):
         table = _one_series(_results(trials, heads=True).table("heads"), DESIGN, hue)
         return _on(ax, lambda ax: maps.chosen_heads(table, ax))

@@ -1,4 +1,7 @@
-"""Prompt and Reading: all that tasks and the engine share."""
+"""Prompt and Reading, the two values that pass between the tasks and the engine.
+
+A task builds Prompts. The engine runs them, and returns one Reading for each.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,51 +11,62 @@ import numpy as np
 from jaxtyping import Float
 
 from attnshare.errors import AttnshareError, suggest
-from attnshare.share import TOP_K, Head, Mass, ranked
+from attnshare.share import TOP_K, Head, Mass, top_heads
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Ids = tuple[int, ...]
-Span = tuple[range, ...]  # stretches of token indices
+Span = tuple[range, ...]  # one or more stretches of token indices
+MOST_SPANS_SHOWN = 10
 
 
 def indices(span: Span) -> np.ndarray:
-    return np.concatenate([np.arange(part.start, part.stop) for part in (range(0), *span)])
+    """List the index of every token in a span."""
+    if not span:
+        return np.empty(0, dtype=np.int64)
+    return np.concatenate([np.arange(part.start, part.stop) for part in span])
 
 
-def stretches(flags: np.ndarray, offset: int = 0) -> Span:
-    """The span of the true flags."""
+def span_of(flags: np.ndarray, offset: int = 0) -> Span:
+    """Make the span of the tokens whose flag is true. The first flag belongs to token `offset`."""
     padded = np.zeros(len(flags) + 2, dtype=bool)
     padded[1:-1] = flags
     edges = np.flatnonzero(padded[1:] != padded[:-1]) + offset
     return tuple(range(start, stop) for start, stop in edges.reshape(-1, 2).tolist())
 
 
+def overlap(one: range, other: range) -> range:
+    """Return the indices that two ranges have in common. The result may be empty."""
+    return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
 @dataclass(frozen=True)
 class Edit:
-    """Add `dose` to these heads' attention scores on a span, from the last query token onwards."""
+    """A change of attention: `dose` is added to these heads' scores on a span, from the last query token onwards."""
 
-    heads: tuple[Head, ...] | None  # None is every head
+    heads: tuple[Head, ...] | None  # None stands for every head
     span: str
     dose: float
 
 
 @dataclass(frozen=True, repr=False)
 class Prompt:
-    """One input to a model. Prompts that differ only in name are equal, and are run once."""
+    """One input to a model, with what to measure on it. Prompts that are equal are run once."""
 
-    name: str = field(compare=False)
+    name: str = field(compare=False)  # for messages
     ids: Ids  # up to and including the last query token
-    spans: Mapping[str, Span] = field(default_factory=dict, hash=False)
+    spans: Mapping[str, Span] = field(default_factory=dict)  # attention is summed over each of these
     masked: Span = ()  # these tokens keep their positions, and nothing attends to them
-    rows: range | None = None  # attention is averaged over these: the last token, unless given
-    answers: tuple[Ids, ...] = ()  # each is scored alone, teacher-forced. Rows past `ids` lie in the first
+    rows: range | None = None  # attention is averaged over these tokens; by default it is read at the last one
+    answers: tuple[Ids, ...] = ()  # each is scored alone, teacher-forced; rows past `ids` lie in the first
     edits: tuple[Edit, ...] = ()
     decode: int = 0  # the most tokens to decode greedily
-    stop: frozenset[int] = frozenset()  # decoding ends after one of these, or the model's end of text
+    stop: frozenset[int] = frozenset()  # decoding ends after one of these, or after the model's end of text
     deciding: int | None = None  # a second row to read, counted from the last query token
-    per_token: bool = False  # keep the attention on every token too
+    per_token: bool = False  # whether to keep the attention on every single token too
+    is_finished: Callable[[Sequence[int]], bool] | None = None  # decoding also ends once this is true of the reply
+    nominal_length: int | None = field(default=None, compare=False)  # the length that a task built it for
 
     def __post_init__(self) -> None:
         for label, span in self.spans.items():
@@ -60,25 +74,33 @@ class Prompt:
                 raise AttnshareError(f"{self.name}: the {label} span has no tokens in the prompt.")
         if not all(self.answers):
             raise AttnshareError(f"{self.name}: an answer has no tokens.")
-        end = len(self.ids) + (len(self.answers[0]) - 1 if self.answers else 0)
+        end = len(self.ids)
+        if self.answers:
+            end += len(self.answers[0]) - 1
         if any(not rows or rows.start < 0 or rows.stop > end for rows in self.reads):
             raise AttnshareError(f"{self.name}: there are no tokens to read attention from.")
-        needed = (self.reads[0], range(len(self.ids) - 1, len(self.ids)))
-        if any(max(part.start, rows.start) < min(part.stop, rows.stop) for part in self.masked for rows in needed):
+        last_token = range(len(self.ids) - 1, len(self.ids))
+        if any(overlap(part, self.reads[0]) or overlap(part, last_token) for part in self.masked):
             raise AttnshareError(f"{self.name}: neither the last token nor the rows that are read can be masked.")
+
+    def __hash__(self) -> int:
+        return hash((self.ids, frozenset(self.spans.items()), self.masked, self.answers, self.edits))
 
     def __repr__(self) -> str:
         return f"Prompt({len(self.ids):,} tokens, spans {list(self.spans)}, {len(self.answers)} answers)"
 
     @property
     def reads(self) -> tuple[range, ...]:
+        """The sets of rows whose attention is read: first `rows`, and then the deciding token if there is one."""
         last = len(self.ids) - 1
-        first = range(last, last + 1) if self.rows is None else self.rows
-        return (first,) if self.deciding is None else (first, range(last + self.deciding, last + self.deciding + 1))
+        rows = range(last, last + 1) if self.rows is None else self.rows
+        if self.deciding is None:
+            return (rows,)
+        return rows, range(last + self.deciding, last + self.deciding + 1)
 
     @property
     def n_tokens(self) -> int:
-        """The room that it needs in the model's window."""
+        """The room that the prompt needs in the model's window, together with its longest answer or its reply."""
         return len(self.ids) + max([self.decode, *map(len, self.answers)])
 
     def require_fit(self, model: str, window: int | None, remedy: str = "Shorten the prompt") -> None:
@@ -93,27 +115,28 @@ class Prompt:
 class Reading:
     """What the model did with one Prompt."""
 
-    log_probs: tuple[float, ...]  # one an answer, summed over its tokens
-    top1: tuple[bool, ...]  # one an answer: every token was the top prediction
-    mass: Mapping[str, Mass]  # by span
-    layers: tuple[int, ...]  # the model's number for each layer of `mass`; hybrids skip some
+    log_probs: tuple[float, ...]  # for each answer, summed over its tokens
+    top1: tuple[bool, ...]  # for each answer, whether every token was the top prediction
+    mass: Mapping[str, Mass]  # for each span, the attention that each head gives it
+    layers: tuple[int, ...]  # the model's number for each layer of `mass`; hybrid models skip some
     decoded: Ids = ()
-    mass_deciding: Mapping[str, Mass] = field(default_factory=dict)
+    mass_deciding: Mapping[str, Mass] = field(default_factory=dict)  # as `mass`, at the deciding token
     attention: Float[np.ndarray, "layer head key"] | None = None
+    decoded_log_probs: tuple[float, ...] = ()  # for each decoded token
 
     def top_heads(self, span: str, k: int = TOP_K) -> list[Head]:
-        """The k (layer, head) pairs with the most mass on a span, best first."""
+        """Return the k (layer, head) pairs that put the most attention on a span, best first."""
         if span not in self.mass:
             raise AttnshareError(f"The prompt has no span named {span!r}. {suggest(span, self.mass)}")
-        n_heads = self.mass[span].shape[1]
-        return [(self.layers[i // n_heads], i % n_heads) for i in ranked(self.mass[span].ravel())[:k].tolist()]
+        return top_heads(self.mass[span], self.layers, k)
 
     def share(self, span: str, heads: Sequence[Head]) -> float:
-        """These heads' mean mass on a span."""
-        return sum(self.mass[span].item(self.layers.index(layer), head) for layer, head in heads) / len(heads)
+        """Return the mean attention that these heads put on a span."""
+        mass = self.mass[span]
+        return sum(mass.item(self.layers.index(layer), head) for layer, head in heads) / len(heads)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row a span and head: layer, head, span, mass."""
+        """Return a table with one row for each span and head. Its columns are layer, head, span and mass."""
         import pandas as pd
 
         mass = np.array(list(self.mass.values())) if self.mass else np.zeros((0, 0, 0))
@@ -123,11 +146,13 @@ class Reading:
 
     def __repr__(self) -> str:
         lines = [f"Reading(log_probs={tuple(round(value, 3) for value in self.log_probs)}, top1={self.top1})"]
-        for span in list(self.mass)[:10]:
+        for span in list(self.mass)[:MOST_SPANS_SHOWN]:
             heads = self.top_heads(span)
-            named = " ".join(f"{layer}.{head}" for layer, head in heads)
-            lines.append(f"  {span!r}: {self.share(span, heads):.3f} in its top heads, {named}")
-        return "\n".join(lines + [f"  and {len(self.mass) - 10:,} more spans"] * (len(self.mass) > 10))
+            names = " ".join(f"{layer}.{head}" for layer, head in heads)
+            lines.append(f"  {span!r}: {self.share(span, heads):.3f} in its top heads, {names}")
+        if len(self.mass) > MOST_SPANS_SHOWN:
+            lines.append(f"  and {len(self.mass) - MOST_SPANS_SHOWN:,} more spans")
+        return "\n".join(lines)
 
 
-Read = Callable[[Sequence[Prompt]], list[Reading]]
+Read = Callable[[Sequence[Prompt]], list[Reading]]  # what a task calls to have its prompts run

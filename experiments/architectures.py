@@ -42,7 +42,7 @@ SIZES = {
 SMALL = {key: size for size, keys in SIZES.items() for key in keys.split()}
 # What shrinking alone would lose, such as a hybrid's attention layers, or what a default config leaves unset.
 MIXED = {"layer_types": ["linear_attention", "full_attention"] * 2}
-OWN: dict[str, dict[str, Any]] = {
+EXTRA_SETTINGS: dict[str, dict[str, Any]] = {
     "bamba": {"attn_layer_indices": [1, 3]},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
     "granitemoehybrid": MIXED,
@@ -78,7 +78,7 @@ def _shrunk(values: dict[str, Any], derived: bool) -> dict[str, Any]:
                 {"model_type": value["model_type"]} if "model_type" in value else {}
             )
         elif isinstance(value, list) and len(value) == layers and derived:
-            kinds = list({repr(own): own for own in value}.values())
+            kinds = list({repr(kind): kind for kind in value}.values())
             small[key] = (kinds * LAYERS)[:LAYERS]
     if "qk_rope_head_dim" in small:
         small.pop("head_dim", None)
@@ -86,11 +86,13 @@ def _shrunk(values: dict[str, Any], derived: bool) -> dict[str, Any]:
 
 
 def build(model_type: str) -> Any:
-    """The first way of shrinking it that transformers itself can run."""
+    """Build a tiny model of this type, by the first way of shrinking its config that transformers can run."""
     defaults, failure = AutoConfig.for_model(model_type).to_dict(), "it stays too large"
     for derived, extra in ((True, {}), (False, {}), (True, {"head_dim": 16, "num_key_value_heads": LAYERS})):
         try:
-            config = AutoConfig.for_model(model_type, **_shrunk(defaults, derived) | extra | OWN.get(model_type, {}))
+            config = AutoConfig.for_model(
+                model_type, **_shrunk(defaults, derived) | extra | EXTRA_SETTINGS.get(model_type, {})
+            )
             with torch.device("meta"):
                 size = sum(p.numel() for p in AutoModelForCausalLM.from_config(config).parameters())
             if size <= MOST_PARAMETERS:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import attnshare
-from attnshare.analysis.results.attention import stored
+from attnshare.analysis.results.attention import stored_masses
 from attnshare.analysis.statistics.intervals import Estimate, mean_of, regress
 from attnshare.analysis.tables.fits import SHARE_FLOOR
 from attnshare.folder import mass_column
@@ -19,32 +19,34 @@ from attnshare.share import READ_AT, TOP_K, ranked, share
 
 
 def _held_out_errors(loss: np.ndarray, predictors: list[np.ndarray], haystacks: np.ndarray) -> Estimate:
-    """The mean squared error on each haystack, of a fit on the others."""
+    """Give the mean squared error when each haystack is predicted by a fit on the others."""
     x, errors = np.column_stack([np.ones(len(loss)), *predictors]), np.empty(len(loss))
-    for own in (haystacks == haystack for haystack in set(haystacks)):
-        errors[own] = loss[own] - x[own] @ np.linalg.lstsq(x[~own], loss[~own])[0]
+    for haystack in set(haystacks):
+        held_out = haystacks == haystack
+        coefficients = np.linalg.lstsq(x[~held_out], loss[~held_out])[0]
+        errors[held_out] = loss[held_out] - x[held_out] @ coefficients
     return mean_of(pd.Series(errors**2), pd.Series(haystacks))
 
 
 def head_choice(folder: Path) -> pd.DataFrame:
     """`r2_fixed` has one set of heads, chosen on the other haystacks. `r2_rivals_gain` is a rise in held-out R²."""
-    columns = [mass_column(*own) for own in product(("short", "long"), READ_AT, ("needle", "rivals"))]
-    parts = list(stored(folder, columns))
-    trials = attnshare.read_trials(folder).set_index("trial").loc[[own for part in parts for own in part.trials]]
+    columns = [mass_column(*kind) for kind in product(("short", "long"), READ_AT, ("needle", "rivals"))]
+    parts = list(stored_masses(folder, columns))
+    trials = attnshare.read_trials(folder).set_index("trial").loc[[trial for part in parts for trial in part.trials]]
     loss, haystacks, rows = trials["loss"].to_numpy(), pd.factorize(trials["haystack"])[0], []
     for read_at in READ_AT:
         short, needle, rivals = (
             np.concatenate([part.masses[mass_column(prompt, read_at, span)] for part in parts])
             for prompt, span in (("short", "needle"), ("long", "needle"), ("long", "rivals"))
         )
-        own = ranked(short)[:, :TOP_K]
+        chosen = ranked(short)[:, :TOP_K]
         fixed = ranked(np.stack([short[haystacks != i].mean(axis=0) for i in range(haystacks.max() + 1)]))
-        kept, kept_fixed = (share(needle, heads).clip(SHARE_FLOOR) for heads in (own, fixed[haystacks, :TOP_K]))
+        kept, kept_fixed = (share(needle, heads).clip(SHARE_FLOOR) for heads in (chosen, fixed[haystacks, :TOP_K]))
         fits = [regress(loss, -np.log(values), haystacks) for values in (kept, kept_fixed)]
         assert fits[0] and fits[1]
         row = fits[0].r2.columns("r2", (0, 1)) | fits[1].r2.columns("r2_fixed", (0, 1))
         row |= (fits[1].r2 - fits[0].r2).columns("r2_fixed_gain")
-        against = np.log1p(share(rivals, own) / kept)
+        against = np.log1p(share(rivals, chosen) / kept)
         none, alone, both = (
             _held_out_errors(loss, predictors, haystacks)
             for predictors in ([], [-np.log(kept)], [-np.log(kept), against])

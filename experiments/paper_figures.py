@@ -12,12 +12,14 @@ from matplotlib.figure import Figure
 import attnshare
 from attnshare import plot
 from attnshare.analysis.plots import regression
-from attnshare.analysis.plots.figures import canvas, save_figures, with_legend
+from attnshare.analysis.plots.layout import canvas, save_figures, with_legend
+from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import COLUMN, PAGE, curve, length_axis, paper_style, series_style, y_axis
 from attnshare.analysis.report import formats
 from attnshare.analysis.report.display import laid_out
-from attnshare.analysis.results.attention import Selection
+from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.results.results import Results
+from attnshare.analysis.results.selection import Selection
 from attnshare.share import READ_AT
 
 ROOT = Path(__file__).parents[1]
@@ -34,13 +36,13 @@ def opened(folder: str) -> Results:
 
 
 def stacked(name: str, *folders: str) -> pd.DataFrame:
-    """Read together, one model in two dtypes would be two variants, and those have no published values."""
+    """Stack one table of several folders. Read together, a model in two dtypes would be two unpublished variants."""
     return pd.concat([opened(folder).table(name) for folder in folders], ignore_index=True)
 
 
 def drawn(folder: str, name: str, title: str = "") -> Figure:
-    """As `attnshare figures` draws it."""
-    figure = next(own.figure for key, own in opened(folder).figures.items() if key.startswith(name))
+    """Take one figure as `attnshare figures` draws it."""
+    figure = next(found.figure for key, found in opened(folder).figures.items() if key.startswith(name))
     figure.suptitle(title or figure.get_suptitle())
     return figure
 
@@ -56,7 +58,7 @@ def three_conditions() -> Figure:
 
 def both_protocols() -> Figure:
     figure, (ax,) = canvas(COLUMN, 2.7)
-    regression.r2(stacked("regression", "paper-olmo", "regression-small"), ax)
+    regression.r2(stacked("regression", "paper-olmo", "regression-small"), Panel(ax, Declarations()))
     return with_legend(figure)
 
 
@@ -64,7 +66,7 @@ def deciding_token() -> Figure:
     figure, axes = canvas(PAGE, 2.6, columns=2, sharey=True)
     for ax, read_at in zip(axes, READ_AT, strict=True):
         trials = Results([DATA / "paper-olmo"], Selection(read_at=read_at), heads=False).trials
-        regression.loss(trials, "share", ax, None)
+        regression.loss(trials, "share", Panel(ax, Declarations()))
         ax.set_xlabel(f"Needle share, at the {ROWS[read_at]}")
         ax.label_outer()
     figure.suptitle(TITLES["paper-olmo"])
@@ -89,8 +91,8 @@ def number_of_heads() -> Figure:
 
 def ruler() -> Figure:
     figure, (ax,) = canvas(COLUMN, 2.3)
-    for number, (task, own) in enumerate(opened("ruler-small").table("lengths").groupby("condition")):
-        curve(ax, own["length"] * 1.02 ** (number - 1.5), own, "score", str(task), **series_style(number))
+    for number, (task, rows) in enumerate(opened("ruler-small").table("lengths").groupby("condition")):
+        curve(ax, rows["length"] * 1.02 ** (number - 1.5), rows, "score", str(task), **series_style(number))
     length_axis(ax, [1024, 2048])
     y_axis(ax, "accuracy")
     ax.set(ylabel="RULER's score (%)", title="SmolLM2-360M-Instruct")
@@ -121,7 +123,7 @@ TABLES = {
 
 
 def table_files() -> dict[str, str]:
-    tables = {file: laid_out(name, stacked(name, *folders)) for file, (folders, name) in TABLES.items()}
+    tables = {file: laid_out(name, stacked(name, *folders), Declarations()) for file, (folders, name) in TABLES.items()}
     return {
         f"{file}.{suffix}": write(table) + "\n"
         for file, table in tables.items()

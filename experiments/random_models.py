@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import PreTrainedTokenizerFast
 
 from attnshare.prompt import Prompt, indices
-from attnshare.tasks.needle.wording import KEYS, SENTENCE, Wording
+from attnshare.tasks.needle.wording import KEYS, SENTENCE, NeedleWording
 
 VOCAB = 600
 CHAT = (
@@ -23,7 +23,7 @@ def tiny_tokenizer(bos: bool = True, chat: str | None = CHAT) -> Any:
     bytewise = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(individual_digits=True), bytewise])
     tokenizer.decoder = decoders.ByteLevel()
-    specials, wording = ["<pad>", "<s>", "</s>"], Wording()
+    specials, wording = ["<pad>", "<s>", "</s>"], NeedleWording()
     options: dict[str, Any] = {
         "special_tokens": specials,
         "initial_alphabet": bytewise.alphabet(),
@@ -39,7 +39,7 @@ def tiny_tokenizer(bos: bool = True, chat: str | None = CHAT) -> Any:
 
 @torch.no_grad()
 def sharpened(model: Any, scale: float = 1.25) -> Any:
-    """With weights large enough that attention is far from uniform, or parity would prove nothing."""
+    """Give the model weights so large that its attention is far from uniform. Otherwise parity would prove nothing."""
     for name, parameter in model.named_parameters():
         if parameter.ndim > 1 or "sinks" in name:
             parameter.copy_(

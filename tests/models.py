@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from attnshare.model.loading import resolve
-from attnshare.model.options import Placement
+from attnshare.model.devices import resolve
+from attnshare.model.options import LoadOptions
 from attnshare.prompt import indices
 from experiments.random_models import CHAT as CHAT
 from experiments.random_models import VOCAB
 from experiments.random_models import tiny_tokenizer as tiny_tokenizer
 
-DEVICE, DEFAULT_DTYPE = resolve(Placement())
+DEVICE, DEFAULT_DTYPE = resolve(LoadOptions())
 SHAPE = {
     "vocab_size": VOCAB,
     "hidden_size": 32,

@@ -39,8 +39,8 @@ def test_the_report_has_findings_first_and_its_figures_inside(tmp_path, visit):
 
 
 def test_an_inspection_shades_the_prompt_and_sets_a_conflict_side_by_side(folder, tmp_path, visit, monkeypatch):
-    monkeypatch.setattr(conflicts, "LEAST_RELEVANCE", -1e9)  # nothing is relevant to a random model
-    monkeypatch.setattr(conflicts, "OF_MOST_RELEVANT", float("nan"))
+    monkeypatch.setattr(conflicts, "LEAST_BEARING", -1e9)  # nothing is relevant to a random model
+    monkeypatch.setattr(conflicts, "OF_STRONGEST", float("nan"))
     chunks = [{"id": f"{MARKUP}{n}", "title": MARKUP, "text": f"The code is {n}. {MARKUP}"} for n in (11, 22)]
     attnshare.inspect(chunks, question=MARKUP, model=folder, out=tmp_path / "page.html")
     page = visit(tmp_path / "page.html")

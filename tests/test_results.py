@@ -9,13 +9,15 @@ import pandas as pd
 import pytest
 
 import attnshare
-from attnshare.analysis.report.display import cell
-from attnshare.analysis.tables.usable import CAUSES
+from attnshare.analysis.report.numbers import cell
 from attnshare.share import READ_AT
-from attnshare.sweep.experiment import read_experiment, settings_of
+from attnshare.sweep.experiment import read_experiment
+from attnshare.tasks.needle.recipe import CONDITIONS
 from experiments.head_choice import head_choice
 from experiments.inspection.evaluate import stored_rates
 from experiments.paper_figures import EVERY_HEAD, FIGURES, HEAD_COUNTS, OUT, table_files
+
+CAUSES = {condition.name: condition.cause for condition in CONDITIONS if condition.cause}
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = sorted(path.parent for path in (ROOT / "data").glob("*/run.json"))
@@ -134,11 +136,11 @@ def open_questions():
     within = {"model": OLMO, "predictor": "log_inverse_share"}
     return {
         **{f"OLMo-2, competing, at {n:,}": at("regression-small", "fits", "r2", length=n, **within) for n in LENGTHS},
-        **{f"OLMo-2, {own}, to 2,048": both("conditions-olmo", own) for own in ("neutral", "masked")},
-        **{f"135M, {own}, to 8,000": both("conditions-small", own) for own in ("neutral", "masked")},
+        **{f"OLMo-2, {condition}, to 2,048": both("conditions-olmo", condition) for condition in ("neutral", "masked")},
+        **{f"135M, {condition}, to 8,000": both("conditions-small", condition) for condition in ("neutral", "masked")},
         **{
-            own: at("conditions-small", "lengths", "loss", condition=own, length=[2048, 4096, 8000])
-            for own in ("neutral", "masked", "competing")
+            condition: at("conditions-small", "lengths", "loss", condition=condition, length=[2048, 4096, 8000])
+            for condition in ("neutral", "masked", "competing")
         },
         "OLMo-2": restored("steering-olmo"),
         "135M": restored("steering"),
@@ -162,14 +164,16 @@ def open_questions():
 def deciding_token(folder):
     choice = head_choice(ROOT / "data" / folder).to_dict("records")
     top = {f"top {k}": k for k in HEAD_COUNTS if k != 8} | {"all heads": EVERY_HEAD[folder]}
-    fits = [attnshare.summarize(ROOT / "data" / folder, top_k=list(top.values()), read_at=own) for own in READ_AT]
-    counts = [own["regression"].set_index("top_k").to_dict("index") for own in fits]
+    fits = [
+        attnshare.summarize(ROOT / "data" / folder, top_k=list(top.values()), read_at=read_at) for read_at in READ_AT
+    ]
+    counts = [tables["regression"].set_index("top_k").to_dict("index") for tables in fits]
     return {
         "R² on log(1/share)": at(folder, "deciding", "r2 r2_answer"),
         "its gain at the deciding token": at(folder, "deciding", "r2_gain"),
         "AUROC for a wrong answer": at(folder, "deciding", "auroc auroc_answer"),
         "its gain": at(folder, "deciding", "auroc_gain"),
-        **{f"R², {name}": [cell(own[k], "r2_share") for own in counts] for name, k in top.items()},
+        **{f"R², {name}": [cell(tables[k], "r2_share") for tables in counts] for name, k in top.items()},
         "R², one fixed set of 8": [cell(row, "r2_fixed") for row in choice],
         "its gain over each trial's own 8": [cell(row, "r2_fixed_gain") for row in choice],
         "held-out R² of the share": [cell(row, "r2_held_out") for row in choice],
@@ -181,9 +185,9 @@ def real_text():
     hotpot = {"OLMo-2": "hotpot-olmo", "135M": "hotpot-small"}
     return {
         **{
-            f"{model}, {own}": at(folder, "regression", "n r2_share r2_length r2_difference", condition=own)
+            f"{model}, {condition}": at(folder, "regression", "n r2_share r2_length r2_difference", condition=condition)
             for model, folder in hotpot.items()
-            for own in ("padded", "given")
+            for condition in ("padded", "given")
         },
         **{
             f"{model}, accuracy": at(folder, "lengths", "accuracy", condition=["closed_book", "oracle", "given"])
@@ -285,7 +289,7 @@ def test_the_papers_tables_are_up_to_date_and_each_figure_has_its_caption():
 def test_every_folder_opens_whole_with_the_trials_that_the_card_and_the_readme_count():
     card = {row["folder"].strip("`"): row["trials"] for row in table_rows("data/README.md") if "folder" in row}
     trials = {folder.name: attnshare.read_trials(folder).trial for folder in FOLDERS}
-    assert card == {name: f"{len(own):,}" for name, own in trials.items()}
+    assert card == {name: f"{len(rows):,}" for name, rows in trials.items()}
     assert f"{pd.concat(trials).nunique():,} distinct trials" in (ROOT / "README.md").read_text(encoding="utf-8")
     assert {json.loads((folder / "run.json").read_text())["format_version"] for folder in FOLDERS} == {1, 2}
 
@@ -306,7 +310,7 @@ def test_every_folder_opens_whole_with_the_trials_that_the_card_and_the_readme_c
     ],
 )
 def test_a_folder_was_made_by_the_experiment_file_of_its_name(name):
-    settings = settings_of(read_experiment(ROOT / "experiments" / f"{name}.toml").task)
+    settings = read_experiment(ROOT / "experiments" / f"{name}.toml").task.settings()
     stored = json.loads((ROOT / "data" / name / "run.json").read_text())["experiment"]
     assert stored.items() <= settings.items()
 

@@ -1,1 +1,4 @@
-"""Tables in; fits, figures and the report out. Never imports torch."""
+"""Turn trials into tables, findings, figures and a report.
+
+Nothing here imports torch, or names a task or a condition.
+"""

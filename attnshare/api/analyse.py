@@ -1,4 +1,4 @@
-"""From trials to fits, tables, figures and a report."""
+"""The public functions that turn trials into fits, tables, figures and a report."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from attnshare.analysis.results import attention, sources
+from attnshare.analysis.results.selection import Selection
 from attnshare.analysis.results.sources import Source
 
 if TYPE_CHECKING:
@@ -14,16 +15,16 @@ if TYPE_CHECKING:
 
 
 def read_trials(*results: Source) -> pd.DataFrame:
-    """Trials from result folders, Parquet, CSV, JSON Lines, hf:// paths or DataFrames, in attnshare's columns."""
-    return sources.read_trials(results)
+    """Read trials from result folders, Parquet, CSV, JSON Lines, hf:// paths or DataFrames, in attnshare's columns."""
+    return sources.trials_for_user(results)
 
 
 def read_attention(*results: str | Path, trials: Iterable[str] | None = None) -> pd.DataFrame:
-    """Every head's stored mass: trial, prompt, read_at, span, layer, head, mass. `trials` keeps those ids alone."""
+    """Read every head's stored mass, as trial, prompt, read_at, span, layer, head and mass. `trials` picks some ids."""
     sources.require_some(results)
-    return attention.read_attention(
-        results, None if trials is None else [trials] if isinstance(trials, str) else list(trials)
-    )
+    if isinstance(trials, str):
+        trials = [trials]
+    return attention.read_attention(results, None if trials is None else list(trials))
 
 
 def open_results(
@@ -34,7 +35,8 @@ def open_results(
     by: str | None = None,
     with_heads: bool = True,
 ) -> "Results":
-    selection = attention.Selection.of(top_k, heads, read_at)
+    """Check the options of `fit`, and then read the trials. Tables and figures are made when they are asked for."""
+    selection = Selection.of(top_k, heads, read_at)
     from attnshare.analysis.results.results import Results
 
     return Results(list(results), selection, by, with_heads)
@@ -47,7 +49,7 @@ def fit(
     read_at: str = "query",
     by: str | None = None,
 ) -> pd.DataFrame:
-    """The regressions of loss on share and on length: one row for each group and predictor.
+    """Regress the loss on the share and on length, and return one row for each group and predictor.
 
     `top_k` takes the share from other numbers of heads, and `heads` from a fixed list or its file. `read_at` is "query"
     or "answer". `by` names a label to group on.
@@ -62,7 +64,7 @@ def summarize(
     read_at: str = "query",
     by: str | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """Every table that the trials support, by name. The options are those of `fit`."""
+    """Make every table that the trials support, and return them by name. The options are those of `fit`."""
     return open_results(results, top_k, heads, read_at, by).tables
 
 
@@ -72,5 +74,5 @@ def figures(*results: Source, out: str | Path) -> list[Path]:
 
 
 def report(*results: Source, out: str | Path) -> Path:
-    """Write one self-contained HTML page."""
+    """Write the findings, the figures and the tables as one self-contained HTML page."""
     return open_results(results).write_report(Path(out))

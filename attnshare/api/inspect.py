@@ -1,7 +1,6 @@
-"""A user's own documents."""
+"""The public function that inspects a user's own documents or prompt."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,23 +9,39 @@ import pandas as pd
 
 from attnshare import defaults
 from attnshare.errors import AttnshareError
-from attnshare.model.options import Placement
+from attnshare.inspection import cleaning, saving
+from attnshare.inspection.result import Inspection, as_row, write_inspection
+from attnshare.inspection.steps import Inspector
+from attnshare.inspection.subject import Subject
+from attnshare.inspection.user_prompt import subject_of_prompt
+from attnshare.model.options import LoadOptions
+from attnshare.questions.judge import BY_WORDS, judge_of
+from attnshare.questions.prompts import Questioner
+from attnshare.questions.retrieval_heads import cached_heads
+from attnshare.questions.rounds import run_to_end, together
+from attnshare.questions.wording import right_answers, with_options
+from attnshare.readers.data.example import Example
+from attnshare.readers.data.layouts import checked_fields
+from attnshare.readers.data.questions import read_questions
+from attnshare.readers.documents.chunks import Chunk, Document, read_chunks
+from attnshare.readers.documents.prompt_file import is_prompt_file, messages_in, read_prompt
+from attnshare.writing_systems import SURROGATE
 
 if TYPE_CHECKING:
-    from attnshare.inspection.result import Inspection
-    from attnshare.readers.chunks import Document
+    from attnshare.model.model import Model
 
-log = logging.getLogger(__name__)
 QUESTIONS_AT_ONCE = 64
 
 
 def inspect(
-    *documents: "Document",
+    *documents: Document,
     question: str | None = None,
     questions: Any = None,
     prompt: Any = None,
     model: Any = defaults.MODEL,
     answer: str | None = None,
+    fields: Mapping[str, str] | None = None,
+    judge: Callable[[str, list[str]], bool] | None = None,
     out: str | Path | None = None,
     write: str | Path | None = None,
     keep: int | None = None,
@@ -38,91 +53,100 @@ def inspect(
     device_map: str | None = None,
     trust_remote_code: bool = False,
 ) -> Any:
-    """Which of your documents a model's answer came from, and which conflict.
+    """Find which of your documents a model's answer came from, and which of them conflict.
 
     A document is a path, a dict or a DataFrame. `prompt` is instead a whole prompt of your own: a file, or chat
-    messages. With `questions`, a list or a file, the result is a DataFrame with a row for each.
+    messages. With `questions`, a list or a file, the result is a DataFrame with a row for each. `fields` says which of
+    its columns hold the question and the answer, and `judge` is a function of a reply and its answers.
     """
-    from attnshare.inspection import cleaning
-    from attnshare.inspection import user_prompt as own_prompt
-    from attnshare.inspection.questions import checked, read_questions, row_of
-    from attnshare.readers.chunks import read_chunks
-
+    options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer)
     given = [one for document in documents for one in (document if isinstance(document, list | tuple) else [document])]
-    if (
-        prompt is None
-        and len(given) == 1
-        and isinstance(given[0], str | PathLike)
-        and own_prompt.messages_in(Path(given[0]))
-    ):
+    if prompt is None and len(given) == 1 and isinstance(given[0], str | PathLike) and messages_in(Path(given[0])):
         prompt, given = Path(given[0]), []
-    _require_one_use(bool(given), prompt is not None, question, questions, [answer, write, keep, prefer], keep)
-    question, answer = (
-        None if text is None else checked(text, name) for text, name in ((question, "question"), (answer, "answer"))
-    )
-    pairs = [(question, answer)] if questions is None else read_questions(questions)
-    content, chunks = (None, read_chunks(given)) if prompt is None else (own_prompt.read_prompt(prompt), [])
+    _require_one_use(bool(given), prompt is not None, question, questions, [answer, write, keep, prefer])
+    if keep is not None and keep < 1:
+        raise AttnshareError(f"keep must be 1 or more; got {keep}.")
+    if fields and questions is None:
+        raise AttnshareError("fields names the columns of a file of questions, and none is given.")
+    chosen_judge = BY_WORDS if judge is None else judge_of(judge)
+
+    if questions is None:
+        answers = () if answer is None else (_checked(answer, "answer"),)
+        asked = [Example("The question", "" if question is None else _checked(question, "question"), answers)]
+    else:
+        asked = read_questions(questions, checked_fields(fields or {}))
+    chunks = read_chunks(given) if given else []
+    content = read_prompt(Path(prompt)) if is_prompt_file(prompt) else prompt
     if prefer is not None and chunks:
         cleaning.require_field(chunks, prefer)
-    pages = (".html", ".htm") if questions is None else cleaning.CLEANED_SUFFIXES
-    for path, suffixes in ((out, pages), (write, cleaning.CLEANED_SUFFIXES)):
-        if path is not None:
-            cleaning.require_apart(Path(path), suffixes, [*given, prompt if content is not prompt else None, questions])
-
-    from attnshare.inspection.result import inspected, scoring, write_inspection
-    from attnshare.model.model import open_model
-    from attnshare.questions.prompts import Asker, finished, together
-    from attnshare.questions.retrieval_heads import cached_heads
-
-    opened = open_model(
-        model, Placement(device, dtype, device_map, trust_remote_code), revision=revision, tokenizer=tokenizer
-    )
-    asker = Asker(opened.prompt_tokenizer)
-
-    def ask(words: Any) -> Any:
-        return asker.ask(words, chunks) if content is None else own_prompt.asked_in(asker.tokenizer, content, words)
-
-    words, wanted = max(pairs, key=lambda pair: len(f"{pair[0]}{pair[1]}".encode()))
-    asker.answering(ask(words).text).require_fit(opened.name, opened.checkpoint.window)
-    if wanted:
-        scoring(asker, ask(words), wanted).require_fit(opened.name, opened.checkpoint.window)
-
-    heads = cached_heads(asker, opened)
-    found: list[Inspection] = []
-    for start in range(0, len(pairs), QUESTIONS_AT_ONCE):
-        steps = [
-            inspected(asker, ask(words), heads, own, keep, prefer)
-            for words, own in pairs[start : start + QUESTIONS_AT_ONCE]
-        ]
-        found += finished(together(steps), opened.engine.read)
-        if questions is not None and out is not None:
-            cleaning.write_records(list(map(row_of, found)), Path(out))
-    if questions is not None:
-        return pd.DataFrame(map(row_of, found))
+    inputs = [*given, questions, prompt if is_prompt_file(prompt) else None]
+    if out is not None:
+        saving.require_apart(Path(out), saving.PAGE_SUFFIXES if questions is None else saving.RECORD_SUFFIXES, inputs)
     if write is not None:
-        cleaning.write_records(found[0].cleaned, Path(write))
+        saving.require_apart(Path(write), saving.RECORD_SUFFIXES, inputs)
+
+    from attnshare.model.model import open_model
+
+    opened = open_model(model, options)
+    _require_fit(opened, max(asked, key=_size_in_bytes), chunks, content)
+    inspector = Inspector(cached_heads(opened), chosen_judge, keep, prefer)
+    found: list[Inspection] = []
+    for start in range(0, len(asked), QUESTIONS_AT_ONCE):
+        steps = [
+            inspector.inspect(_subject(opened, example, chunks, content), right_answers(example), example.choices)
+            for example in asked[start : start + QUESTIONS_AT_ONCE]
+        ]
+        found += run_to_end(together(steps), opened.engine.read)
+        if questions is not None and out is not None:  # it is saved as it grows, so that an interruption loses little
+            saving.write_records(list(map(as_row, found)), Path(out))
+    if questions is not None:
+        return pd.DataFrame(map(as_row, found))
+    if write is not None:
+        saving.write_records(found[0].cleaned, Path(write))
     if out is not None:
         write_inspection(found[0], Path(out))
     return found[0]
 
 
+def _subject(model: "Model", example: Example, chunks: Sequence[Chunk], content: Any) -> Subject:
+    tokenizer = model.prompt_tokenizer
+    if content is not None:
+        return subject_of_prompt(tokenizer, content, example.question or None)
+    question = with_options(example.question, example.choices)
+    return Subject.of(Questioner(tokenizer, tokenizer.uses_chat(None)), question, chunks)
+
+
+def _size_in_bytes(example: Example) -> int:
+    return len("".join([with_options(example.question, example.choices), *example.answers[:1]]).encode())
+
+
+def _require_fit(model: "Model", example: Example, chunks: Sequence[Chunk], content: Any) -> None:
+    subject = _subject(model, example, chunks, content)
+    for prompt in (subject.reply_prompt(), *map(subject.scoring_prompt, right_answers(example)[:1])):
+        prompt.require_fit(model.name, model.checkpoint.window)
+
+
+def _checked(text: str, name: str) -> str:
+    if SURROGATE.search(text):
+        raise AttnshareError(f"The {name} has a byte that is not UTF-8. Check your terminal's encoding.")
+    if not text.strip():
+        raise AttnshareError(f"The {name} is empty.")
+    return text.strip()
+
+
 def _require_one_use(
-    documents: bool,
-    prompt: bool,
-    question: str | None,
-    questions: Any,
-    of_one_question: Sequence[Any],
-    keep: int | None,
+    has_documents: bool, has_prompt: bool, question: str | None, questions: Any, for_one_question: Sequence[Any]
 ) -> None:
-    faults = {
-        "Give documents or a prompt, not both: a prompt is taken as it is.": documents and prompt,
-        "There are no documents to inspect. Give some, or a prompt of your own.": not documents and not prompt,
-        "Give a question, or a file of questions.": not prompt and (question is None) == (questions is None),
-        "A prompt has its own question. To ask several, give its documents.": prompt and questions is not None,
-        "answer, write, keep and prefer are for one question. With several, give answers in their file, and out for "
-        "the rows.": questions is not None and any(own is not None for own in of_one_question),
-        f"keep must be 1 or more; got {keep}.": keep is not None and keep < 1,
-    }
-    for fault, found in faults.items():
-        if found:
-            raise AttnshareError(fault)
+    if has_documents and has_prompt:
+        raise AttnshareError("Give documents or a prompt, not both: a prompt is taken as it is.")
+    if not has_documents and not has_prompt:
+        raise AttnshareError("There are no documents to inspect. Give some, or a prompt of your own.")
+    if has_documents and (question is None) == (questions is None):
+        raise AttnshareError("Give a question, or a file of questions.")
+    if has_prompt and questions is not None:
+        raise AttnshareError("A prompt has its own question. To ask several, give its documents.")
+    if questions is not None and any(argument is not None for argument in for_one_question):
+        raise AttnshareError(
+            "answer, write, keep and prefer are for one question. With several, give answers in their file, "
+            "and out for the rows."
+        )

@@ -1,4 +1,4 @@
-"""inspect."""
+"""The command `inspect`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,42 +7,44 @@ from typer import Argument, Option
 
 import attnshare
 from attnshare import defaults
-from attnshare.cli.options import Device, DeviceMap, Dtype, Json, Revision, Trust
+from attnshare.cli.options import FIELD_HELP, Json, Loading, field_mapping, with_loading_options
 from attnshare.cli.terminal import say, say_json, say_table, warn
+from attnshare.output import brief
 
 if TYPE_CHECKING:
     from attnshare.inspection.result import Inspection
 
+WIDEST_CELL = 70  # characters
 
+
+@with_loading_options(without=["config"])
 def inspect(
+    loading: Loading,
     documents: Annotated[
-        list[Path] | None, Argument(help="Files or folders: text, PDF, DOCX, HTML, or chunks as JSON or CSV.")
+        list[Path] | None,
+        Argument(help="Files or folders: text, PDF, DOCX, HTML, notebooks, or chunks as JSON or CSV."),
     ] = None,
-    question: Annotated[str | None, Option(help="What to ask about them.")] = None,
+    question: Annotated[str | None, Option(help="Ask this about the documents.")] = None,
     questions: Annotated[
-        Path | None, Option(help="Ask each of these: one a line, or a table with a question field.")
+        Path | None, Option(help="Ask each question in this file: one a line, or a table with their answers.")
     ] = None,
+    field: Annotated[list[str] | None, Option(help=FIELD_HELP, metavar="NAME=COLUMN")] = None,
     prompt: Annotated[
-        Path | None, Option(help="Instead of documents: a whole prompt, or chat messages as JSON.")
+        Path | None, Option(help="Instead of documents, inspect this whole prompt: text, or chat messages as JSON.")
     ] = None,
-    model: Annotated[str, Option(help="A Hub id or a folder.")] = defaults.MODEL,
-    answer: Annotated[str | None, Option(help="The right answer: did the model give it, and what is its loss?")] = None,
+    model: Annotated[str, Option(help="The model: a Hub id or a folder.")] = defaults.MODEL,
+    answer: Annotated[str | None, Option(help="The right answer, to see if the model gave it, and its loss.")] = None,
     as_json: Json = False,
     out: Annotated[
-        Path | None, Option(help="Write an HTML page; with --questions, the rows as .csv or .jsonl.")
+        Path | None, Option(help="Write an HTML page. With --questions, write their rows as .csv or .jsonl.")
     ] = None,
-    write: Annotated[Path | None, Option(help="Save the chunks, likeliest first, as .jsonl or .csv.")] = None,
-    keep: Annotated[int | None, Option(help="Save only this many.")] = None,
+    write: Annotated[Path | None, Option(help="Save the chunks as .jsonl or .csv, the most relevant first.")] = None,
+    keep: Annotated[int | None, Option(help="Save only so many chunks.")] = None,
     prefer: Annotated[str | None, Option(help="Settle a conflict by the greatest value of this field.")] = None,
-    revision: Revision = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    device_map: DeviceMap = None,
-    trust_remote_code: Trust = False,
 ) -> None:
-    """Name the document that a model's answer came from, and those that conflict."""
-    if questions and write:  # all that there is to write are the rows
-        out, write = out or write, None if out is None else write
+    """Name the document that a model's answer came from, and the documents that conflict."""
+    if questions and write and not out:  # with several questions, their rows are all that there is to write
+        out, write = write, None
     if write is None and (keep is not None or prefer is not None):
         warn("Note: --keep and --prefer shape the file that --write saves, and none is named.")
     found = attnshare.inspect(
@@ -52,22 +54,17 @@ def inspect(
         prompt=prompt,
         model=model,
         answer=answer,
+        fields=field_mapping(field),
         out=out,
         write=write,
         keep=keep,
         prefer=prefer,
-        revision=revision,
-        device=device,
-        dtype=dtype,
-        device_map=device_map,
-        trust_remote_code=trust_remote_code,
+        **loading,
     )
     if questions:
         _say_rows(found.astype(object).where(found.notna(), None).to_dict("records"), as_json)
-    elif as_json:
-        say_json(found._record(), 2)
     else:
-        _say_inspection(found)
+        _say_inspection(found, as_json)
     if write:
         warn(f"Saved {len(found.cleaned)} of {len(found.chunks)} chunks to {write}")
     if out:
@@ -76,40 +73,36 @@ def inspect(
 
 def _say_rows(rows: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
-        say_json(rows, 2)
+        say_json(rows, indent=2)
         return
-    cells = [
-        [
-            _brief(row["question"]),
-            _brief(row["answer"]),
-            row["source"] or "none",
-            "; ".join(map(", ".join, row["conflicts"])),
-        ]
-        + [{True: "yes", False: "no", None: ""}[row.get("correct")]] * ("correct" in row)
-        for row in rows
-    ]
-    say_table(
-        "Each question's answer and its source",
-        ["question", "answer", "source", "conflicts", "correct"][: len(cells[0])],
-        cells,
-    )
+    table = {
+        "question": [brief(row["question"], WIDEST_CELL) for row in rows],
+        "answer": [brief(row["answer"], WIDEST_CELL) for row in rows],
+        "source": [row["source"] or "none" for row in rows],
+        "conflicts": ["; ".join(map(", ".join, row["conflicts"])) for row in rows],
+    }
+    if "correct" in rows[0]:
+        table["correct"] = [{True: "yes", False: "no", None: ""}[row["correct"]] for row in rows]
+    say_table("Each question's answer and its source", list(table), list(zip(*table.values(), strict=True)))
 
 
-def _say_inspection(found: "Inspection") -> None:
+def _say_inspection(found: "Inspection", as_json: bool) -> None:
+    from attnshare.inspection.result import as_record, ranked_chunks
+
+    if as_json:
+        say_json(as_record(found), indent=2)
+        return
     say(repr(found))
-    ranked = found._ranked()
-    columns = ["id"] + ["title"] * any(row["title"] not in ("", row["id"]) for row in ranked)
-    rows = [[f"{row['support']:z.1f}", f"{row['share']:.1%}", *(row[column] for column in columns)] for row in ranked]
-    say_table(
-        "\nWhat the answer loses without each chunk, and its share of the question's attention",
-        ["support, nats", "share", *columns],
-        rows,
-    )
+    chunks = ranked_chunks(found)
+    table = {
+        "support, nats": ["" if chunk["support"] is None else f"{chunk['support']:z.1f}" for chunk in chunks],
+        "relevance": [f"{chunk['share']:.1%}" for chunk in chunks],
+        "id": [chunk["id"] for chunk in chunks],
+    }
+    if any(chunk["title"] not in ("", chunk["id"]) for chunk in chunks):
+        table["title"] = [chunk["title"] for chunk in chunks]
+    title = "\nWhat the answer loses without each chunk, and the chunk's part of the question's attention"
+    say_table(title, list(table), list(zip(*table.values(), strict=True)))
     for group in found._conflicts.groups:
-        say_table(
-            "With each of these alone", ("id", "the model answers"), [[m.chunk.id, _brief(m.answer)] for m in group]
-        )
-
-
-def _brief(text: str) -> str:
-    return text if len(text) <= 70 else f"{text[:69]}…"
+        rows = [[member.chunk.id, brief(member.answer, WIDEST_CELL)] for member in group]
+        say_table("With each of these alone", ("id", "the model answers"), rows)

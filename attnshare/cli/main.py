@@ -1,4 +1,4 @@
-"""The attnshare command."""
+"""The entry point of the attnshare command. A user's mistake ends in one message and exit status 2."""
 
 import logging
 import os
@@ -34,7 +34,8 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    log, notes = logging.getLogger("attnshare"), Notes()
+    log = logging.getLogger("attnshare")
+    notes = Notes()
     log.addHandler(notes)
     try:
         app(arguments, prog_name="attnshare")

@@ -1,147 +1,200 @@
-"""probe, profile and run."""
+"""The commands `probe`, `profile` and `run`."""
 
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+import attnshare
 from attnshare import defaults
 from attnshare.cli.analyse import say_summary
-from attnshare.cli.options import All, Config, Device, DeviceMap, Dtype, Model, Revision, Trust, listed
-from attnshare.cli.terminal import progress, say, say_table, warn
-from attnshare.model.options import Placement
+from attnshare.cli.options import FIELD_HELP, All, Loading, Model, field_mapping, listed, with_loading_options
+from attnshare.cli.terminal import progress_bar, say, say_table, warn
+from attnshare.errors import SomeModelsFailed
+from attnshare.folder import read_record
+from attnshare.model.options import LoadOptions
 from attnshare.readers.files import read_text
+from attnshare.sweep.watcher import Watcher, watching
 
 if TYPE_CHECKING:
     from attnshare.sweep.plan import Job
-    from attnshare.sweep.run import Progress
 
-OWN_DATA, VARIANTS = "Your own data", "Variants"
-Out = Annotated[Path | None, Option(help="The result folder. By default, one under results/.")]
-Seed = Annotated[int, Option(help="Fixes every haystack.")]
-VariantName = Annotated[str | None, Option(help="Name this arm of the model.", rich_help_panel=VARIANTS)]
-
-
-def _default(setting: str) -> str:
-    value = defaults.PROBE[setting]
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+Out = Annotated[Path | None, Option(help="Store the results in this folder.", show_default="one under results/")]
+Seed = Annotated[int, Option(help="The seed from which every haystack is drawn.")]
+Audit = Annotated[
+    bool, Option(help="Measure a sample of the trials again by an ordinary pass, and stop if they differ.")
+]
 
 
+def _probe_option(text: str, setting: str) -> Any:
+    """Make an option whose default, which is that of needle trials, is only shown."""
+    default = defaults.PROBE[setting]
+    return Option(help=text, show_default=",".join(map(str, default)) if isinstance(default, tuple) else str(default))
+
+
+def _data_option(text: str, *flags: str, **more: Any) -> Any:
+    return Option(*flags, help=text, rich_help_panel="Your own data", **more)
+
+
+def _variant_option(text: str, *flags: str, **more: Any) -> Any:
+    return Option(*flags, help=text, rich_help_panel="Variants", **more)
+
+
+@with_loading_options()
 def probe(
+    loading: Loading,
     model: Model = defaults.MODEL,
     lengths: Annotated[
-        str | None, Option(help="Tokens of filler; with --data, of the prompt.", show_default=_default("lengths"))
+        str | None, _probe_option("Tokens of filler, or with --data of the whole prompt.", "lengths")
     ] = None,
     conditions: Annotated[
         str | None,
-        Option(help="Also lookalike, conflict; with --data, padded or masked.", show_default=_default("conditions")),
+        _probe_option("Kinds of filler; also lookalike and conflict. With --data, padded or masked.", "conditions"),
     ] = None,
-    filler: Annotated[str | None, Option(help="words, numbers or sentence; with --data, random or bm25.")] = None,
+    filler: Annotated[
+        str | None, Option(help="Neutral filler of words, numbers or a sentence. With --data, random or bm25.")
+    ] = None,
     trials: Annotated[
-        int | None,
-        Option(help="For each length and condition; with --data, the first rows.", show_default=_default("trials")),
+        int | None, _probe_option("Trials for each length and condition. With --data, the rows to run.", "trials")
     ] = None,
-    needles: Annotated[
-        int | None, Option(help="In a haystack. 1 is as published.", show_default=_default("needles"))
-    ] = None,
-    rivals: Annotated[str | None, Option(help="Plant exactly this many for each needle, as in 0,1,4.")] = None,
+    needles: Annotated[int | None, _probe_option("Needles in each haystack. The study has 1.", "needles")] = None,
+    rivals: Annotated[str | None, Option(help="Plant exactly so many rivals for each needle, as in 0,1,4.")] = None,
     seed: Seed = 0,
     chat_template: Annotated[
-        bool | None, Option(help="Ask in the model's chat format. On for questions in --data.")
+        bool | None, Option(help="Ask in the model's chat format. With --data, this is the default.")
     ] = None,
-    attention: Annotated[bool, Option(help="Store every head's mass.")] = True,
+    attention: Annotated[bool, Option(help="Store every head's mass, so that other heads can be tried later.")] = True,
+    audit: Audit = True,
     out: Out = None,
     everything: All = False,
-    data: Annotated[
-        Path | None, Option(help="Your rows or a benchmark's, or a RULER folder.", rich_help_panel=OWN_DATA)
-    ] = None,
-    template: Annotated[
-        str | None, Option(help="A prompt with {documents} and {question}, or its file.", rich_help_panel=OWN_DATA)
-    ] = None,
-    max_new_tokens: Annotated[int | None, Option(help="The longest reply.", rich_help_panel=OWN_DATA)] = None,
-    skip_long: Annotated[
-        bool, Option("--skip-long", help="Leave out rows past the window.", rich_help_panel=OWN_DATA)
-    ] = False,
-    variant: VariantName = None,
-    ablate: Annotated[
-        str | None, Option(help="Silence these heads.", metavar="L.H,...", rich_help_panel=VARIANTS)
-    ] = None,
-    control: Annotated[bool, Option("--control", help="Also as many random heads.", rich_help_panel=VARIANTS)] = False,
-    config: Config = None,
-    revision: Revision = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    device_map: DeviceMap = None,
-    trust_remote_code: Trust = False,
+    data: Annotated[Path | None, _data_option("Run your own rows, a benchmark's file, or a folder of RULER's.")] = None,
+    field: Annotated[list[str] | None, _data_option(FIELD_HELP, metavar="NAME=COLUMN")] = None,
+    template: Annotated[str | None, _data_option("The prompt, with {documents} and {question}, or its file.")] = None,
+    max_new_tokens: Annotated[int | None, _data_option("The most tokens that a reply may have.")] = None,
+    skip_long: Annotated[bool, _data_option("Leave out rows that do not fit the window.", "--skip-long")] = False,
+    variant: Annotated[str | None, _variant_option("Store the trials under this name, beside the model's.")] = None,
+    ablate: Annotated[str | None, _variant_option("Silence these heads.", metavar="L.H,...")] = None,
+    control: Annotated[bool, _variant_option("Also run with as many random heads silenced.", "--control")] = False,
 ) -> None:
     """Measure a model on needle trials or on your data, say what they show, draw figures and write a report."""
-    from attnshare.api.measure import plan_probe
-    from attnshare.sweep.variant import Variant, config_changes
-    from attnshare.tasks.probing import probe_task
+    from attnshare.api.measure import DEFAULT_FOLDER
 
     if template is not None and "{question}" not in template:
         template = read_text(Path(template)).removesuffix("\n")
-    lists = {
-        name: listed(own)
-        for name, own in (("lengths", lengths), ("conditions", conditions), ("rivals", rivals))
-        if own is not None
-    }
-    settings = {"filler": filler, "trials": trials, "needles": needles, "seed": seed, "chat_template": chat_template}
-    task = probe_task(
-        data,
-        **lists,
-        **settings,
-        attention=attention,
-        template=template,
-        max_new_tokens=max_new_tokens,
-        skip_long=skip_long or None,
-    )
-    arm = Variant.of(variant, ablate=ablate, control=control, config=config_changes(config or ()))
-    planned = plan_probe(
-        model, task, arm, Placement(device, dtype, device_map, trust_remote_code), out, revision=revision
-    )
-    with _measuring() as update:
-        planned.run(progress=update)
-    _say_results(planned.out, everything)
+    with _measuring() as watcher:
+        attnshare.probe(
+            model,
+            data=data,
+            fields=field_mapping(field),
+            lengths=listed(lengths),
+            conditions=listed(conditions),
+            filler=filler,
+            trials=trials,
+            needles=needles,
+            rivals=listed(rivals),
+            seed=seed,
+            chat_template=chat_template,
+            template=template,
+            max_new_tokens=max_new_tokens,
+            skip_long=skip_long,
+            attention=attention,
+            audit=audit,
+            variant=variant,
+            ablate=ablate,
+            control=control,
+            out=out or DEFAULT_FOLDER,
+            **loading,
+        )
+    _say_results(watcher, everything)
 
 
+@with_loading_options()
 def profile(
-    models: Annotated[list[str], Argument(help="Hub ids or folders.")],
+    loading: Loading,
+    models: Annotated[list[str], Argument(help="The models: Hub ids or folders.")],
     max_length: Annotated[int | None, Option(help="Stop at this many tokens.", show_default="the window")] = None,
     minutes: Annotated[
-        float, Option(help="Of measuring, for each model, in all runs on this folder.")
-    ] = defaults.MINUTES,
-    trials: Annotated[int, Option(help="For each length and condition.")] = defaults.PROFILE_TRIALS,
+        float, Option(help="The time for each model, counted over all runs on this folder.")
+    ] = defaults.PROFILE_MINUTES,
+    trials: Annotated[int, Option(help="Trials for each length and condition.")] = defaults.PROFILE_TRIALS,
     seed: Seed = 0,
     chat_template: Annotated[bool, Option("--chat-template", help="Ask in the model's chat format.")] = False,
+    audit: Audit = True,
     out: Out = None,
     everything: All = False,
-    config: Config = None,
-    revision: Revision = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    device_map: DeviceMap = None,
-    trust_remote_code: Trust = False,
 ) -> None:
     """Find up to how many tokens a model can be trusted, and why it fails."""
-    from attnshare.api.measure import run_profiles
-    from attnshare.sweep.variant import config_changes
+    from attnshare.api.measure import DEFAULT_FOLDER
 
-    settings = {"trials": trials, "seed": seed, "chat_template": chat_template}
-    placement, opening = (
-        Placement(device, dtype, device_map, trust_remote_code),
-        {"revision": revision, "config": config_changes(config or ())},
-    )
-    with _measuring() as update:
-        out, _ = run_profiles(models, max_length, minutes, settings, out, placement, update, **opening)
-    _say_results(out, everything)
+    with _measuring() as watcher:
+        attnshare.profile(
+            *models,
+            max_length=max_length,
+            minutes=minutes,
+            trials=trials,
+            seed=seed,
+            chat_template=chat_template,
+            audit=audit,
+            out=out or DEFAULT_FOLDER,
+            **loading,
+        )
+    _say_results(watcher, everything)
 
 
-def _say_results(out: Path, everything: bool) -> None:
+@with_loading_options(without=["config"])
+def run(
+    loading: Loading,
+    experiment: Annotated[Path, Argument(help="The experiment's TOML file.")],
+    out: Out = None,
+    model: Annotated[str | None, Option(help="Run for this model alone: one of the file's, or another.")] = None,
+    variant: Annotated[
+        str | None, Option(help="Run this variant alone: one of the file's, or a name for these flags.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the work. No weights are loaded.")] = False,
+    shard: Annotated[str | None, Option(help="Do part I of N, counting from 0 or from 1.", metavar="I/N")] = None,
+    workers: Annotated[int | None, Option(help="Start so many local Dask workers, one for each GPU.")] = None,
+    scheduler: Annotated[str | None, Option(help="Join the Dask cluster at this address.")] = None,
+    audit: Audit = True,
+) -> None:
+    """Run an experiment file. The same command resumes it."""
+    from attnshare.analysis.report.audit import audit_findings
+    from attnshare.api.measure import plan_run
+
+    if dry_run:
+        _say_plan(plan_run(experiment, out, model, variant, shard, LoadOptions(**loading)).jobs)
+        return
+    with _measuring() as watcher, suppress(SomeModelsFailed):  # notes have said why each one failed
+        narrowing: dict[str, Any] = {"model": model, "variant": variant, "shard": shard}
+        attnshare.run(experiment, out=out, workers=workers, scheduler=scheduler, audit=audit, **narrowing, **loading)
+    assert watcher.folder
+    for name, n_trials in watcher.stored.items():
+        say(f"{name}: failed" if n_trials is None else f"{name}: {n_trials:,} trials")
+    for sentence in audit_findings([read_record(watcher.folder) or {}]):
+        say(sentence)
+    say(f"Results: {watcher.folder}")
+    if None in watcher.stored.values():
+        raise Exit(1)
+
+
+@contextmanager
+def _measuring() -> Iterator[Watcher]:
+    """Show the progress of a run, and end quietly on Ctrl-C."""
+    try:
+        with progress_bar() as update, watching(update) as watcher:
+            yield watcher
+    except KeyboardInterrupt:
+        warn("Stopped. Finished work is stored, and the same command resumes.")
+        raise Exit(130) from None
+
+
+def _say_results(watcher: Watcher, everything: bool) -> None:
     from attnshare.api.analyse import open_results
 
+    out = watcher.folder
+    assert out
     results = open_results([out])
     say_summary(results, everything, reserved=3)
     say(f"Trials:  {out / 'trials'}")
@@ -151,65 +204,16 @@ def _say_results(out: Path, everything: bool) -> None:
     say(f"Report:  {results.write_report(out / 'report.html')}")
 
 
-def run(
-    experiment: Annotated[Path, Argument(help="A TOML file.")],
-    out: Out = None,
-    model: Annotated[str | None, Option(help="Run for this model alone: one of the file's, or another.")] = None,
-    variant: Annotated[
-        str | None, Option(help="Run this variant alone: one of the file's, or a name for these flags.")
-    ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Estimate the work and its size. No weights are loaded.")
-    ] = False,
-    shard: Annotated[str | None, Option(help="Do part I of N, counting from 0 or from 1.", metavar="I/N")] = None,
-    workers: Annotated[int | None, Option(help="Start a local Dask cluster, one worker a GPU.")] = None,
-    scheduler: Annotated[str | None, Option(help="Join the Dask cluster at this address.")] = None,
-    revision: Revision = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    device_map: DeviceMap = None,
-    trust_remote_code: Trust = False,
-) -> None:
-    """Run an experiment file. The same command resumes."""
-    from attnshare.api.measure import plan_run
-
-    planned = plan_run(
-        experiment, out, model, shard, revision, variant, Placement(device, dtype, device_map, trust_remote_code)
-    )
-    if dry_run:
-        _say_plan(planned.jobs)
-        return
-    with _measuring() as update:
-        outcome = planned.run(workers=workers, scheduler=scheduler, progress=update)
-    for job in planned.jobs:
-        say(f"{job.name}: " + ("failed" if job.name in outcome.failures else f"{outcome.stored[job.name]:,} trials"))
-    say(f"Results: {planned.out}")
-    if outcome.failures:
-        raise Exit(1)
-
-
-@contextmanager
-def _measuring() -> Iterator["Progress"]:
-    try:
-        with progress() as update:
-            yield update
-    except KeyboardInterrupt:
-        warn("Stopped. Finished work is stored, and the same command resumes.")
-        raise Exit(130) from None
-
-
 def _say_plan(jobs: Sequence["Job"]) -> None:
-    unknown = (float("nan"),) * 2
-    counts = [
-        (sum(u.trials for u in job.units), sum(u.tokens for u in job.units), *(job.estimate() or unknown))
-        for job in jobs
-    ]
-    named = dict(zip((job.name for job in jobs), counts, strict=True))
+    totals: dict[str, Sequence[float]] = {}
+    for job in jobs:
+        flops, size = job.estimate() or (math.nan, math.nan)
+        totals[job.name] = (sum(unit.trials for unit in job.units), sum(unit.tokens for unit in job.units), flops, size)
     if len(jobs) > 1:
-        named["total"] = tuple(map(sum, zip(*counts, strict=True)))  # type: ignore[assignment]
+        totals["total"] = [sum(column) for column in zip(*totals.values(), strict=True)]
     rows = [
         (name, f"{trials:,}", f"{tokens:,}", _with_unit(flops, "FLOP"), _with_unit(size, "B"))
-        for name, (trials, tokens, flops, size) in named.items()
+        for name, (trials, tokens, flops, size) in totals.items()
     ]
     say_table("Planned work", ("model", "trials", "tokens, about", "arithmetic", "stored size"), rows)
     for job in jobs:
@@ -218,5 +222,11 @@ def _say_plan(jobs: Sequence["Job"]) -> None:
 
 
 def _with_unit(value: float, unit: str) -> str:
-    power = sum(value >= 999.5 * 1000**i for i in range(6))
-    return "unknown" if value != value else f"{value / 1000**power:.3g} {' kMGTPE'[power].strip()}{unit}"
+    """Write a number with a metric prefix, as in 3.2 GB."""
+    if math.isnan(value):
+        return "unknown"
+    for prefix in ("", "k", "M", "G", "T", "P"):
+        if value < 999.5:
+            return f"{value:.3g} {prefix}{unit}"
+        value /= 1000
+    return f"{value:.3g} E{unit}"

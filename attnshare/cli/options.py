@@ -1,24 +1,86 @@
-"""Options that several commands share."""
+"""The options that several commands share, and the parsing of their values."""
 
-from typing import Annotated
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-LOADING = "Loading the model"
-Device = Annotated[str, Option(help="cpu, cuda, cuda:N or mps. auto takes the best there is.", rich_help_panel=LOADING)]
-Dtype = Annotated[str, Option(help="float32, float16 or bfloat16. auto goes by the device.", rich_help_panel=LOADING)]
-DeviceMap = Annotated[str | None, Option(help="auto spreads the model over all GPUs.", rich_help_panel=LOADING)]
-Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.", rich_help_panel=LOADING)]
-Trust = Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.", rich_help_panel=LOADING)]
-Config = Annotated[
-    list[str] | None,
-    Option(help="Change the config, as in rope_theta=1e6.", metavar="KEY=VALUE", rich_help_panel=LOADING),
-]
-All = Annotated[bool, Option("--all", help="Print every finding and table.")]
-Model = Annotated[str, Argument(help="A Hub id or a folder.")]
+from attnshare.errors import AttnshareError
+
+Command = Callable[..., None]
+Loading = dict[str, Any]  # the options for loading a model, as keyword arguments of a public function
+
+All = Annotated[bool, Option("--all", help="Print every finding and every table.")]
+Model = Annotated[str, Argument(help="The model: a Hub id or a folder.")]
 Results = Annotated[list[str], Argument(help="Result folders, Parquet, CSV or JSON Lines files, or hf:// paths.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
+FIELD_HELP = "Say which column is the question, answer, documents, context or choices. Repeat it for each."
 
 
-def listed(text: str) -> list[str]:
-    return text.replace(",", " ").split()
+def _loading_option(name: str, kind: Any, default: Any, text: str, *flags: str, **more: Any) -> inspect.Parameter:
+    annotation = Annotated[kind, Option(*flags, help=text, rich_help_panel="Loading the model", **more)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+LOADING_OPTIONS = (
+    _loading_option("config", list[str] | None, None, "Change the config, as in rope_theta=1e6.", metavar="KEY=VALUE"),
+    _loading_option("revision", str | None, None, "Load this branch, tag or commit of the Hub."),
+    _loading_option("device", str, "auto", "Run on cpu, cuda, cuda:N or mps. auto takes the best there is."),
+    _loading_option("dtype", str, "auto", "Compute in float32, float16 or bfloat16. auto goes by the device."),
+    _loading_option("device_map", str | None, None, "With auto, spread the model over all GPUs."),
+    _loading_option("trust_remote_code", bool, False, "Run the model's own code.", "--trust-remote-code"),
+)
+
+
+def with_loading_options(without: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the flags for loading a model. It receives their values together, as its argument `loading`."""
+    added = [option for option in LOADING_OPTIONS if option.name not in without]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            loading = {option.name: arguments.pop(option.name) for option in added}
+            if "config" in loading:
+                loading["config"] = config_changes(loading["config"])
+            command(**arguments, loading=loading)
+
+        kept = [option for option in inspect.signature(command).parameters.values() if option.name != "loading"]
+        vars(with_flags)["__signature__"] = inspect.Signature([*kept, *added])
+        with_flags.__annotations__ = {option.name: option.annotation for option in (*kept, *added)}
+        return with_flags
+
+    return decorate
+
+
+def listed(text: str | None) -> Any:
+    """Split a flag's value at its commas and spaces. A flag that is not given stays None."""
+    return None if text is None else text.replace(",", " ").split()
+
+
+def assignments(texts: Sequence[str] | None, form: str) -> dict[str, str]:
+    """Read the values of a repeated flag such as --field question=query. `form` describes it in a message."""
+    pairs = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise AttnshareError(f"{form}; got {text!r}.")
+        pairs[name.strip()] = value.strip()
+    return pairs
+
+
+def field_mapping(texts: Sequence[str] | None) -> dict[str, str]:
+    return assignments(texts, "A field is NAME=COLUMN, as in question=query")
+
+
+def config_changes(texts: Sequence[str] | None) -> dict[str, Any]:
+    """Read --config flags. A value is taken as JSON if it is that, and otherwise as a word."""
+    changes: dict[str, Any] = {}
+    for key, value in assignments(texts, "A config change is KEY=VALUE, as in rope_theta=500000").items():
+        try:
+            changes[key] = json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            changes[key] = value
+    return changes

@@ -1,4 +1,4 @@
-"""Results to standard output; progress and warnings to standard error. Whatever a user wrote stays plain text."""
+"""Print results to standard output, and progress and notes to standard error. A user's text stays plain text."""
 
 import json
 import logging
@@ -16,7 +16,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-from attnshare.readers.files import inert
+from attnshare.output import inert
 
 LINE_EVERY = 20  # seconds between lines of progress in a log
 
@@ -30,6 +30,8 @@ def warn(text: str) -> None:
 
 
 class Notes(logging.Handler):
+    """Prints the package's warnings as notes."""
+
     def emit(self, record: logging.LogRecord) -> None:
         warn(f"Note: {record.getMessage()}")
 
@@ -39,7 +41,7 @@ def say_json(value: Any, indent: int | None = None) -> None:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity: a missing number is null, and a knock-out's dose is "-inf"."""
+    """Replace what JSON cannot hold. A missing number becomes null, and a knock-out's dose becomes "-inf"."""
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
@@ -63,13 +65,14 @@ def say_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar with the time left, or a line now and then where standard error is a log."""
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """Yield a function that shows progress: as a bar with the time left, or as a line now and then in a log."""
     console = Console(stderr=True)
     name = TextColumn("{task.description}", markup=False)
     columns = (name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left")
     bar = Progress(*columns, console=console, disable=not console.is_terminal, speed_estimate_period=3600)
-    tasks, last_line = {}, 0.0
+    tasks = {}
+    last_line = 0.0
 
     def update(model: str, done: int, total: int) -> None:
         nonlocal last_line
@@ -81,8 +84,11 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
             tasks[model] = bar.add_task(inert(model), total=total)
         bar.update(tasks[model], completed=done)
         if not console.is_terminal and (done == total or time.monotonic() - last_line > LINE_EVERY):
-            left, last_line = bar.tasks[tasks[model]].time_remaining, time.monotonic()
-            warn(f"{model}: {done / total:.0%}" + (f", {timedelta(seconds=int(left))} left" if left else ""))
+            last_line = time.monotonic()
+            line = f"{model}: {done / total:.0%}"
+            if seconds_left := bar.tasks[tasks[model]].time_remaining:
+                line += f", {timedelta(seconds=int(seconds_left))} left"
+            warn(line)
 
     try:
         yield update

@@ -1,4 +1,4 @@
-"""replay and check."""
+"""The commands `replay` and `check`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,24 +6,22 @@ from typing import Annotated
 from typer import Argument, Option
 
 import attnshare
-from attnshare.cli.options import Config, Device, DeviceMap, Dtype, Json, Model, Revision, Trust
+from attnshare.cli.options import Json, Loading, Model, with_loading_options
 from attnshare.cli.terminal import say, say_json
-from attnshare.model.options import Placement
+from attnshare.model.options import LoadOptions
 
 
+@with_loading_options(without=["config", "revision"])
 def replay(
+    loading: Loading,
     trials: Annotated[str, Argument(help="A result folder, or a table of trials.")],
-    data: Annotated[Path | None, Option(help="The data file that they were measured on.")] = None,
-    show: Annotated[bool, Option("--show", help="Print each prompt with its spans marked instead.")] = False,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    device_map: DeviceMap = None,
-    trust_remote_code: Trust = False,
+    data: Annotated[Path | None, Option(help="The data file that the trials were measured on.")] = None,
+    show: Annotated[bool, Option("--show", help="Only print each prompt, with its spans marked.")] = False,
 ) -> None:
-    """Measure stored trials again from their seeds or their data, and print one JSON line each."""
+    """Measure stored trials again from their seeds or their data, and print one JSON line for each."""
     from attnshare.api.replay import open_replay
 
-    opened = open_replay(trials, Placement(device, dtype, device_map, trust_remote_code), data)
+    opened = open_replay(trials, LoadOptions(**loading), data)
     if show:
         for text in opened.shown():
             say(text)
@@ -32,30 +30,15 @@ def replay(
             say_json(row)
 
 
+@with_loading_options()
 def check(
+    loading: Loading,
     model: Model,
-    length: Annotated[int | None, Option(help="Give the memory for this many tokens. Default: the window.")] = None,
+    length: Annotated[int | None, Option(help="Give the memory for so many tokens.", show_default="the window")] = None,
     as_json: Json = False,
-    config: Config = None,
-    revision: Revision = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    device_map: DeviceMap = None,
-    trust_remote_code: Trust = False,
 ) -> None:
     """Say which engine path a model gets and why, how exact it is, which tokens are scored, and its memory."""
-    from attnshare.sweep.variant import config_changes
-
-    facts = attnshare.check(
-        model,
-        length=length,
-        config=config_changes(config or ()),
-        revision=revision,
-        device=device,
-        dtype=dtype,
-        device_map=device_map,
-        trust_remote_code=trust_remote_code,
-    )
+    facts = attnshare.check(model, length=length, **loading)
     if as_json:
         say_json(facts, indent=2)
         return
@@ -76,5 +59,6 @@ def check(
 
 
 def _tokens(tokens: list[str]) -> str:
+    """Write tokens on one line. Of a long list, only the ends are shown."""
     shown = tokens if len(tokens) <= 12 else [*tokens[:6], f"({len(tokens) - 10} more)", *tokens[-4:]]
     return " ".join(token.replace("\n", "\\n") for token in shown) or "no special token"

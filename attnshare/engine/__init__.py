@@ -1,1 +1,1 @@
-"""Prompts in, Readings out. The only code that touches a model."""
+"""The engine turns Prompts into Readings. It is the only code that runs a model, and it knows no task."""

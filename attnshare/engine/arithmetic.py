@@ -1,4 +1,4 @@
-"""The floating-point operations that tokens cost."""
+"""Estimate the floating-point operations that a model spends on a number of tokens."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +8,25 @@ from torch import nn
 
 @dataclass(frozen=True)
 class Arithmetic:
-    token: int  # in the matrix products of the layers
-    pair: int  # in attention, for one query and one key
+    per_token: int  # operations in the matrix products of the layers
+    per_pair: int  # operations in attention, for one query and one key
 
     @classmethod
     def of(cls, model: Any, n_layers: int) -> "Arithmetic":
-        text = vars(model.config.get_text_config())
-        experts = text.get("num_local_experts") or text.get("num_experts") or text.get("n_routed_experts") or 1
-        active = (text.get("num_experts_per_tok") or experts) / experts
+        config = vars(model.config.get_text_config())
+        experts = config.get("num_local_experts") or config.get("num_experts") or config.get("n_routed_experts") or 1
+        active_fraction = (config.get("num_experts_per_tok") or experts) / experts
         decoder = model if model.config.is_encoder_decoder else model.get_decoder()
-        tables = {id(module.weight) for module in decoder.modules() if isinstance(module, nn.Embedding)}
-        weights = [(name, p) for name, p in decoder.named_parameters() if p.ndim > 1 and id(p) not in tables]
-        token = sum(2 * p.numel() * (active if ".experts." in name else 1) for name, p in weights)
-        return cls(int(token), 4 * n_layers * model.get_input_embeddings().weight.shape[1])
+        embeddings = {id(module.weight) for module in decoder.modules() if isinstance(module, nn.Embedding)}
+        weights = 0.0
+        for name, parameter in decoder.named_parameters():
+            if parameter.ndim > 1 and id(parameter) not in embeddings:
+                weights += parameter.numel() * (active_fraction if ".experts." in name else 1)
+        width = model.get_input_embeddings().weight.shape[1]
+        if not weights:  # quantized layers may keep their weights outside the parameters
+            weights = 12 * n_layers * width**2
+        return cls(int(2 * weights), 4 * n_layers * width)
 
     def flops(self, tokens: int, length: int) -> float:
-        """For so many tokens, in prompts of this length."""
-        return tokens * (self.token + self.pair * length / 2)
+        """Count the operations for this many tokens, where they belong to prompts of the given length."""
+        return tokens * (self.per_token + self.per_pair * length / 2)

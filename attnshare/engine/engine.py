@@ -1,16 +1,20 @@
-"""The engine: checks a model once, then turns Prompts into Readings on the path that suits it."""
+"""The engine checks a model once, and then turns Prompts into Readings on the path that suits the model."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from attnshare.engine import memory, selfcheck, traits
+from attnshare.engine import memory, traits
+from attnshare.engine.anatomy import anatomy_of
 from attnshare.engine.arithmetic import Arithmetic
-from attnshare.engine.branch import Branch, branches_of, reading
+from attnshare.engine.branch import Branch, branches_of, reading_of
 from attnshare.engine.fast import FastPath
-from attnshare.engine.hooks import Hook, Hooks
+from attnshare.engine.hook_list import Hook
+from attnshare.engine.hooks import Hooks
 from attnshare.engine.plain import PlainPath
+from attnshare.engine.selfcheck import Distance, SelfCheck
 from attnshare.engine.seq2seq import Seq2SeqPath
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
 from attnshare.prompt import Prompt, Reading
@@ -22,10 +26,11 @@ LESS_MEMORY = "use a half-precision --dtype, or spread the model with --device-m
 
 class Engine:
     def __init__(self, model: Any, name: str = "the model") -> None:
-        self.model, self.name, self.window = model, name, traits.window(model.config)
+        self.model, self.name = model, name
+        self.window = traits.window(model.config)
         self.runner: FastPath | PlainPath | Seq2SeqPath
-        self.distance: selfcheck.Distance | None = None
-        self.warned = False
+        self.distance: Distance | None = None
+        self._warned_of_masking = False
         try:
             if model.config.is_encoder_decoder:
                 self._prepare_seq2seq()
@@ -41,14 +46,14 @@ class Engine:
             ) from error
 
     def _prepare_decoder(self) -> None:
-        shape = selfcheck.anatomy(self.model, self.name)
-        self.layers, self.heads = shape.layers, shape.heads
-        self.runner, self.reason, self.distance = selfcheck.choose(self.model, shape)
-        self.whole = PlainPath(self.model, shape.layers, shape.sinks, shape.takes_positions)
-        self.memory = self._memory_by_config()
+        anatomy = anatomy_of(self.model, self.name)
+        self.layers, self.heads = anatomy.layers, anatomy.heads
+        self.whole = PlainPath(self.model, anatomy.layers, anatomy.heads, anatomy.sinks, anatomy.takes_positions)
+        choice = SelfCheck(self.whole).choose_path()
+        self.runner, self.reason, self.distance = choice.path, choice.reason, choice.distance
+        self.memory = self._quadratic_memory()
         if isinstance(self.runner, FastPath):
             self.path = "fast"
-            self.runner.fit_to_device()
             self.memory = replace(self.memory, token_bytes=self.runner.token_bytes, pair_bytes=0)
         else:
             self.path = "plain"
@@ -58,33 +63,41 @@ class Engine:
 
     def _prepare_seq2seq(self) -> None:
         self.runner = Seq2SeqPath(self.model)
-        self.path, self.reason = "encoder-decoder", "the share is read from the model's own cross-attention"
+        self.path = "encoder-decoder"
+        self.reason = "the share is read from the model's own cross-attention"
         (branch,) = branches_of(Prompt("the self-check", (1, 2, 3), {"all": (range(3),)}))
         self.runner.run([branch])
         assert branch.mass is not None
-        self.layers, self.heads = tuple(range(branch.mass.shape[1])), branch.mass.shape[-1]
-        self.memory = self._memory_by_config()
+        _, n_layers, _, self.heads = branch.mass.shape
+        self.layers = tuple(range(n_layers))
+        self.memory = self._quadratic_memory()
 
-    def _memory_by_config(self) -> memory.Memory:
+    def _quadratic_memory(self) -> memory.Memory:
+        """Estimate the memory of a path that holds a whole attention matrix."""
         weights = sum(parameter.nbytes for parameter in self.model.parameters())
         token_bytes = memory.token_bytes_by_config(self.model, len(self.layers), self.heads)
-        return memory.Memory(weights, token_bytes, pair_bytes=3 * 4 * self.heads)
+        return memory.Memory(weights, token_bytes, pair_bytes=memory.SCORE_BYTES * self.heads)
+
+    @property
+    def dtype(self) -> str:
+        return str(self.model.dtype).removeprefix("torch.")
 
     @property
     def batch_tokens(self) -> int:
-        """A few seconds' work."""
+        """The number of tokens that is a few seconds' work on this device."""
         if traits.input_device(self.model).type != "cpu" and isinstance(self.runner, FastPath):
             return 4 * self.runner.sizes.pass_tokens
-        return min(max(10**12 // Arithmetic.of(self.model, len(self.layers)).token, 4096), 2**17)
+        per_token = Arithmetic.of(self.model, len(self.layers)).per_token
+        return min(max(10**12 // per_token, 4096), 2**17)
 
     def describe(self, length: int | None = None) -> dict[str, Any]:
-        """`length` is the one whose memory is wanted; by default the window."""
+        """Gather what `check` reports. The memory is for `length` tokens, which by default fill the window."""
         length = length or self.window or 8192
         return {
             "model": self.name,
             "architecture": type(self.model).__name__,
             "device": str(traits.input_device(self.model)),
-            "dtype": str(self.model.dtype).removeprefix("torch."),
+            "dtype": self.dtype,
             "path": self.path,
             "reason": self.reason,
             "attention_error": self.distance and self.distance.attention,
@@ -97,51 +110,101 @@ class Engine:
             "memory_bytes": self.memory.needed(length),
         }
 
-    def read(self, prompts: Sequence[Prompt], hooks: Sequence[Hook] = (), ablate: Sequence[Head] = ()) -> list[Reading]:
+    def read(
+        self,
+        prompts: Sequence[Prompt],
+        hooks: Sequence[Hook] = (),
+        ablate: Sequence[Head] = (),
+        unhooked: Sequence[Prompt] = (),
+    ) -> list[Reading]:
+        """Run prompts together, and return their Readings.
+
+        Those of the `unhooked` prompts, which skip `hooks`, follow.
+        """
+        self._require_possible(prompts, hooks, ablate)
+        with_hooks, without_hooks = Hooks(self.layers, hooks, ablate), Hooks(self.layers, (), ablate)
+        requests = [(prompt, with_hooks) for prompt in prompts] + [(prompt, without_hooks) for prompt in unhooked]
+        distinct: dict[tuple[Prompt, Hooks], int] = {}
+        numbers = [distinct.setdefault(request, len(distinct)) for request in requests]
+        while True:
+            by_prompt = [branches_of(*request) for request in distinct]
+            if self._fits_memory(self._run, [branch for branches in by_prompt for branch in branches]):
+                readings = [reading_of(branches, self.layers) for branches in by_prompt]
+                return [readings[number] for number in numbers]
+            self._shrink_passes(max(prompt.n_tokens for prompt in prompts))
+
+    def _require_possible(self, prompts: Sequence[Prompt], hooks: Sequence[Hook], ablate: Sequence[Head]) -> None:
         for prompt in prompts:
             prompt.require_fit(self.name, self.window)
         if (hooks or ablate) and self.path == "encoder-decoder":
             raise AttnshareError(f"{self.name} is an encoder-decoder, and those take no hooks or ablations.")
-        if absent := [f"{layer}.{head}" for layer, head in ablate if layer not in self.layers or head >= self.heads]:
-            raise AttnshareError(f"{self.name} has no head {absent[0]}. Layers and heads count from 0.")
-        if not self.warned and any(prompt.masked for prompt in prompts) and traits.mixes_outside_attention(self.model):
-            self.warned = True
-            log.warning(
-                f"{self.name} has layers other than attention. Masked tokens are hidden from its attention; "
-                "its other layers still step over them, as they do over padding."
-            )
-        points = Hooks(self.layers, hooks, ablate)
-        distinct: dict[Prompt, int] = {}
-        numbers = [distinct.setdefault(prompt, len(distinct)) for prompt in prompts]
-        while True:
-            by_prompt = [branches_of(prompt, points) for prompt in distinct]
-            if self._run([branch for branches in by_prompt for branch in branches]):
-                readings = [reading(branches, self.layers) for branches in by_prompt]
-                return [readings[number] for number in numbers]
-            self._shrink(max(prompt.n_tokens for prompt in prompts))
+        for layer, head in ablate:
+            if layer not in self.layers or head >= self.heads:
+                raise AttnshareError(f"{self.name} has no head {layer}.{head}. Layers and heads count from 0.")
+        if not self._warned_of_masking and any(prompt.masked for prompt in prompts):
+            self._warned_of_masking = True
+            if traits.mixes_outside_attention(self.model):
+                log.warning(
+                    f"{self.name} has layers other than attention. Masked tokens are hidden from its attention; "
+                    "its other layers still step over them, as they do over padding."
+                )
 
-    def _run(self, branches: Sequence[Branch]) -> bool:
-        """False if the memory ran out. The caller acts on that, since the traceback holds what filled it."""
+    def _run(self, branches: Sequence[Branch]) -> None:
+        # Decoding across longrope's switch rotates every earlier key anew, so no cache can serve those branches.
         switch = traits.rope_switch(self.model.config) or 0
-        # Decoding across longrope's switch rotates every earlier key anew, so no cache serves.
         crossing = [b for b in branches if b.decodes and len(b.prompt.ids) <= switch < b.prompt.n_tokens]
+        if crossing:
+            self.whole.run(crossing)
+        self.runner.run([branch for branch in branches if branch not in crossing])
+
+    @staticmethod
+    def _fits_memory(run: Any, branches: Sequence[Branch]) -> bool:
+        """Run branches, and return False if the memory ran out.
+
+        The error is let go, as it holds what filled the memory.
+        """
         try:
-            if crossing:
-                self.whole.run(crossing)
-            self.runner.run([branch for branch in branches if branch not in crossing])
+            run(branches)
         except RuntimeError as error:
             if memory.ran_out(error):
                 return False
             raise
         return True
 
-    def _shrink(self, failed: int) -> None:
+    def _shrink_passes(self, failed_length: int) -> None:
         free = sum(memory.free_bytes(self.model))
         if isinstance(self.runner, FastPath) and (smaller := self.runner.sizes.halved()):
             self.runner.sizes = smaller
             return
-        fits = self.memory.longest(free, failed)
+        fits = self.memory.longest(free, failed_length)
         remedy = f"About {fits:,} tokens would fit: lower the lengths" if fits else "No length fits beside the weights"
         raise ModelUnavailable(
-            f"{self.name} ran out of GPU memory at {failed:,} tokens. {remedy}, {LESS_MEMORY}. Finished work is kept."
+            f"{self.name} ran out of GPU memory at {failed_length:,} tokens. {remedy}, {LESS_MEMORY}. "
+            "Finished work is kept."
         )
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether every prompt already takes one ordinary transformers pass, so that an audit could add nothing."""
+        return isinstance(self.runner, Seq2SeqPath) or self.runner is self.whole
+
+    @cached_property
+    def _reference(self) -> PlainPath:
+        """The path that audits the chosen one: transformers' eager attention, in chunks where that is exact."""
+        if isinstance(self.runner, PlainPath) and self.runner.always_eager:
+            return self.whole
+        path = SelfCheck(self.whole).cached_path("it is the reference", always_eager=True).path
+        assert isinstance(path, PlainPath)
+        return path
+
+    def read_ordinarily(self, prompt: Prompt, ablate: Sequence[Head] = ()) -> Reading | None:
+        """Measure a prompt with transformers' own eager attention. Return None if that does not fit in memory."""
+        whole_bytes = memory.SCORE_BYTES * self.heads * prompt.n_tokens**2
+        # A model on the plain path is already fed in pieces, so one whole pass is the more telling check of it.
+        path = self.whole if self.path == "plain" and whole_bytes < memory.WORKING_BYTES else self._reference
+        if path.feed_for(prompt.n_tokens) != "chunks" and whole_bytes > min(memory.free_bytes(self.model)):
+            return None
+        branches = branches_of(prompt, Hooks(self.layers, (), ablate))
+        if not self._fits_memory(path.run, branches):
+            return None
+        return reading_of(branches, self.layers)

@@ -1,4 +1,4 @@
-"""The fast path: walk the prefix tree in packed passes, then decode the waiting branches together."""
+"""The fast path: walk the prefix tree in packed passes, and then decode the waiting branches together."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,126 +7,132 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from attnshare.engine import forward, memory, traits, tree
-from attnshare.engine.branch import Branch, predictions
+from attnshare.engine.branch import Branch
 from attnshare.engine.cache import Cache
+from attnshare.engine.kernels import to_device
 from attnshare.engine.linear import lean_linears
 from attnshare.engine.plan import Plan
-from attnshare.engine.readout import sent
 from attnshare.engine.sizes import Sizes
 from attnshare.engine.tree import Piece
 
-MOST_WAITING = 64
+MOST_WAITING = 64  # branches that wait to be decoded together
 FIRST_DECODED = 2**40  # decoded tokens are numbered after every token of the tree
+CPU_LOGITS = 2**18  # so many logits stay in the processor's cache while they are summed
 
 
 class FastPath:
     def __init__(self, model: Any, layers: tuple[int, ...], heads: int) -> None:
         self.model, self.layers, self.heads = model, layers, heads
         self.device = traits.input_device(model)
-        self.switch = traits.rope_switch(model.config)
+        self.rope_switch = traits.rope_switch(model.config)
         self.end_of_text = traits.end_of_text(model)
-        self.token_bytes = 0  # of keys and values; known after the first pass
+        self.token_bytes = 0  # of one token's keys and values; it is known after the first pass
+        self.head_shapes: set[forward.HeadShape] = set()  # so are these
         self.sizes = self.sizes_for(None)
         self.tokens_run = 0
 
     def sizes_for(self, free_bytes: int | None) -> Sizes:
-        """For a GPU with so much free memory, or else for a CPU."""
+        """Choose the sizes of passes for a GPU with so much free memory, or for a CPU if `free_bytes` is None."""
         width = self.model.get_input_embeddings().weight.shape[1]
         token_bytes = self.token_bytes + 16 * width * self.model.dtype.itemsize
-        return Sizes.for_cpu(token_bytes, width) if free_bytes is None else Sizes.for_gpu(2 * token_bytes, free_bytes)
+        if free_bytes is None:
+            return Sizes.for_cpu(token_bytes, width)
+        return Sizes.for_gpu(2 * token_bytes, free_bytes)
 
     def fit_to_device(self) -> None:
         self.sizes = self.sizes_for(None if self.device.type == "cpu" else min(memory.free_bytes(self.model)))
 
     def run(self, branches: Sequence[Branch]) -> None:
-        with traits.borrowed(self.model, forward.NAME), lean_linears(self.model):
-            # Longrope's frequencies follow a prompt's whole length, so the two sides of its switch share nothing.
-            for anchor in dict.fromkeys(map(self._anchor, branches)):
-                self._walk([branch for branch in branches if self._anchor(branch) == anchor], anchor)
+        # Longrope's frequencies follow a prompt's whole length, so the two sides of its switch share nothing.
+        by_anchor: dict[int | None, list[Branch]] = {}
+        for branch in branches:
+            by_anchor.setdefault(self._anchor(branch), []).append(branch)
+        with traits.using_attention(self.model, forward.ATTENTION_NAME), lean_linears(self.model):
+            for anchor, alike in by_anchor.items():
+                self._walk(alike, anchor)
 
     def _anchor(self, branch: Branch) -> int | None:
-        """A position that every pass of this branch must contain, to get the frequencies of a single pass."""
-        length = len(branch.prompt.ids) + len(branch.answer)
-        return self.switch if self.switch is not None and length > self.switch else None
+        """Return the position that each pass of a branch must contain to get longrope's long frequencies, if any."""
+        if self.rope_switch is not None and len(branch.prompt.ids) + len(branch.answer) > self.rope_switch:
+            return self.rope_switch
+        return None
 
     def _walk(self, branches: Sequence[Branch], anchor: int | None) -> None:
-        sizes, walk = self.sizes, list(tree.pieces(branches, self.sizes.block_rows))
-        cache = Cache(min(max(len(piece.path) for piece in walk) + sizes.pass_tokens, sum(map(len, walk))))
+        sizes = self.sizes
+        pieces = list(tree.walk(branches, sizes.block_rows))
+        longest_path = max(len(piece.path) for piece in pieces)
+        cache = Cache(capacity=min(longest_path + sizes.pass_tokens, sum(map(len, pieces))))
         waiting: list[Piece] = []
-        for pieces in tree.passes(walk, sizes.pass_tokens, sizes.logits):
-            needed = pieces[0].path[: -len(pieces[0])]  # depth first, so no later piece needs another token
+        for packed in tree.passes(pieces, sizes):
+            needed = packed[0].path[: -len(packed[0])]  # the walk is depth first, so no later piece needs another token
             cache.keep([needed, *(piece.path for piece in waiting)])
-            if (
-                len(waiting) >= MOST_WAITING
-                or (len(cache.numbers) - len(needed)) * self.token_bytes > sizes.waiting_bytes
-            ):
+            waiting_bytes = (len(cache.numbers) - len(needed)) * self.token_bytes
+            if len(waiting) >= MOST_WAITING or waiting_bytes > sizes.waiting_bytes:
                 self._decode(waiting, cache, anchor)
                 waiting = []
                 cache.keep([needed])
-            waiting += self._pass(pieces, cache, anchor)
+            waiting += self._pass(packed, cache, anchor)
             self.token_bytes = cache.token_bytes
         self._decode(waiting, cache, anchor)
 
     def _decode(self, waiting: Sequence[Piece], cache: Cache, anchor: int | None) -> None:
+        """Decode the branches of these pieces to their ends. Each pass takes one token of each."""
         numbers = count(FIRST_DECODED)
         while waiting:
-            steps = [
-                Piece(
-                    np.append(piece.path, next(numbers)),
-                    np.array(branch.decoded[-1:]),
-                    piece.positions[-1:] + 1,
-                    branch,
-                )
-                for piece in waiting
-                if (branch := piece.branch)
-            ]
+            steps = []
+            for piece in waiting:
+                assert piece.branch
+                path = np.append(piece.path, next(numbers))
+                steps.append(Piece(path, np.array(piece.branch.decoded[-1:]), piece.positions[-1:] + 1, piece.branch))
             waiting = self._pass(steps, cache, anchor)
 
     def _pass(self, pieces: Sequence[Piece], cache: Cache, anchor: int | None) -> list[Piece]:
-        """Run the pieces, and return the tails that have more to decode."""
+        """Run the pieces in one forward pass, and return those whose branches have more to decode."""
         ids = np.concatenate([piece.ids for piece in pieces])
         positions = np.concatenate([piece.positions for piece in pieces])
-        cache.add(pieces[0].start + np.arange(len(ids)), positions)
-        self.tokens_run += len(ids)
-        targets, ends = [piece.targets for piece in pieces], np.cumsum([len(piece) for piece in pieces]).tolist()
-        rows = np.array(
-            [row for own, end in zip(targets, ends, strict=True) for row in range(end - len(own), end)], int
-        )
-        plan = Plan(pieces, cache, self.heads, self.sizes, self.device)
+        n_rows = len(ids)
+        cache.add(pieces[0].numbers[0] + np.arange(n_rows), positions)
+        self.tokens_run += n_rows
         if anchor is not None:
-            ids, positions = np.append(ids, ids[0]), np.append(positions, anchor)
+            ids = np.append(ids, ids[0])
+            positions = np.append(positions, anchor)
+
+        plan = Plan(pieces, cache, self.heads, self.sizes, self.device)
+        logit_rows = _logit_rows(pieces)
         state = forward.Forward(
-            plan, cache, self.layers, sent(positions, self.device), ends[-1], sent(rows, self.device)
+            plan, cache, self.layers, to_device(positions, self.device), n_rows, to_device(logit_rows, self.device)
         )
+        logits = self._logits(ids, logit_rows, state)
+        self.head_shapes.update(forward.HeadShape(*shape) for shape in state.head_shapes)
 
-        logits = self._logits(ids, rows, state)
-        readouts = [block.readout for block in plan.short if block.readout and block.readout.reads]
-        results = [readout.result() for readout in readouts]
-        results += [predictions(logits, [target for own in targets for target in own])] if len(rows) else []
-        fetched = _fetched(results)
-        for readout, result in zip(readouts, fetched, strict=False):
-            readout.finish(result)
-        start = 0
-        for piece, own in zip(pieces, targets, strict=True):
-            if piece.branch and own:
-                piece.branch.take(own, fetched[-1][:, start : (start := start + len(own))])
-        predicting = (piece for piece, own in zip(pieces, targets, strict=True) if own)
-        return [piece for piece in predicting if piece.branch and piece.branch.goes_on(self.end_of_text)]
+        predicting = [piece for piece in pieces if piece.targets]
+        _record(plan, predicting, logits)
+        return [piece for piece in predicting if piece.branch and piece.branch.has_more_to_decode(self.end_of_text)]
 
-    def _logits(self, ids: np.ndarray, rows: np.ndarray, state: forward.Forward) -> torch.Tensor:
-        input_ids = sent(ids, self.device)[None]
-        # An array, since accelerate would move a tensor to the first GPU, and the last layer may lie on another.
-        keep = {"logits_to_keep": rows} if traits.accepts(self.model, "logits_to_keep") else {}
+    def _logits(self, ids: np.ndarray, rows: np.ndarray, state: forward.Forward) -> Float[Tensor, "query vocab"]:
+        input_ids = to_device(ids, self.device)[None]
+        inputs: dict[str, Any] = {
+            "input_ids": input_ids,
+            # Without a mask, transformers would take each jump in the positions for the start of a new sequence.
+            "attention_mask": torch.ones_like(input_ids),
+            "position_ids": state.positions[None],
+            "use_cache": False,
+        }
+        if traits.accepts(self.model, "logits_to_keep"):
+            # This stays an array: accelerate would move a tensor to the first GPU, and the last layer may lie
+            # elsewhere.
+            inputs["logits_to_keep"] = rows
         logits = torch.empty(0, 0)
         token = forward.current.set(state)
         try:
             with suppress(forward.NothingLeft):
-                # Without a mask, transformers would take each jump in the positions for a new sequence.
-                inputs = {"attention_mask": torch.ones_like(input_ids), "position_ids": state.positions[None], **keep}
-                logits = self.model(input_ids=input_ids, use_cache=False, **inputs).logits[0]
-                logits = logits if keep else logits[rows]
+                logits = self.model(**inputs).logits[0]
+                if "logits_to_keep" not in inputs:
+                    logits = logits[rows]
         finally:
             forward.current.reset(token)
         if not state.past_last_attention:
@@ -134,8 +140,55 @@ class FastPath:
         return logits
 
 
-def _fetched(tensors: Sequence[torch.Tensor]) -> list[np.ndarray]:
-    """All of a pass's results in one copy, which is the one wait for the device."""
+def _logit_rows(pieces: Sequence[Piece]) -> np.ndarray:
+    """List the rows of a pass whose predictions are wanted."""
+    rows: list[int] = []
+    end = 0
+    for piece in pieces:
+        end += len(piece)
+        rows += range(end - len(piece.targets), end)
+    return np.array(rows, dtype=np.int64)
+
+
+def _record(plan: Plan, predicting: Sequence[Piece], logits: Tensor) -> None:
+    """Fetch the attention and the predictions of a pass from the device, and write them on their branches."""
+    readouts = [block.readout for block in plan.short_blocks if block.readout and block.readout.reads]
+    results = [readout.result() for readout in readouts]
+    if predicting:
+        results.append(_predictions(logits, [target for piece in predicting for target in piece.targets]))
+    fetched = _fetch(results)
+    for readout, result in zip(readouts, fetched, strict=False):
+        readout.record(result)
+    start = 0
+    for piece in predicting:
+        assert piece.branch
+        stop = start + len(piece.targets)
+        piece.branch.record(piece.targets, fetched[-1][:, start:stop])
+        start = stop
+
+
+def _predictions(logits: Float[Tensor, "query vocab"], targets: Sequence[int]) -> Float[Tensor, "3 query"]:
+    """Give each row's log-probability of its target, its top token, and that token's log-probability.
+
+    The logits are overwritten. A token's id is returned as float32, which holds it exactly up to 16 million.
+    """
+    target_ids = to_device(np.array(targets), logits.device)[:, None]
+    on_cpu = logits.is_cpu and logits.dtype == torch.float32
+    step = max(CPU_LOGITS // logits.shape[1], 1) if on_cpu else len(logits)
+    found = []
+    for rows, target in zip(logits.split(step), target_ids.split(step), strict=True):
+        # NumPy's argmax is vectorised, and PyTorch's on a CPU is not.
+        top = (torch.from_numpy(rows.numpy().argmax(-1)) if on_cpu else rows.argmax(-1))[:, None]
+        rows = rows.float()
+        rows -= rows.gather(1, top)
+        below_top = rows.gather(1, target)
+        top_log_prob = -rows.exp_().sum(-1, keepdim=True).log_()
+        found.append(torch.cat([below_top + top_log_prob, top, top_log_prob], dim=1))
+    return torch.cat(found).T
+
+
+def _fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """Bring tensors to the host in one copy, so that a pass waits for the device only once."""
     if not tensors:
         return []
     flat = torch.cat([tensor.flatten().to(tensors[0].device) for tensor in tensors]).cpu().numpy()

@@ -1,8 +1,8 @@
-"""One forward pass of the fast path: the model's own code, with attention taken over.
+"""One forward pass of the fast path. It runs the model's own code, and takes over only its attention.
 
-transformers hands each layer's post-RoPE queries, keys and values to a registered function, so
-nothing here knows an architecture. The registered mask function builds no mask: it passes the
-model's rule (causal, sliding or chunked) on to that layer.
+transformers hands each layer's queries, keys and values to a registered function, after RoPE, so nothing here knows
+an architecture. The registered mask function builds no mask. It passes the model's rule (causal, sliding or chunked)
+on to the layer.
 """
 
 from collections.abc import Callable
@@ -15,40 +15,58 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import causal_mask_function
 
-from attnshare.engine.block import Block, LayerSpec
+from attnshare.engine.block import Block
 from attnshare.engine.cache import Cache
+from attnshare.engine.kernels import LayerSpec
 from attnshare.engine.plan import Plan
 
-NAME = "attnshare_tree"
-UNDERSTOOD = {"position_ids", "cache_position", "s_aux"}  # any other tensor might change the scores
+ATTENTION_NAME = "attnshare_tree"
+UNDERSTOOD_TENSORS = {"position_ids", "cache_position", "s_aux"}  # any other option might change the scores
+Rule = Callable[..., Tensor]  # from (batch, head, query position, key position) to whether the key is seen
 
 
 class NothingLeft(Exception):
-    """The last layer's keys and values are stored, and nobody reads this pass's output."""
+    """Ends a pass early: the last layer's keys and values are stored, and nobody wants this pass's logits."""
 
 
-class OwnMask(AttributeError):
-    """The model took our rule for a tensor, so it reworks its mask in a way that we cannot see."""
+class ReworksItsMask(AttributeError):
+    """The model took our MaskFunction for a tensor, so it changes its mask in a way that we cannot see."""
 
 
 @dataclass(frozen=True)
 class MaskFunction:
-    function: Callable[..., Tensor] | None
+    """What a layer receives in place of its mask. `rule` is None where attention is plainly causal."""
+
+    rule: Rule | None
 
     def __getattr__(self, name: str) -> object:
-        raise OwnMask(name)
+        raise ReworksItsMask(name)
+
+
+@dataclass(frozen=True)
+class HeadShape:
+    """The sizes that decide which kernel PyTorch chooses for a layer."""
+
+    heads: int
+    kv_heads: int
+    key_dim: int
+    value_dim: int
+    device: torch.device
 
 
 @dataclass
 class Forward:
+    """The state of the pass that is running."""
+
     plan: Plan
     cache: Cache
     layers: tuple[int, ...]
-    positions: Tensor  # of the rows in the pass, and of any last one that only sets the RoPE frequencies
-    n_rows: int
-    outputs: Tensor  # the rows whose logits are wanted
-    calls: int = 0
-    _cutting: dict[object, Callable[..., Tensor] | None] = field(default_factory=lambda: {None: None})
+    positions: Tensor  # of each row; there may be an extra last row, which only sets the RoPE frequencies
+    n_rows: int  # without that extra row
+    logit_rows: Tensor
+    layers_done: int = 0
+    head_shapes: set[tuple[Any, ...]] = field(default_factory=set)  # the fields of each HeadShape that was met
+    _rules: dict[Rule, Rule | None] = field(default_factory=dict)
 
     @property
     def width(self) -> int:
@@ -56,37 +74,43 @@ class Forward:
 
     @property
     def past_last_attention(self) -> bool:
-        return self.calls == len(self.layers)
+        return self.layers_done == len(self.layers)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: MaskFunction, options: dict[str, Any]) -> Tensor:
         if self.past_last_attention or not query.shape[2] == key.shape[2] == self.width:
             raise NotImplementedError("its attention is not one call a layer over the input tokens")
         spec = LayerSpec(
-            layer=self.layers[self.calls],
+            layer=self.layers[self.layers_done],
             scale=options.get("scaling") or query.shape[-1] ** -0.5,
-            mask_function=self._if_it_cuts(mask.function),
+            mask_function=self._unless_idle(mask.rule),
             softcap=options.get("softcap"),
             sinks=options.get("s_aux"),
         )
-        keys, values = self.cache.write(self.calls, key[0, :, : self.n_rows], value[0, :, : self.n_rows])
-        self.calls += 1
+        self.head_shapes.add((query.shape[1], key.shape[1], key.shape[-1], value.shape[-1], query.device))
+        keys, values = self.cache.write(self.layers_done, key[0, :, : self.n_rows], value[0, :, : self.n_rows])
+        self.layers_done += 1
 
+        blocks: list[Block]
+        if self.past_last_attention:  # no later layer looks at a stem's output
+            blocks = [block for block in self.plan.short_blocks if block.has_tail]
+        else:
+            plainly_causal = spec.fusable and spec.mask_function is None
+            blocks = [*self.plan.short_blocks, *self.plan.long_blocks(plainly_causal)]
         out = query.new_zeros((1, self.width, query.shape[1], value.shape[-1]))
-        blocks: list[Block] = [block for block in self.plan.short if block.has_tail or not self.past_last_attention]
-        if not self.past_last_attention:
-            blocks += self.plan.long(causal=spec.fusable and spec.mask_function is None)
         for block in blocks:
             block.attend(spec, query[0], keys, values, out[0])
-        if self.past_last_attention and not len(self.outputs):
+        if self.past_last_attention and not len(self.logit_rows):
             raise NothingLeft
         return out
 
-    def _if_it_cuts(self, function: Callable[..., Tensor] | None) -> Callable[..., Tensor] | None:
-        """A window or a chunk that reaches from every row back to token 0 changes nothing."""
-        if function and function not in self._cutting:
-            reaches = function(0, 0, self.positions, torch.zeros_like(self.positions)).all()
-            self._cutting[function] = None if reaches else function
-        return self._cutting[function]
+    def _unless_idle(self, rule: Rule | None) -> Rule | None:
+        """Drop the rule of a sliding window or a chunk if every row of this pass can still see token 0."""
+        if rule is None:
+            return None
+        if rule not in self._rules:
+            sees_everything = rule(0, 0, self.positions, torch.zeros_like(self.positions)).all()
+            self._rules[rule] = None if sees_everything else rule
+        return self._rules[rule]
 
 
 current: ContextVar[Forward] = ContextVar("forward")
@@ -95,15 +119,17 @@ current: ContextVar[Forward] = ContextVar("forward")
 def _attention(
     module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: object, **options: Any
 ) -> tuple[Tensor, None]:
-    unknown = [name for name, option in options.items() if isinstance(option, Tensor) and name not in UNDERSTOOD]
-    if unknown or not isinstance(attention_mask, MaskFunction):
-        raise NotImplementedError(f"its attention takes {', '.join(unknown) or 'a mask of its own making'}")
+    tensors = {name for name, option in options.items() if isinstance(option, Tensor)}
+    if unknown := sorted(tensors - UNDERSTOOD_TENSORS):
+        raise NotImplementedError(f"its attention takes {', '.join(unknown)}")
+    if not isinstance(attention_mask, MaskFunction):
+        raise NotImplementedError("its attention takes a mask of its own making")
     return current.get().attend(query, key, value, attention_mask, options), None
 
 
-def _mask(mask_function: Callable[..., Tensor], **_: object) -> MaskFunction:
+def _mask(mask_function: Rule, **_: object) -> MaskFunction:
     return MaskFunction(None if mask_function is causal_mask_function else mask_function)
 
 
-AttentionInterface.register(NAME, _attention)
-AttentionMaskInterface.register(NAME, _mask)
+AttentionInterface.register(ATTENTION_NAME, _attention)
+AttentionMaskInterface.register(ATTENTION_NAME, _mask)

@@ -1,8 +1,10 @@
 """Two savings in the model's linear layers, in force only while the fast path runs.
 
-After the last attention, rows no longer affect each other, so only those whose logits are wanted
-are multiplied. And oneDNN beats the default CPU kernel, MKL's: on the few rows of a decoding step, and
-on AMD's processors at any size. Weights are used as they lie: a packed copy would double their memory.
+After the last attention, rows no longer affect each other, so only the rows whose logits are wanted are multiplied.
+
+On a CPU, oneDNN's matrix product replaces the default one, MKL's, where it is faster: on the few rows of a decoding
+step, and at any size on AMD processors with AVX-512. Weights are used as they lie, since a packed copy would double
+their memory.
 """
 
 import sys
@@ -15,30 +17,33 @@ from torch import Tensor, nn
 
 from attnshare.engine.forward import current
 
-ONE_DNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
+HAS_ONE_DNN = torch.backends.mkldnn.is_available() and INSTRUCTIONS.startswith("AVX")
 # Older releases of torch do not name the processor.
-AMD = hasattr(torch.cpu, "get_capabilities") and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-ONE_DNN_ROWS = range(4, sys.maxsize if AMD else 128)
+IS_AMD = hasattr(torch.cpu, "get_capabilities") and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+ONE_DNN_ROWS = range(4, sys.maxsize if IS_AMD and INSTRUCTIONS == "AVX512" else 128)
 
 
-def _product(layer: nn.Linear, x: Tensor) -> Tensor:
-    suits = x.numel() // x.shape[-1] in ONE_DNN_ROWS and x.shape[-1] >= 128
-    if ONE_DNN and suits and x.is_cpu and x.dtype == torch.float32:
-        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), layer.weight, layer.bias, "none", [], "")
-    return nn.functional.linear(x, layer.weight, layer.bias)
+def _product(layer: nn.Linear, rows: Tensor) -> Tensor:
+    n_rows = rows.numel() // rows.shape[-1]
+    if HAS_ONE_DNN and rows.is_cpu and rows.dtype == torch.float32 and n_rows in ONE_DNN_ROWS and rows.shape[-1] >= 128:
+        return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), layer.weight, layer.bias, "none", [], "")
+    return nn.functional.linear(rows, layer.weight, layer.bias)
 
 
-def _forward(layer: nn.Linear, x: Tensor) -> Tensor:
+def _forward(layer: nn.Linear, rows: Tensor) -> Tensor:
     state = current.get()
-    if not (state.past_last_attention and x.shape[:-1] == (1, state.width) and len(state.outputs) < state.width):
-        return _product(layer, x)
-    rows = state.outputs.to(x.device)
-    return x.new_zeros((1, state.width, layer.out_features)).index_copy_(1, rows, _product(layer, x[:, rows]))
+    has_every_row = rows.shape[:-1] == (1, state.width)
+    if state.past_last_attention and has_every_row and len(state.logit_rows) < state.width:
+        wanted = state.logit_rows.to(rows.device)
+        output = rows.new_zeros((1, state.width, layer.out_features))
+        return output.index_copy_(1, wanted, _product(layer, rows[:, wanted]))
+    return _product(layer, rows)
 
 
 @contextmanager
 def lean_linears(model: nn.Module) -> Iterator[None]:
-    # Quantized and offloaded layers have a forward or a weight type of their own, and keep it.
+    """Make both savings in the model's ordinary linear layers. Quantized and offloaded layers are left as they are."""
     layers = [
         layer
         for layer in model.modules()

@@ -1,26 +1,28 @@
-"""How much memory a length needs, and what to say when a GPU has too little."""
+"""How much memory a prompt of some length needs, and how much a device has free."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-WORKING_BYTES = 10**9
+WORKING_BYTES = 10**9  # for one pass's activations, masks and scores
 CACHE_MARGIN = 1.3
+SCORE_BYTES = 3 * 4  # eager attention holds about three float32 copies of each score
 
 
 @dataclass(frozen=True)
 class Memory:
     weights: int
-    token_bytes: int  # keys and values of one token
+    token_bytes: int  # of one token's keys and values
     pair_bytes: int = 0  # for each pair of tokens, on the paths that hold a full attention matrix
 
     def needed(self, length: int) -> int:
-        growing = int(CACHE_MARGIN * self.token_bytes * length) + self.pair_bytes * length**2
-        return self.weights + WORKING_BYTES + growing
+        """Give the most bytes that a prompt of this length takes, with the weights."""
+        cache = int(CACHE_MARGIN * self.token_bytes * length)
+        return self.weights + WORKING_BYTES + cache + self.pair_bytes * length**2
 
     def longest(self, free: int, failed: int) -> int:
-        """The longest prompt that fits in `free` bytes beside the weights, given one that did not."""
+        """Find the longest prompt that fits in `free` bytes beside the weights, given a length that did not fit."""
         length = failed * 3 // 4
         while length and self.needed(length) - self.weights > free:
             length = length * 31 // 32
@@ -28,14 +30,15 @@ class Memory:
 
 
 def token_bytes_by_config(model: Any, n_layers: int, heads: int) -> int:
-    """An estimate, for the paths that leave the cache to the model. Some configs have no one size for all layers."""
-    text = vars(model.config.get_text_config())
-    head_size = text.get("head_dim") or model.get_input_embeddings().weight.shape[1] // heads
-    return int(2 * n_layers * (text.get("num_key_value_heads") or heads) * head_size * model.dtype.itemsize)
+    """Estimate the bytes of one token's keys and values, for the paths that leave the cache to the model."""
+    config = vars(model.config.get_text_config())
+    head_size = config.get("head_dim") or model.get_input_embeddings().weight.shape[1] // heads
+    kv_heads = config.get("num_key_value_heads") or heads
+    return int(2 * n_layers * kv_heads * head_size * model.dtype.itemsize)
 
 
 def free_bytes(model: Any) -> list[int]:
-    """On each accelerator that holds a part of the model."""
+    """List the free memory of each accelerator that holds a part of the model. A CPU gets the working allowance."""
     free = []
     for device in {parameter.device for parameter in model.parameters()}:
         if device.type == "cuda":
@@ -48,7 +51,7 @@ def free_bytes(model: Any) -> list[int]:
 
 
 def ran_out(error: BaseException) -> bool:
-    """MPS raises a plain RuntimeError."""
-    return isinstance(error, torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and "out of memory" in str(error)
-    )
+    """Tell whether an error means that the device ran out of memory. On MPS that is a plain RuntimeError."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and "out of memory" in str(error)

@@ -1,10 +1,11 @@
-"""The plain path: one branch at a time through the model's own forward pass, every token in place.
+"""The plain path: one branch at a time through the model's own forward pass, with every token in its place.
 
-It is the fast path's oracle, and serves the models that the fast path cannot run exactly.
+It serves the models that the fast path cannot run exactly, and it is what the fast path is checked against. So it
+shares no kernel and no read-out with the fast path.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,127 +16,177 @@ from torch import Tensor
 from attnshare.engine import traits
 from attnshare.engine.branch import Branch
 from attnshare.engine.interceptor import SoftmaxInterceptor
-from attnshare.engine.readout import Readout, View, explicit_tokens
+from attnshare.prompt import indices, overlap
 
-# chunks: the prompt in chunks over a cache. steps: one prefill, then single tokens, for caches that take
-# nothing else. whole: one pass without a cache, which holds a length-by-length matrix for each head.
+# How a prompt is given to the model:
+#   chunks   a few hundred tokens at a time, over transformers' cache
+#   steps    one prefill and then single tokens, for the caches that take nothing else
+#   whole    one pass without a cache, which holds a length-by-length matrix for each head
 Feed = Literal["chunks", "steps", "whole"]
+MOST_SCORES = 2**24  # in one layer of one chunk
 
 
 @dataclass
 class PlainPath:
     model: Any
     layers: tuple[int, ...]
+    heads: int
     sinks: tuple[bool, ...]  # whether each layer's softmax has a last column for a learned sink
     takes_positions: bool
     feed: Feed = "whole"
-    chunk: int = 256
-    counts_mask: bool = field(init=False)
+    chunk: int = 256  # tokens
+    always_eager: bool = False  # otherwise, tokens that are neither read nor scored go through the fused kernel
+    positions_follow_mask: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.counts_mask = traits.takes_positions_from_mask(self.model, self.takes_positions)
+        self.positions_follow_mask = traits.takes_positions_from_mask(self.model, self.takes_positions)
 
     def run(self, branches: Sequence[Branch]) -> None:
         end_of_text = traits.end_of_text(self.model)
         for branch in branches:
-            feed = self._feed(branch)
-            cache, logits = None, []
+            feed = self.feed_for(branch.prompt.n_tokens)
+            keep_cache = feed != "whole"
+            cache = None
+            all_logits = []
             for tokens in self._stretches(branch, feed):
-                own, cache = self._forward(branch, tokens, tokens, cache, keep_cache=feed != "whole")
-                logits.append(own)
-            branch.predict(branch.tail, torch.cat(logits))
-            while branch.goes_on(end_of_text):
+                logits, cache = self._forward(branch, tokens, tokens, cache, keep_cache)
+                all_logits.append(logits)
+            branch.record_logits(branch.tail, torch.cat(all_logits))
+            while branch.has_more_to_decode(end_of_text):
                 newest = range(len(branch.ids) - 1, len(branch.ids))
-                tokens = range(newest.stop) if feed == "whole" else newest
-                own, cache = self._forward(branch, tokens, newest, cache, keep_cache=feed != "whole")
-                branch.predict(newest, own[-1:])
+                tokens = newest if keep_cache else range(newest.stop)
+                logits, cache = self._forward(branch, tokens, newest, cache, keep_cache)
+                branch.record_logits(newest, logits[-1:])
 
-    def _feed(self, branch: Branch) -> Feed:
-        # Past longrope's switch, a cache holds keys that were rotated with the other frequencies.
+    def feed_for(self, n_tokens: int) -> Feed:
+        """Say how a prompt of this size is fed. Past longrope's switch, cached keys would have the wrong rotation."""
         switch = traits.rope_switch(self.model.config)
-        return "whole" if switch is not None and branch.prompt.n_tokens > switch else self.feed
+        return "whole" if switch is not None and n_tokens > switch else self.feed
 
     def _stretches(self, branch: Branch, feed: Feed) -> list[range]:
-        tail = branch.tail
+        """Cut a branch's tokens into the stretches that go through the model one after another."""
         if feed == "whole":
             return [range(len(branch.ids))]
-        step = self.chunk if feed == "chunks" else max(tail.start, 1)
-        stem = [range(start, min(start + step, tail.start)) for start in range(0, tail.start, step)]
-        step = self.chunk if feed == "chunks" else 1
-        return stem + [range(start, min(start + step, tail.stop)) for start in tail[::step]]
+        stem, tail = range(branch.tail.start), branch.tail
+        if feed == "steps":
+            return _cut(stem, max(len(stem), 1)) + _cut(tail, 1)
+        chunk = min(self.chunk, max(MOST_SCORES // (self.heads * tail.stop), 16))
+        return _cut(stem, chunk) + _cut(tail, chunk)
 
-    def _forward(self, branch: Branch, tokens: range, fresh: range, cache: Any, keep_cache: bool) -> tuple[Tensor, Any]:
-        """Run `tokens`, and return their logits from the last query token on. Only `fresh` ones are read."""
-        model, device = self.model, traits.input_device(self.model)
+    def _forward(self, branch: Branch, tokens: range, new: range, cache: Any, keep_cache: bool) -> tuple[Tensor, Any]:
+        """Run `tokens`, and return their logits from the last query token on, with the cache.
+
+        Only the `new` tokens are read. The others were run before, and are repeated where there is no cache.
+        """
         visible = branch.visible(tokens.stop)
-        # Where a padding mask would close the gap that masked tokens leave, they are masked at the softmax alone.
-        mask = np.ones_like(visible) if self.counts_mask else visible
-        n_logits = max(tokens.stop - branch.last_query, 0) if tokens.start <= branch.last_query else len(tokens)
-        inputs = {
-            "input_ids": torch.tensor([branch.ids[tokens.start : tokens.stop]], device=device),
-            "attention_mask": torch.from_numpy(mask).to(device, torch.long)[None],
-            "use_cache": keep_cache,
-        }
+        n_logits = len(overlap(tokens, range(branch.last_query, tokens.stop)))
+        inputs = self._inputs(branch, tokens, visible, n_logits) | {"use_cache": keep_cache}
         if cache is not None:
             inputs["past_key_values"] = cache
-        if self.takes_positions:
-            inputs["position_ids"] = torch.tensor([tokens], device=device)
-        if traits.accepts(model, "logits_to_keep"):
-            # Not a count: given one, some models drop the other rows before their last layers.
-            inputs["logits_to_keep"] = np.arange(len(tokens) - max(n_logits, 1), len(tokens))
 
-        explicit = explicit_tokens(branch, tokens if branch.hooked else fresh)
-        layers = _Layers(self, branch, tokens, explicit, visible)
-        fused = self._may_fuse and not explicit and not n_logits and (mask == visible).all()
-        interceptor = nullcontext() if fused else SoftmaxInterceptor(len(tokens), model.dtype, layers.attend)
-        with traits.borrowed(model, "sdpa" if fused else "eager"), interceptor:
-            output = model(**inputs)
-        if not fused and layers.calls != len(self.layers):
-            raise NotImplementedError("its attention weights cannot be read")
-        if layers.readout and fresh == tokens:
-            layers.readout.finish(layers.readout.result().cpu().numpy())
+        explicit = branch.explicit_among(tokens if branch.hooked_layers else new)
+        if not explicit and not n_logits and self._may_fuse(visible, tokens):
+            with traits.using_attention(self.model, "sdpa"):
+                output = self.model(**inputs)
+        else:
+            softmax = _Softmax(self, branch, tokens, explicit, visible)
+            interceptor = SoftmaxInterceptor(len(tokens), self.model.dtype, softmax.attend)
+            with traits.using_attention(self.model, "eager"), interceptor:
+                output = self.model(**inputs)
+            if softmax.layers_done != len(self.layers):
+                raise NotImplementedError("its attention weights cannot be read")
+            if new == tokens:
+                softmax.record()
         logits = output.logits[0]
         return logits[len(logits) - n_logits :], output.past_key_values if keep_cache else None
 
-    @property
-    def _may_fuse(self) -> bool:
-        """sdpa ignores soft caps and sinks."""
-        capped = getattr(self.model.config.get_text_config(), "attn_logit_softcapping", None)
-        return self.model._supports_sdpa and not capped and not any(self.sinks)
+    def _inputs(self, branch: Branch, tokens: range, visible: np.ndarray, n_logits: int) -> dict[str, Any]:
+        device = traits.input_device(self.model)
+        # Where a padding mask would close the gap that masked tokens leave, they are masked at the softmax alone.
+        mask = np.ones_like(visible) if self.positions_follow_mask else visible
+        inputs: dict[str, Any] = {
+            "input_ids": torch.tensor([branch.ids[tokens.start : tokens.stop]], device=device),
+            "attention_mask": torch.from_numpy(mask).to(device, torch.long)[None],
+        }
+        if self.takes_positions:
+            inputs["position_ids"] = torch.tensor([tokens], device=device)
+        if traits.accepts(self.model, "logits_to_keep"):
+            # These are indices. Given a count instead, some models drop the other rows before their last layers.
+            inputs["logits_to_keep"] = np.arange(len(tokens) - max(n_logits, 1), len(tokens))
+        return inputs
+
+    def _may_fuse(self, visible: np.ndarray, tokens: range) -> bool:
+        """Tell whether the fused kernel may run these tokens. It ignores soft caps, sinks, and masks at the softmax."""
+        if self.always_eager and visible[tokens.start : tokens.stop].any():
+            return False
+        if self.positions_follow_mask and not visible.all():
+            return False
+        softcap = getattr(self.model.config.get_text_config(), "attn_logit_softcapping", None)
+        return self.model._supports_sdpa and not softcap and not any(self.sinks)
+
+
+def _cut(tokens: range, step: int) -> list[range]:
+    return [range(start, min(start + step, tokens.stop)) for start in tokens[::step]]
 
 
 @dataclass
-class _Layers:
-    """Stands in for the softmax of each layer of one pass, in turn."""
+class _Softmax:
+    """Stands in for the softmax of each layer of one pass. It masks tokens, runs hooks, and keeps the rows to read."""
 
     path: PlainPath
     branch: Branch
-    tokens: range
-    explicit: range
+    tokens: range  # those of the pass
+    explicit: range  # those that are read or hooked
     visible: np.ndarray
-    calls: int = 0
-    readout: Readout | None = None
+    layers_done: int = 0
+    read_rows: dict[int, list[Tensor]] = field(default_factory=lambda: defaultdict(list))  # by read, then by layer
 
     def attend(self, scores: Tensor) -> Tensor:
-        layer, sink = self.path.layers[self.calls], self.path.sinks[self.calls]
-        self.calls += 1
-        n_keys = scores.shape[-1] - sink
-        dropped = self.tokens.stop - n_keys  # a sliding window's cache forgets the oldest keys
-        masked = torch.from_numpy(~self.visible[dropped:]).to(scores.device)
-        # Not -inf: a masked token may have nothing left to see, and its NaN would spread.
-        scores[..., :n_keys].masked_fill_(masked, torch.finfo(torch.float32).min)
+        layer = self.path.layers[self.layers_done]
+        has_sink = self.path.sinks[self.layers_done]
+        self.layers_done += 1
+        n_keys = scores.shape[-1] - 1 if has_sink else scores.shape[-1]
+        n_forgotten = self.tokens.stop - n_keys  # a sliding window's cache forgets the oldest keys
+        if not self.visible.all():
+            masked = torch.from_numpy(~self.visible[n_forgotten:]).to(scores.device)
+            # This is not -inf: a masked token may have nothing left to see, and its NaN would spread.
+            scores[..., :n_keys].masked_fill_(masked, torch.finfo(torch.float32).min)
         pattern = scores.softmax(-1)
-        if self.explicit:
-            if self.readout is None:
-                keys = np.flatnonzero(self.visible[: self.explicit.stop])
-                view = View(self.branch, self.explicit, 0, keys, keys)
-                self.readout = Readout([view], len(self.explicit), self.tokens.stop, scores.device)
-            rows = slice(self.explicit.start - self.tokens.start, self.explicit.stop - self.tokens.start)
-            own = scores[:, rows, :n_keys]
-            if sink:  # the model may have shifted each row by its maximum, the sink's column too
-                own = own - scores[:, rows, -1:]
-            own = own.masked_fill(own < torch.finfo(self.path.model.dtype).min / 2, -torch.inf)
-            own = torch.nn.functional.pad(own, (dropped, 0), value=-torch.inf)
-            sinks = own.new_zeros(len(own)) if sink else None
-            pattern[:, rows, :n_keys] = self.readout(layer, own, sinks)[..., dropped:]
+
+        if layer in self.branch.hooked_layers and self.explicit:
+            rows = self._rows(self.explicit)
+            hooked = self._through_hooks(layer, scores[:, rows], has_sink, n_forgotten)
+            pattern[:, rows, : self.explicit.stop - n_forgotten] = hooked[..., n_forgotten:]
+        if self.branch.is_read:
+            for number, read in enumerate(self.branch.prompt.reads):
+                if present := overlap(read, self.explicit):
+                    part_of_mean = pattern[:, self._rows(present), :n_keys].sum(1) / len(read)
+                    self.read_rows[number].append(torch.nn.functional.pad(part_of_mean, (n_forgotten, 0)).cpu())
         return pattern
+
+    def _rows(self, tokens: range) -> slice:
+        return slice(tokens.start - self.tokens.start, tokens.stop - self.tokens.start)
+
+    def _through_hooks(self, layer: int, scores: Tensor, has_sink: bool, n_forgotten: int) -> Tensor:
+        """Give the hooks these rows as the fast path would: over all the branch's tokens, with -inf where unseen."""
+        sinks = None
+        if has_sink:  # the model may have shifted each row by its maximum, so scores are taken against the sink's
+            scores = scores[..., :-1] - scores[..., -1:]
+            sinks = scores.new_zeros(len(scores))
+        scores = scores.masked_fill(scores < torch.finfo(self.path.model.dtype).min / 2, -torch.inf)
+        scores = torch.nn.functional.pad(scores, (n_forgotten, 0), value=-torch.inf)[..., : self.explicit.stop]
+        return self.branch.hooks.attend(layer, scores, sinks, self.branch.prompt, self.explicit)
+
+    def record(self) -> None:
+        """Sum the rows that were kept over each span, and write the sums on the branch."""
+        prompt = self.branch.prompt
+        for number, rows in self.read_rows.items():
+            attention = torch.stack(rows).numpy()  # [layer, head, key]
+            n_layers, n_heads, n_keys = attention.shape
+            mass = np.zeros((n_layers, len(prompt.spans), n_heads), dtype=np.float32)
+            for index, span in enumerate(prompt.spans.values()):
+                keys = indices(span)
+                mass[:, index] = attention[..., keys[keys < n_keys]].sum(-1)
+            self.branch.add_mass(number, mass)
+            if prompt.per_token and number == 0:
+                self.branch.add_attention(np.arange(n_keys), attention)

@@ -1,7 +1,7 @@
-"""Divide a pass's pieces among calls of the attention kernel.
+"""Divide the pieces of one pass into blocks, each of which is one batch of attention work.
 
 A long stretch of one path is plainly causal, and needs no mask. Short pieces are joined with their neighbours, under
-a mask, while they share most of their keys. On a GPU, work of a like shape then shares one call, along its batch axis.
+a mask, as long as they share most of their keys. On a GPU, groups of a like shape then share one block.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,54 +9,57 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
-from attnshare.engine.block import KEY_COST, Block, Causal, Group, Masked
+from attnshare.engine.block import Block, Causal, Group, Masked
 from attnshare.engine.cache import Cache
-from attnshare.engine.readout import explicit_tokens
+from attnshare.engine.kernels import KEY_COST
 from attnshare.engine.sizes import Sizes
 from attnshare.engine.tree import Piece
 
-LONGEST_OVER_PREFIX = 4096  # rows; PyTorch reserves query-by-key address space for that bias, though it never fills it
+# PyTorch reserves query-by-key address space for a causal bias over a prefix, though it never fills it.
+MOST_ROWS_OVER_PREFIX = 4096
 
 
 class Plan:
     def __init__(self, pieces: Sequence[Piece], cache: Cache, heads: int, sizes: Sizes, device: torch.device) -> None:
         self.cache, self.heads, self.sizes, self.device = cache, heads, sizes, device
-        self.first = pieces[0].start
+        self.first_number = pieces[0].numbers[0]
         self.stretches: list[list[Piece]] = []
-        rest: list[Piece] = []
+        short_pieces: list[Piece] = []
         for run in _runs(pieces):
-            rows = sum(map(len, run))
-            if not run[0].branch and rows >= sizes.stretch and (sizes.over_prefix or _opens(run)):
+            is_long_stem = run[0].branch is None and sum(map(len, run)) >= sizes.stretch
+            if is_long_stem and (sizes.over_prefix or _opens_its_path(run)):
                 self.stretches.append(run)
             else:
-                rest += run
-        self.short = self._masked(rest)
-        self._long: dict[bool, list[Block]] = {}
+                short_pieces += run
+        self.short_blocks = self._masked_blocks(short_pieces)
+        self._long_blocks: dict[bool, Sequence[Block]] = {}
 
-    def long(self, causal: bool) -> list[Block]:
-        """The stretches. A layer that is not plainly causal needs masks for them too."""
-        if causal not in self._long:
+    def long_blocks(self, plainly_causal: bool) -> Sequence[Block]:
+        """Return the blocks of the long stretches. In a layer that is not plainly causal, they need masks too."""
+        if plainly_causal not in self._long_blocks:
             pieces = [piece for run in self.stretches for piece in run]
-            self._long[causal] = self._causal() if causal else [*self._masked(pieces)]
-        return self._long[causal]
+            self._long_blocks[plainly_causal] = self._causal_blocks() if plainly_causal else self._masked_blocks(pieces)
+        return self._long_blocks[plainly_causal]
 
-    def _causal(self) -> list[Block]:
-        blocks: list[Block] = []
-        opening = [self._group(run) for run in self.stretches if _opens(run)]
-        for groups in self._batches(opening, lambda group: round(4 * np.log2(len(group.slots))), lambda _: 0):
-            blocks.append(Causal(groups, self.device, padded=True))
-        step = max(LONGEST_OVER_PREFIX // self.sizes.block_rows, 1)
-        for run in (run for run in self.stretches if not _opens(run)):
-            parts = (run[start : start + step] for start in range(0, len(run), step))
-            blocks += [Causal([self._group(part)], self.device, padded=False) for part in parts]
+    def _causal_blocks(self) -> list[Causal]:
+        def shape(group: Group) -> int:
+            return round(4 * np.log2(len(group.slots)))
+
+        opening = [self._group(run) for run in self.stretches if _opens_its_path(run)]
+        blocks = [Causal(groups, self.device, padded=True) for groups in self._batches(opening, shape, lambda _: 0)]
+        step = max(MOST_ROWS_OVER_PREFIX // self.sizes.block_rows, 1)
+        for run in self.stretches:
+            if not _opens_its_path(run):
+                for start in range(0, len(run), step):
+                    blocks.append(Causal([self._group(run[start : start + step])], self.device, padded=False))
         return blocks
 
-    def _masked(self, pieces: Sequence[Piece]) -> list[Masked]:
+    def _masked_blocks(self, pieces: Sequence[Piece]) -> list[Masked]:
         def shape(group: Group) -> tuple[int, ...]:
-            return len(group.rows).bit_length(), len(group.slots).bit_length(), _explicit(group.pieces).bit_length()
+            return len(group.rows).bit_length(), len(group.slots).bit_length(), _n_explicit(group).bit_length()
 
         def size(group: Group) -> int:
-            return len(group.slots) * (len(group.rows) + self.heads * _explicit(group.pieces) + 8 * KEY_COST)
+            return len(group.slots) * (len(group.rows) + self.heads * _n_explicit(group) + 8 * KEY_COST)
 
         batches = self._batches(self._joined(pieces), shape, size)
         return [Masked(groups, self.cache, self.device, self.sizes.scores) for groups in batches]
@@ -64,56 +67,69 @@ class Plan:
     def _batches(
         self, groups: Iterable[Group], shape: Callable[[Group], object], size: Callable[[Group], int]
     ) -> Iterator[list[Group]]:
-        alike: dict[object, list[Group]] = {}
-        for number, group in enumerate(groups):
-            alike.setdefault(shape(group) if self.sizes.batched else number, []).append(group)
-        for own in alike.values():
-            step = max(self.sizes.scores // max(1, *map(size, own)), 1)
-            yield from (own[start : start + step] for start in range(0, len(own), step))
+        """Put groups of the same `shape` together, as many as their `size` in scores allows."""
+        if not self.sizes.batched:
+            yield from ([group] for group in groups)
+            return
+        by_shape: dict[object, list[Group]] = {}
+        for group in groups:
+            by_shape.setdefault(shape(group), []).append(group)
+        for alike in by_shape.values():
+            step = max(self.sizes.scores // max(1, *map(size, alike)), 1)
+            yield from (alike[start : start + step] for start in range(0, len(alike), step))
 
     def _joined(self, pieces: Sequence[Piece]) -> Iterator[Group]:
-        """Join neighbours while one call over all their keys is cheaper than two calls."""
+        """Join neighbouring pieces into a group, as long as one call over all their keys is cheaper than two calls."""
         joined: list[Piece] = []
-        seen, keys, rows, explicit = np.zeros(len(self.cache.numbers), dtype=bool), 0, 0, 0
+        seen = np.zeros(len(self.cache.numbers), dtype=bool)  # the slots that the joined pieces see
+        n_keys = n_rows = n_explicit = 0
         for piece in pieces:
-            slots, own_explicit = self.cache.slots(piece.path), _explicit([piece])
-            all_keys = keys + len(slots) - int(np.count_nonzero(seen[slots]))
-            apart = (rows + KEY_COST) * keys + (len(piece) + KEY_COST) * len(slots) + self.sizes.call_cost
-            if joined and (
-                (rows + len(piece) + KEY_COST) * all_keys > apart
-                or rows + len(piece) > self.sizes.block_rows
-                or (explicit + own_explicit) * all_keys * self.heads > self.sizes.scores
-            ):
+            slots = self.cache.slots(piece.path)
+            keys_together = n_keys + len(slots) - int(np.count_nonzero(seen[slots]))
+            cost_together = (n_rows + len(piece) + KEY_COST) * keys_together
+            cost_apart = (n_rows + KEY_COST) * n_keys + (len(piece) + KEY_COST) * len(slots) + self.sizes.call_cost
+            too_many_rows = n_rows + len(piece) > self.sizes.block_rows
+            too_many_scores = (n_explicit + len(piece.explicit)) * keys_together * self.heads > self.sizes.scores
+            if joined and (cost_together > cost_apart or too_many_rows or too_many_scores):
                 yield self._group(joined, np.flatnonzero(seen))
-                joined, seen[:], all_keys, rows, explicit = [], False, len(slots), 0, 0
+                joined = []
+                seen[:] = False
+                keys_together = len(slots)
+                n_rows = n_explicit = 0
             joined.append(piece)
-            seen[slots], keys, rows, explicit = True, all_keys, rows + len(piece), explicit + own_explicit
+            seen[slots] = True
+            n_keys = keys_together
+            n_rows += len(piece)
+            n_explicit += len(piece.explicit)
         if joined:
             yield self._group(joined, np.flatnonzero(seen))
 
     def _group(self, pieces: Sequence[Piece], slots: np.ndarray | None = None) -> Group:
+        """Make a group of pieces that see these slots. By default they see the path of the last piece."""
         if slots is None:
             slots = self.cache.slots(pieces[-1].path)
         elif not self.sizes.batched and len(slots) > 0.75 * (slots[-1] + 1):
             slots = np.arange(slots[-1] + 1)  # masking a few keys is cheaper than copying the rest
-        return Group(pieces, np.concatenate([piece.path[-len(piece) :] for piece in pieces]) - self.first, slots)
+        rows = np.concatenate([piece.numbers for piece in pieces]) - self.first_number
+        return Group(pieces, rows, slots)
 
 
 def _runs(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
-    """The tree cuts a stem into pieces. These are the ones that continue each other."""
+    """Put back together the pieces of a stem that continue each other. A piece of a tail is a run of its own."""
     run = [pieces[0]]
     for piece in pieces[1:]:
-        if piece.branch or run[-1].branch or len(piece.path) - len(piece) != len(run[-1].path):
+        continues = len(piece.path) - len(piece) == len(run[-1].path)
+        if piece.branch or run[-1].branch or not continues:
             yield run
             run = []
         run.append(piece)
     yield run
 
 
-def _opens(run: Sequence[Piece]) -> bool:
-    """Whether so little comes before a stretch that blank queries may stand in for it."""
+def _opens_its_path(run: Sequence[Piece]) -> bool:
+    """Tell whether so few tokens come before a stretch that blank queries may stand in for them."""
     return len(run[-1].path) <= 1.25 * sum(map(len, run))
 
 
-def _explicit(pieces: Sequence[Piece]) -> int:
-    return sum(len(explicit_tokens(piece.branch, piece.tokens)) for piece in pieces if piece.branch)
+def _n_explicit(group: Group) -> int:
+    return sum(len(piece.explicit) for piece in group.pieces)

@@ -1,7 +1,7 @@
-"""From the attention scores of a few rows to their pattern, and its mass on each span.
+"""The fast path's read-out: from the explicit scores of a few rows to the attention that they put on each span.
 
-The rows of many branches are handled at once. A branch with a hook takes a detour: its rows are
-laid out over its own tokens, as if it had been run alone, and passed through the hooks.
+The rows of many branches are handled at once. A branch with a hook takes a detour: its rows are laid out over its own
+tokens, as if it had been run alone, and are passed through the hooks.
 """
 
 from collections.abc import Sequence
@@ -9,125 +9,117 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from einops import repeat
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from attnshare.engine.branch import Branch
-from attnshare.errors import AttnshareError
-from attnshare.prompt import indices
-
-Scores = Float[Tensor, "head query key"]
-
-
-def sent(array: np.ndarray, device: torch.device) -> Tensor:
-    """On the device, without waiting for it."""
-    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
-
-
-def softmax(scores: Scores, sinks: Float[Tensor, "head"] | None) -> Scores:
-    """A learned sink takes part of the attention and has no key, so those rows sum to less than 1."""
-    if sinks is None:
-        return scores.softmax(-1)
-    column = repeat(sinks.to(scores), "head -> head query 1", query=scores.shape[1])
-    return torch.cat([scores, column], dim=-1).softmax(-1)[..., :-1]
+from attnshare.engine.kernels import Scores, Sinks, softmax, to_device
+from attnshare.prompt import indices, overlap
 
 
 @dataclass(frozen=True)
 class View:
-    """Where one branch lies in a matrix of scores."""
+    """Where one branch lies in a matrix of scores that it shares with others."""
 
     branch: Branch
-    tokens: range  # the branch's tokens that its rows stand for
-    row: int  # the first of those rows
-    columns: np.ndarray  # the columns of the keys that it sees
-    keys: np.ndarray  # the branch's token in each of those columns, ascending
+    tokens: range  # the branch's tokens that have a row
+    first_row: int
+    columns: np.ndarray  # the columns of the keys that the branch sees
+    key_tokens: np.ndarray  # the branch's token in each of those columns, ascending
 
     @property
     def rows(self) -> slice:
-        return slice(self.row, self.row + len(self.tokens))
+        return slice(self.first_row, self.first_row + len(self.tokens))
+
+    def span_columns(self) -> list[np.ndarray]:
+        """Find the columns of each of the prompt's spans. A masked token has no column."""
+        prompt = self.branch.prompt
+        column_of = np.full(max(len(prompt.ids), int(self.key_tokens[-1]) + 1), -1)
+        column_of[self.key_tokens] = self.columns
+        spans = [column_of[indices(span)] for span in prompt.spans.values()]
+        return [columns[columns >= 0] for columns in spans]
 
 
-def explicit_tokens(branch: Branch, tokens: range) -> range:
-    """Those of `tokens` whose attention must be computed in full: the hooked ones, or else the read ones."""
-    if branch.hooked:
-        stop = tokens.stop if branch.decodes else min(tokens.stop, branch.tail.stop)
-        return range(max(tokens.start, branch.tail.start), stop)
-    if not branch.captures:
-        return range(0)
-    reads = branch.prompt.reads
-    return range(max(tokens.start, min(r.start for r in reads)), min(tokens.stop, max(r.stop for r in reads)))
+@dataclass(frozen=True)
+class _Read:
+    """One set of a branch's rows, whose attention is averaged and then summed over bags of columns."""
+
+    view: View
+    number: int  # which of the prompt's reads this is
+    bags: slice  # first one bag for each span, and then, if wanted, one for each token
 
 
 class Readout:
-    """Each set of read rows is averaged, and each span is then a bag of its columns, so memory is linear in keys."""
+    """Sums attention over spans with `embedding_bag`, so that memory is linear in the keys for any number of spans."""
 
     def __init__(self, views: Sequence[View], n_rows: int, n_keys: int, device: torch.device) -> None:
-        self.views, self.hooked = views, frozenset[int]().union(*(view.branch.hooked for view in views))
-        self.reads: list[tuple[View, int]] = []
-        self.sums: list[Float[Tensor, "bag head"]] = []
-        averages, entries, sizes = [], [], [np.zeros(1, dtype=np.int64)]
-        for view in (view for view in views if view.branch.captures):
-            prompt = view.branch.prompt
-            column_of = np.full(max(view.tokens.stop, len(prompt.ids)), -1)
-            column_of[view.keys[view.keys < len(column_of)]] = view.columns[view.keys < len(column_of)]
-            bags = [column_of[indices(span)] for span in prompt.spans.values()]
-            bags = [bag[bag >= 0] for bag in bags] + [view.columns[view.keys < len(column_of)]] * prompt.per_token
-            own_sizes = [len(bag) for bag in bags[: len(prompt.spans)]] + [1] * len(bags[-1]) * prompt.per_token
-            for number, rows in enumerate(prompt.reads):
-                start, stop = max(rows.start, view.tokens.start), min(rows.stop, view.tokens.stop)
-                if start < stop:
-                    averages.append(np.zeros(n_rows, dtype=np.float32))
-                    averages[-1][view.rows][start - view.tokens.start : stop - view.tokens.start] = 1 / len(rows)
-                    entries.append(np.concatenate(bags) + len(self.reads) * n_keys)
-                    sizes.append(np.array(own_sizes, dtype=np.int64))
-                    self.reads.append((view, number))
-        self.n_bags = [len(own) for own in sizes[1:]]
-        arrays = (np.stack(averages), np.concatenate(entries), np.concatenate(sizes).cumsum()[:-1]) if averages else ()
-        self.tensors = [sent(array, device) for array in arrays]
-
-    def __call__(self, layer: int, scores: Scores, sinks: Tensor | None = None) -> Scores:
-        pattern = softmax(scores, sinks)
-        for view in self.views if layer in self.hooked else ():
-            if layer in view.branch.hooked:
-                columns = sent(view.columns, scores.device)
-                pattern[:, view.rows, columns] = _through_hooks(layer, view, scores[:, view.rows, columns], sinks)
+        self.views = views
+        self.hooked_layers = frozenset[int]().union(*(view.branch.hooked_layers for view in views))
+        self.reads: list[_Read] = []
+        self.sums: list[Float[Tensor, "bag head"]] = []  # one for each layer so far
+        row_weights, entries = [], []
+        bag_sizes: list[int] = []
+        for view in views:
+            if not view.branch.is_read:
+                continue
+            span_columns = view.span_columns()
+            for number, rows in enumerate(view.branch.prompt.reads):
+                present = overlap(rows, view.tokens)
+                if not present:
+                    continue
+                weights = np.zeros(n_rows, dtype=np.float32)
+                first = view.first_row + present.start - view.tokens.start
+                weights[first : first + len(present)] = 1 / len(rows)
+                row_weights.append(weights)
+                columns, sizes = list(span_columns), list(map(len, span_columns))
+                if view.branch.prompt.per_token and number == 0:
+                    columns.append(view.columns)
+                    sizes += [1] * len(view.columns)
+                if columns:
+                    entries.append(np.concatenate(columns) + len(self.reads) * n_keys)
+                self.reads.append(_Read(view, number, slice(len(bag_sizes), len(bag_sizes) + len(sizes))))
+                bag_sizes += sizes
         if self.reads:
-            averages, entries, offsets = (tensor.to(pattern.device) for tensor in self.tensors)
-            mean = (averages @ pattern).permute(1, 2, 0).reshape(-1, len(pattern))  # [(read key), head]
-            self.sums.append(embedding_bag(entries, mean.contiguous(), offsets, mode="sum"))
+            self.row_weights = to_device(np.stack(row_weights), device)
+            self.entries = to_device(np.concatenate(entries), device)
+            self.offsets = to_device(np.cumsum([0, *bag_sizes[:-1]]), device)
+
+    def attend(self, layer: int, scores: Scores, sinks: Sinks | None) -> Scores:
+        """Turn one layer's scores into its pattern, and note the pattern's mass on each span."""
+        pattern = softmax(scores, sinks)
+        if layer in self.hooked_layers:
+            for view in self.views:
+                if layer in view.branch.hooked_layers:
+                    columns = to_device(view.columns, scores.device)
+                    pattern[:, view.rows, columns] = _through_hooks(layer, view, scores[:, view.rows, columns], sinks)
+        if self.reads:
+            device = pattern.device
+            means = (self.row_weights.to(device) @ pattern).permute(1, 2, 0).reshape(-1, len(pattern))
+            self.sums.append(
+                embedding_bag(self.entries.to(device), means.contiguous(), self.offsets.to(device), mode="sum")
+            )
         return pattern
 
     def result(self) -> Float[Tensor, "layer bag head"]:
-        return torch.stack([own.to(self.sums[0].device) for own in self.sums]) if self.sums else torch.empty(0, 0, 0)
+        return torch.stack([sums.to(self.sums[0].device) for sums in self.sums])
 
-    def finish(self, result: Float[np.ndarray, "layer bag head"]) -> None:
-        """Add the mass of these rows to their branches."""
-        n_layers, _, n_heads = result.shape
-        for (view, number), own in zip(self.reads, np.split(result, np.cumsum(self.n_bags), axis=1), strict=False):
-            branch, prompt = view.branch, view.branch.prompt
-            if branch.mass is None:
-                branch.mass = np.zeros((len(prompt.reads), n_layers, len(prompt.spans), n_heads), dtype=np.float32)
-            branch.mass[number] += own[:, : len(prompt.spans)]
-            if prompt.per_token and number == 0:
-                if branch.attention is None:
-                    width = max(len(prompt.ids), prompt.reads[0].stop)
-                    branch.attention = np.zeros((n_layers, n_heads, width), dtype=np.float32)
-                keys = view.keys[view.keys < branch.attention.shape[-1]]
-                branch.attention[..., keys] += own[:, len(prompt.spans) :][:, : len(keys)].swapaxes(1, 2)
+    def record(self, result: Float[np.ndarray, "layer bag head"]) -> None:
+        """Write the result on the branches, once it has been fetched from the device."""
+        for read in self.reads:
+            branch = read.view.branch
+            n_spans = len(branch.prompt.spans)
+            bags = result[:, read.bags]
+            branch.add_mass(read.number, bags[:, :n_spans])
+            if bags.shape[1] > n_spans:
+                branch.add_attention(read.view.key_tokens, bags[:, n_spans:].swapaxes(1, 2))
 
 
-def _through_hooks(layer: int, view: View, scores: Scores, sinks: Tensor | None) -> Scores:
-    keys, prompt, hooks = sent(view.keys, scores.device), view.branch.prompt, view.branch.hooks
-    own = scores.new_full((1, *scores.shape[:2], max(view.tokens.stop, int(view.keys[-1]) + 1)), -torch.inf)
-    own[..., keys] = scores
-    unseen = own.isneginf()
-    own = hooks.scores(layer, own, prompt, view.tokens)
-    pattern = hooks.pattern(layer, softmax(own[0], sinks)[None], prompt, view.tokens)
-    if layer in hooks.user_layers and pattern[unseen].any():
-        raise AttnshareError(
-            f"{prompt.name}: a hook in layer {layer} put attention on a masked or later token. "
-            "Leave keys whose score is -inf at zero weight."
-        )
-    return pattern[0][..., keys].to(scores.dtype)
+def _through_hooks(layer: int, view: View, scores: Scores, sinks: Sinks | None) -> Scores:
+    """Spread a branch's scores over its own tokens, run its hooks, and gather the pattern back into its columns."""
+    key_tokens = to_device(view.key_tokens, scores.device)
+    n_tokens = max(view.tokens.stop, int(view.key_tokens[-1]) + 1)
+    spread = scores.new_full((*scores.shape[:2], n_tokens), -torch.inf)
+    spread[..., key_tokens] = scores
+    pattern = view.branch.hooks.attend(layer, spread, sinks, view.branch.prompt, view.tokens)
+    return pattern[..., key_tokens]

@@ -1,4 +1,4 @@
-"""Encoder-decoders: one prompt at a time, with the share read from the first step of cross-attention.
+"""The path for encoder-decoders. It runs one prompt at a time, and reads the share from cross-attention.
 
 An encoder sees in both directions, so prompts share nothing, and its memory is quadratic in length.
 """
@@ -18,35 +18,42 @@ from attnshare.prompt import indices
 
 class Seq2SeqPath:
     def __init__(self, model: Any) -> None:
-        self.model, self.device = model, traits.input_device(model)
-        self.start = model.generation_config.decoder_start_token_id
+        self.model = model
+        self.device = traits.input_device(model)
+        self.start_token = model.generation_config.decoder_start_token_id
 
     def run(self, branches: Sequence[Branch]) -> None:
-        for prompt, own in groupby(branches, key=lambda branch: branch.prompt):
+        for prompt, of_prompt in groupby(branches, key=lambda branch: branch.prompt):
             if prompt.edits:
                 raise AttnshareError(f"{prompt.name}: an encoder-decoder cannot be steered. Use a decoder-only model.")
             ids = torch.tensor([prompt.ids], device=self.device)
             mask = torch.ones_like(ids)
             mask[0, indices(prompt.masked)] = 0
-            with traits.borrowed(self.model, "sdpa" if self.model._supports_sdpa else "eager"):
+            with traits.using_attention(self.model, "sdpa" if self.model._supports_sdpa else "eager"):
                 encoded = self.model.get_encoder()(input_ids=ids, attention_mask=mask)
-            with traits.borrowed(self.model, "eager"):
-                for branch in own:
-                    self._continue(branch, {"encoder_outputs": encoded, "attention_mask": mask, "use_cache": True})
+            with traits.using_attention(self.model, "eager"):
+                for branch in of_prompt:
+                    self._run_decoder(branch, {"encoder_outputs": encoded, "attention_mask": mask, "use_cache": True})
 
-    def _continue(self, branch: Branch, context: dict[str, Any]) -> None:
-        ids = torch.tensor([(self.start, *branch.answer[:-1])], device=self.device)
-        output = self.model(decoder_input_ids=ids, output_attentions=branch.captures, **context)
-        if branch.captures:
-            prompt = branch.prompt
-            steps = [max(rows.start - branch.last_query, 0) for rows in prompt.reads]
-            layers = [layer[0, :, steps].float().cpu() for layer in output.cross_attentions]
-            pattern = torch.stack(layers).permute(2, 0, 1, 3).numpy()  # [read, layer, head, key]
-            if prompt.spans:
-                branch.mass = np.stack([pattern[..., indices(span)].sum(-1) for span in prompt.spans.values()], 2)
-            branch.attention = pattern[0] if prompt.per_token else None
-        branch.predict(branch.tail, output.logits[0])
-        while branch.goes_on(traits.end_of_text(self.model)):
+    def _run_decoder(self, branch: Branch, context: dict[str, Any]) -> None:
+        ids = torch.tensor([(self.start_token, *branch.answer[:-1])], device=self.device)
+        output = self.model(decoder_input_ids=ids, output_attentions=branch.is_read, **context)
+        if branch.is_read:
+            _record_attention(branch, output.cross_attentions)
+        branch.record_logits(branch.tail, output.logits[0])
+        while branch.has_more_to_decode(traits.end_of_text(self.model)):
             ids = torch.tensor([branch.decoded[-1:]], device=self.device)
             output = self.model(decoder_input_ids=ids, past_key_values=output.past_key_values, **context)
-            branch.predict(branch.tail, output.logits[0])
+            branch.record_logits(branch.tail, output.logits[0])
+
+
+def _record_attention(branch: Branch, cross_attentions: Sequence[torch.Tensor]) -> None:
+    """Read each set of rows at its first step of the decoder. Step 0 stands for any row that lies in the prompt."""
+    prompt = branch.prompt
+    steps = [max(rows.start - branch.last_query, 0) for rows in prompt.reads]
+    layers = [layer[0, :, steps].float().cpu() for layer in cross_attentions]
+    pattern = torch.stack(layers).permute(2, 0, 1, 3).numpy()  # [read, layer, head, key]
+    if prompt.spans:
+        branch.mass = np.stack([pattern[..., indices(span)].sum(-1) for span in prompt.spans.values()], 2)
+    if prompt.per_token:
+        branch.attention = pattern[0]

@@ -1,4 +1,4 @@
-"""What the engine needs to know about a model, read from its config and modules and never from its name."""
+"""What the engine needs to know about a model. It is read from the config and the modules, never from the name."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -10,12 +10,12 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 PURE_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
-# Not cuDNN, which PyTorch prefers on newer GPUs: it builds a plan for each new shape, and ours are nearly all new.
+# cuDNN is left out, though PyTorch prefers it on newer GPUs. It plans each new shape, and ours are nearly all new.
 BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.OVERRIDEABLE, SDPBackend.MATH]
 
 
 def window(config: Any) -> int | None:
-    """The most tokens that the model takes. Relative positions (T5, Bloom) set no limit."""
+    """Return the most tokens that the model takes, or None where relative positions set no limit (T5, Bloom)."""
     text = config.get_text_config()
     size = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
     if not size or size < 0:
@@ -30,7 +30,7 @@ def window(config: Any) -> int | None:
 
 
 def rope_switch(config: Any) -> int | None:
-    """The length past which longrope takes other frequencies.
+    """Return the length past which longrope takes other frequencies, or None for a model without longrope.
 
     Dynamic RoPE changes only past the window, where prompts are refused.
     """
@@ -38,13 +38,13 @@ def rope_switch(config: Any) -> int | None:
 
 
 def _ropes(config: Any, kind: str) -> list[dict[str, Any]]:
-    """The RoPE settings of this kind: the model's, or those of a type of layer."""
+    """List the RoPE settings of this kind, whether they are the whole model's or those of one type of layer."""
     rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    return [own for own in (rope, *rope.values()) if isinstance(own, dict) and own.get("rope_type") == kind]
+    return [entry for entry in (rope, *rope.values()) if isinstance(entry, dict) and entry.get("rope_type") == kind]
 
 
 def mixes_outside_attention(model: Any) -> bool:
-    """Whether tokens reach each other through something other than dense attention."""
+    """Tell whether tokens reach each other through something other than dense attention."""
     text = model.config.get_text_config()
     return (
         bool(set(getattr(text, "layer_types", None) or ()) - PURE_ATTENTION)
@@ -54,7 +54,7 @@ def mixes_outside_attention(model: Any) -> bool:
 
 
 def obstacle_to_sharing(model: Any, takes_positions: bool) -> str | None:
-    """Why the fast path cannot be exact, where a short numerical check might not show it."""
+    """Give any reason why the fast path cannot be exact for this model that a short numerical check might miss."""
     if mixes_outside_attention(model):
         return "it has recurrent, convolutional or sparse layers, which cannot drop or pack tokens"
     if not model._can_set_attn_implementation():
@@ -67,12 +67,13 @@ def obstacle_to_sharing(model: Any, takes_positions: bool) -> str | None:
 
 
 def takes_positions_from_mask(model: Any, takes_positions: bool) -> bool:
-    """ALiBi, and models without position ids, may count a padding mask's ones."""
+    """Tell whether the model may find positions by counting the ones in its padding mask, as ALiBi does."""
     by_count = getattr(model.config, "alibi", False) or not takes_positions
     return bool(by_count) and not mixes_outside_attention(model)  # recurrent layers need the mask all the same
 
 
 def accepts(model: Any, argument: str) -> bool:
+    """Tell whether the model's `forward` has an argument of this name."""
     return argument in _parameters(type(model).forward)
 
 
@@ -92,11 +93,13 @@ def end_of_text(model: Any) -> frozenset[int]:
 
 
 @contextmanager
-def borrowed(model: Any, attention: str) -> Iterator[None]:
-    """The model in evaluation mode with this attention implementation, and afterwards as it was found."""
+def using_attention(model: Any, attention: str) -> Iterator[None]:
+    """Put the model in evaluation mode with this attention implementation, and afterwards restore it as it was."""
     training = [module for module in model.modules() if module.training]
     configs = {id(module.config): module.config for module in model.modules() if hasattr(module, "config")}
-    found = [(c, c._attn_implementation) for c in configs.values() if hasattr(c, "_attn_implementation")]
+    found = [
+        (config, config._attn_implementation) for config in configs.values() if hasattr(config, "_attn_implementation")
+    ]
     try:
         for module in training:
             module.training = False

@@ -1,85 +1,110 @@
-"""The prefix tree: which tokens to run, in what order, and what each may see.
+"""The prefix tree: which tokens to run, in what order, and what each of them may see.
 
-Masked tokens are dropped first, and the others keep their positions. Sorting what is left puts
-every branch beside the one it shares most with, so one walk visits the tree depth first. A branch's
-tail (from its first read row on) is never shared, so an edit there changes that branch alone.
+Masked tokens are dropped first, and the others keep their positions. Sorting what is left puts every branch beside the
+one that it shares most with, so one walk visits the tree depth first. A branch's tail is never shared, so an edit
+there changes that branch alone.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from attnshare.engine.branch import Branch
-from attnshare.prompt import Ids, stretches
+from attnshare.engine.sizes import Sizes
+from attnshare.prompt import Ids, span_of
 
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Consecutive tokens of one path. Tokens are numbered in the order in which they are run."""
+    """Consecutive tokens of one path through the tree. Tokens are numbered in the order in which they are run."""
 
-    path: np.ndarray  # the numbers of the earlier tokens on the path, and then its own
+    path: np.ndarray  # the numbers of the earlier tokens on the path, and then those of the piece itself
     ids: np.ndarray
     positions: np.ndarray
-    branch: Branch | None = None  # set in a tail
+    branch: Branch | None = None  # the branch in whose tail the piece lies; a piece of a stem has none
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
-    def start(self) -> int:
-        return int(self.path[-len(self)])
+    def numbers(self) -> np.ndarray:
+        return self.path[-len(self) :]
 
-    @property
+    @cached_property
     def tokens(self) -> range:
-        """Its place in its own prompt, in a tail."""
+        """Where a piece of a tail stands in its prompt."""
         return range(int(self.positions[0]), int(self.positions[-1]) + 1)
 
-    @property
+    @cached_property
     def targets(self) -> Ids:
-        """What its last tokens should predict."""
+        """The ids that the last tokens of the piece should predict."""
         return self.branch.targets(self.tokens) if self.branch else ()
 
+    @cached_property
+    def explicit(self) -> range:
+        """The tokens of the piece whose attention must be computed in full."""
+        return self.branch.explicit_among(self.tokens) if self.branch else range(0)
 
-def pieces(branches: Sequence[Branch], most_tokens: int) -> Iterator[Piece]:
-    previous, stem_path, number = np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64), 0
-    for stem, branch in sorted(((_stem(branch), branch) for branch in branches), key=lambda pair: pair[0]):
-        tokens = np.frombuffer(stem, dtype=np.int64)
-        n = min(len(tokens), len(previous))
-        shared = int(np.append(tokens[:n] != previous[:n], True).argmax())
-        visible = branch.visible(branch.tail.stop)[branch.tail.start :]
-        fresh = len(tokens) - shared + int(visible.sum())
-        path = np.concatenate([stem_path[:shared], np.arange(number, number + fresh)])
-        for start in range(shared, len(tokens), most_tokens):
-            own = tokens[start : start + most_tokens]
-            yield Piece(path[: start + len(own)], own & 0xFFFFFFFF, own >> 32)
-        ids, done = branch.ids, len(tokens)
-        for stretch in stretches(visible, branch.tail.start):
+
+def walk(branches: Sequence[Branch], most_tokens: int) -> Iterator[Piece]:
+    """Yield every token that has to be run, once, depth first, in pieces of at most `most_tokens`."""
+    previous_stem = np.empty(0, dtype=np.int64)
+    previous_path = np.empty(0, dtype=np.int64)
+    next_number = 0
+    for sort_key, branch in sorted(((_stem(branch), branch) for branch in branches), key=lambda pair: pair[0]):
+        stem = np.frombuffer(sort_key, dtype=np.int64)
+        n_shared = _common_length(stem, previous_stem)
+        visible_in_tail = branch.visible(branch.tail.stop)[branch.tail.start :]
+        n_new = len(stem) - n_shared + int(visible_in_tail.sum())
+        path = np.concatenate([previous_path[:n_shared], np.arange(next_number, next_number + n_new)])
+
+        for start in range(n_shared, len(stem), most_tokens):
+            tokens = stem[start : start + most_tokens]
+            yield Piece(path[: start + len(tokens)], ids=tokens & 0xFFFFFFFF, positions=tokens >> 32)
+
+        ids = branch.ids
+        path_length = len(stem)
+        for stretch in span_of(visible_in_tail, branch.tail.start):
             for start in stretch[::most_tokens]:
                 stop = min(start + most_tokens, stretch.stop)
-                done += stop - start
-                yield Piece(path[:done], np.array(ids[start:stop]), np.arange(start, stop), branch)
-        previous, stem_path, number = tokens, path, number + fresh
+                path_length += stop - start
+                yield Piece(path[:path_length], np.array(ids[start:stop]), np.arange(start, stop), branch)
+
+        previous_stem, previous_path = stem, path
+        next_number += n_new
 
 
 def _stem(branch: Branch) -> bytes:
-    """The position and id of each visible token before the tail, in a form that sorts."""
+    """Pack the position and the id of each visible token before the tail into 64 bits, as bytes that can be sorted."""
     positions = np.flatnonzero(branch.visible(branch.tail.start))
-    return (positions << 32 | np.fromiter(branch.prompt.ids, np.int64, len(branch.prompt.ids))[positions]).tobytes()
+    ids = np.fromiter(branch.prompt.ids, np.int64, len(branch.prompt.ids))
+    return (positions << 32 | ids[positions]).tobytes()
 
 
-def passes(walk: Iterable[Piece], most_tokens: int, most_logits: int) -> Iterator[list[Piece]]:
-    """Pack pieces into forward passes, so that matrix products stay large."""
-    pieces = list(walk)
+def _common_length(one: np.ndarray, other: np.ndarray) -> int:
+    n = min(len(one), len(other))
+    differences = np.flatnonzero(one[:n] != other[:n])
+    return int(differences[0]) if len(differences) else n
+
+
+def passes(pieces: Sequence[Piece], sizes: Sizes) -> Iterator[list[Piece]]:
+    """Pack pieces into forward passes, so that matrix products stay large and memory stays within its limits."""
     packed: list[Piece] = []
-    tokens, logits, left = 0, 0, sum(map(len, pieces))
+    tokens = logits = pairs = 0
+    tokens_left = sum(map(len, pieces))
     for piece in pieces:
-        # A small remainder joins the last pass: alone, it would read all the weights for a few rows.
-        full = tokens + len(piece) > most_tokens and tokens + left > 1.25 * most_tokens
-        wanted = len(piece.targets)
-        if packed and (full or logits + wanted > most_logits):
+        piece_pairs = len(piece) * len(piece.path)
+        # A small remainder joins the last pass. Alone, it would read all the weights for a few rows.
+        is_full = tokens + len(piece) > sizes.pass_tokens and tokens + tokens_left > 1.25 * sizes.pass_tokens
+        if packed and (is_full or logits + len(piece.targets) > sizes.logits or pairs + piece_pairs > sizes.pairs):
             yield packed
-            packed, tokens, logits = [], 0, 0
+            packed = []
+            tokens = logits = pairs = 0
         packed.append(piece)
-        tokens, logits, left = tokens + len(piece), logits + wanted, left - len(piece)
+        tokens += len(piece)
+        logits += len(piece.targets)
+        pairs += piece_pairs
+        tokens_left -= len(piece)
     yield packed

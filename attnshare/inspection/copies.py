@@ -1,44 +1,51 @@
-"""Whether near-copies differ in the answer. A model's free reply often misses the few words that tell them apart.
+"""Tell whether near-copies differ in the answer. A model's free reply often misses the few words that tell them apart.
 
 So those words are scored as the answer, with their chunk alone. They count if they are likely, and likely because of
-the question: their log-probability, plus what it gains over a blank question. A copy that changes another fact fails.
+the question. Their score is their log-probability, plus what it gains over a blank question. A copy that changes some
+other fact fails this test.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 
-from attnshare.questions.prompts import BLANK, Asker, Step
-from attnshare.questions.wording import Passage
+from attnshare.questions.prompts import Questioner
+from attnshare.questions.rounds import Step
+from attnshare.questions.wording import BLANK_QUESTION, LEAD_IN, as_items
+from attnshare.readers.data.example import Passage
 from attnshare.writing_systems import WORD, words
 
 MOST_CHANGES = 8
-Pair = tuple[int, int]
+Pair = tuple[int, int]  # the indices of two passages
 
 
-def changed(text: str, known: Collection[str]) -> list[str]:
-    """How each stretch of new words begins; and the same from a word earlier, as for a date whose day alone changed."""
+def changed_phrases(text: str, known: Collection[str]) -> list[str]:
+    """List the first word of each stretch of a text that is not among the known words.
+
+    Each is also listed with the word before it, for a date such as "4 June" in which only the month has changed.
+    """
     found = list(WORD.finditer(text))
-    new = [any(word not in known for word in words(match[0])) for match in found]
-    starts = [i for i in range(len(found)) if new[i] and not (i and new[i - 1])]
-    pairs = dict.fromkeys((found[i][0], text[found[max(i - 1, 0)].start() : found[i].end()]) for i in starts)
-    return [phrase for pair in list(pairs)[:MOST_CHANGES] for phrase in pair]
+    is_new = [any(word not in known for word in words(match[0])) for match in found]
+    changes: dict[tuple[str, str], None] = {}
+    for index, match in enumerate(found):
+        if is_new[index] and (index == 0 or not is_new[index - 1]):
+            changes[match[0], text[found[max(index - 1, 0)].start() : match.end()]] = None
+    return [phrase for change in list(changes)[:MOST_CHANGES] for phrase in change]
 
 
-def answering(
-    asker: Asker, question: str, passages: Sequence[Passage], phrases: Mapping[Pair, list[str]]
+def scores_as_answer(
+    questioner: Questioner, question: str, passages: Sequence[Passage], phrases: Mapping[Pair, list[str]]
 ) -> Step[dict[Pair, float]]:
-    """For a pair (i, j), the best score as the answer among the phrases that i has, and j lacks."""
-    tried: dict[int, dict[str, None]] = {}
-    for (i, _), own in phrases.items():
-        if own:
-            tried.setdefault(i, {}).update(dict.fromkeys(own))
+    """For each pair (i, j), give the best score as the answer among the phrases that passage i has and j lacks."""
+    phrases = {pair: of_pair for pair, of_pair in phrases.items() if of_pair}
+    tried: dict[int, list[str]] = {}
+    for (index, _), of_pair in phrases.items():
+        tried[index] = list(dict.fromkeys([*tried.get(index, ()), *of_pair]))
     readings = yield [
-        asker.scoring(asker.text(text, [passages[i]], lead_in=True), list(own), asker.chat)
-        for i, own in tried.items()
-        for text in (question, BLANK)
+        questioner.scoring_prompt(questioner.text(asked, as_items([passages[index]]), LEAD_IN), answers)
+        for index, answers in tried.items()
+        for asked in (question, BLANK_QUESTION)
     ]
-    scores = {
-        (i, phrase): 2 * log_prob - prior
-        for (i, own), asked, blank in zip(tried.items(), readings[::2], readings[1::2], strict=True)
-        for phrase, log_prob, prior in zip(own, asked.log_probs, blank.log_probs, strict=True)
-    }
-    return {(i, j): max(scores[i, phrase] for phrase in own) for (i, j), own in phrases.items() if own}
+    scores = {}
+    for (index, answers), asked, blank in zip(tried.items(), readings[::2], readings[1::2], strict=True):
+        for phrase, log_prob, prior in zip(answers, asked.log_probs, blank.log_probs, strict=True):
+            scores[index, phrase] = log_prob + (log_prob - prior)
+    return {pair: max(scores[pair[0], phrase] for phrase in of_pair) for pair, of_pair in phrases.items()}

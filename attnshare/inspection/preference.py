@@ -1,4 +1,4 @@
-"""Which of several chunks has the greatest value of a field: a number, a date or a version."""
+"""Find which of several chunks has the greatest value of a field. The values may be numbers, dates or versions."""
 
 import math
 import re
@@ -41,16 +41,16 @@ def _date(text: str, dayfirst: bool) -> Any:
 
 
 def _numbered(texts: Sequence[str]) -> list[int]:
-    """Names that differ in one number alone, such as config-v9 and config-v10."""
+    """Take the numbers out of names that differ in one number alone, such as config-v9 and config-v10."""
     pieces = [re.split(r"(\d+)", text) for text in texts]
-    if len({tuple(own[::2]) for own in pieces}) > 1:
+    if len({tuple(split[::2]) for split in pieces}) > 1:
         return []
-    differing = [column for column in zip(*(own[1::2] for own in pieces), strict=True) if len(set(column)) > 1]
+    differing = [column for column in zip(*(split[1::2] for split in pieces), strict=True) if len(set(column)) > 1]
     return list(map(int, differing[0])) if len(differing) == 1 else []
 
 
-READINGS: list[Callable[[str], Any]] = [
-    _number,  # first: the only reading of a value that is a number already
+PARSERS: list[Callable[[str], Any]] = [
+    _number,  # this comes first, as the only parser of values that are numbers already
     _decimal_comma,
     _thousands,
     _version,
@@ -59,17 +59,22 @@ READINGS: list[Callable[[str], Any]] = [
 ]
 
 
+def _indices_of_max(keys: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(index for index, key in enumerate(keys) if key == max(keys))
+
+
 def greatest(values: Sequence[object]) -> list[int]:
-    """The indices of the greatest value. Every reading that fits all the values must agree."""
-    texts, winners = [str(value).strip() for value in values], set()
+    """Return the indices of the greatest value. Raise ValueError unless every parser that fits them all agrees."""
+    texts = [str(value).strip() for value in values]
+    winners = set()
     if None in values:
         raise ValueError("one of them has no value")
-    for read in READINGS[:1] if all(isinstance(value, int | float) for value in values) else READINGS:
+    are_numbers = all(isinstance(value, int | float) for value in values)
+    for parse in PARSERS[:1] if are_numbers else PARSERS:
         with suppress(ValueError, OverflowError):
-            keys = list(map(read, texts))
-            winners.add(tuple(i for i, key in enumerate(keys) if key == max(keys)))
-    if not winners and (keys := _numbered(texts)):
-        winners.add(tuple(i for i, key in enumerate(keys) if key == max(keys)))
+            winners.add(_indices_of_max(list(map(parse, texts))))
+    if not winners and (numbers := _numbered(texts)):
+        winners.add(_indices_of_max(numbers))
     shown = " and ".join(map(repr, texts))
     if not winners:
         raise ValueError(f"{shown} are not all numbers, dates or versions")

@@ -1,130 +1,127 @@
-"""A user's own prompt, as it is, with each paragraph of it or of its messages as a chunk."""
+"""Inspect a user's own prompt as it is. Its question is found, and each other paragraph becomes a chunk."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from attnshare.errors import AttnshareError
-from attnshare.model.chat import Characters
+from attnshare.inspection.subject import Subject
+from attnshare.model.text import Characters
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.model.user_prompt import Content, own_text
-from attnshare.questions.prompts import Asked
-from attnshare.questions.wording import Passage
-from attnshare.readers.chunks import Chunk, require_within_limits
-from attnshare.readers.files import JSON_LINES, kind, read_text
+from attnshare.model.user_prompt import Content, user_text
+from attnshare.questions.prompts import Questioner
+from attnshare.questions.wording import OTHER
+from attnshare.readers.data.example import Passage
+from attnshare.readers.documents.chunks import Chunk, require_within_limits
 from attnshare.writing_systems import sentences
 
-PARAGRAPH, LINE = re.compile(r"\S(?:(?!\n\s*\n).)*(?<=\S)", re.DOTALL), re.compile(r"\S.*(?<=\S)")
-QUESTION_MARK = re.compile(r"[?？؟]|^\W*(?:question|query|q)\s*:", re.IGNORECASE)
+PARAGRAPH = re.compile(r"\S(?:(?!\n\s*\n).)*(?<=\S)", re.DOTALL)
+LINE = re.compile(r"\S.*(?<=\S)")
+QUESTION_LABEL = re.compile(r"^\W*(?:question|query|q)\s*:\s*", re.IGNORECASE)
+QUESTION_MARK = re.compile(r"[?？؟]")
+LONGEST_CUE = 40  # characters, in a last line such as "Answer:"
+Region = tuple[str | None, Characters]  # a message's role and its place; plain text is one region without a role
 
 
-def messages_in(path: Path) -> list[Any] | None:
-    """A JSON file's chat messages: a list, one a line, or a request that has them."""
-    if kind(path) not in (".json", *JSON_LINES) or not path.is_file():
-        return None
-    text = read_text(path)
-    try:
-        value = (
-            json.loads(text)
-            if kind(path) == ".json"
-            else [json.loads(line) for line in text.split("\n") if line.strip()]
-        )
-    except (ValueError, RecursionError):
-        return None
-    value = (
-        value[0]
-        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and "messages" in value[0]
-        else value
-    )
-    system = value.get("system") if isinstance(value, dict) else None
-    value = value.get("messages") if isinstance(value, dict) else value
-    if (
-        isinstance(value, list)
-        and value
-        and all(isinstance(own, dict) and "role" in own and "text" not in own for own in value)
-    ):
-        return [{"role": "system", "content": system}] * bool(system) + value
-    return None
+class Piece(NamedTuple):
+    id: str
+    role: str | None
+    place: Characters
 
 
-def read_prompt(prompt: Any) -> Content:
-    """A file, chat messages, or text of several lines."""
-    if not isinstance(prompt, PathLike) and not (isinstance(prompt, str) and "\n" not in prompt):
-        return prompt
-    if (
-        (messages := messages_in(Path(prompt))) is None
-        and kind(Path(prompt)) in (".json", *JSON_LINES)
-        and Path(prompt).is_file()
-    ):
-        raise AttnshareError(
-            f'{prompt} is not valid JSON with chat messages, as in [{{"role": "user", "content": "..."}}].'
-        )
-    # An editor ends a file with a line break that is no part of the prompt.
-    return messages or read_text(Path(prompt)).removesuffix("\n")
-
-
-def asked_in(tokenizer: PromptTokenizer, content: Content, question: str | None) -> Asked:
-    """The question is the given words where they last stand, or else the last paragraph that asks something."""
-    if not isinstance(content, str) and question and not any(question in str(_content(own)) for own in content):
+def subject_of_prompt(tokenizer: PromptTokenizer, content: Content, question: str | None) -> Subject:
+    """Mark a prompt's question and chunks. A given question that no chat message has is added as the last message."""
+    is_chat = not isinstance(content, str)
+    if is_chat and question and not any(question in _text_of(message) for message in content):
         content = [*content, {"role": "user", "content": question}]
-    text = own_text(tokenizer, content, {})
+    text = user_text(tokenizer, content, {})
     require_within_limits(1, len(text.text))
-    roles = [None] if isinstance(content, str) else [message["role"] for message in content]
-    regions = list(zip(roles, text.literal or [(0, len(text.text))], strict=True))
-    for pattern in (PARAGRAPH, LINE, None):
-        pieces = _pieces(text.text, regions, pattern)
-        if len(pieces) > 2 or (len(pieces) == 2 and not any("\n" in text.text[a:b] for _, _, (a, b) in pieces)):
-            break
-    if question:
-        start = max(text.text.rfind(question, *place) for _, place in regions)
-        if start < 0:
-            raise AttnshareError(
-                "The question does not occur in the prompt, which is taken as it is. Add it, or drop --question."
-            )
-        asking = (start, start + len(question))
-    elif last := [place for _, role, place in pieces if role != "assistant"][-3:]:
-        asking = next((own for own in reversed(last) if QUESTION_MARK.search(text.text[slice(*own)])), last[-1])
-        inside = [(asking[0] + a, asking[0] + b) for a, b in sentences(text.text[slice(*asking)])]
-        asking = next((own for own in reversed(inside) if QUESTION_MARK.search(text.text[slice(*own)])), asking)
-    else:
-        raise AttnshareError("The prompt has no question.")
+    regions: list[Region] = [(None, (0, len(text.text)))]
+    if not isinstance(content, str):
+        regions = [(message["role"], place) for message, place in zip(content, text.literal, strict=True)]
 
-    # What follows the question in its own paragraph, or a last line such as "Answer:", is the cue and no chunk.
+    pieces = _pieces(text.text, regions)
+    asking = _find_words(text.text, regions, question) if question else _find_question(text.text, pieces)
     chunks: list[Chunk] = []
     spans = {"question": [asking]}
-    for id, role, (start, stop) in pieces:
-        stop = asking[0] if start <= asking[0] < stop else stop
-        words = text.text[start:stop].rstrip()
-        cue = words.endswith((":", "：")) and len(words) < 40 and stop >= asking[0]
-        if words and not cue and not asking[0] < start < asking[1]:
-            spans[str(len(chunks))] = [(start, start + len(words))]
-            chunks.append(Chunk(id, Passage("", words), {"id": id, "text": words} | ({"role": role} if role else {})))
+    for piece in pieces:
+        if words := _chunk_text(text.text, piece.place, asking):
+            spans[f"{OTHER}{len(chunks)}"] = [(piece.place[0], piece.place[0] + len(words))]
+            record = {"id": piece.id, "text": words} | ({"role": piece.role} if piece.role else {})
+            chunks.append(Chunk(piece.id, Passage("", words), record))
     if not chunks:
         raise AttnshareError("The prompt has nothing but its question, so there is no source to find.")
     require_within_limits(len(chunks), 0)
-    words = re.sub(r"^\W*(?:question|query|q)\s*:\s*", "", text.text[slice(*asking)], flags=re.IGNORECASE)
-    return Asked(
-        words or text.text[slice(*asking)], chunks, replace(text, spans=spans), not isinstance(content, str), own=True
-    )
+
+    asked = text.text[slice(*asking)]
+    asked = QUESTION_LABEL.sub("", asked) or asked
+    return Subject(Questioner(tokenizer, is_chat), asked, chunks, replace(text, spans=spans), is_users_prompt=True)
 
 
-def _content(message: Any) -> Any:
-    own = message.get("content") if isinstance(message, Mapping) else ""
-    return "".join(str(part.get("text")) for part in own if isinstance(part, Mapping)) if isinstance(own, list) else own
+def _text_of(message: Any) -> str:
+    content = message.get("content") if isinstance(message, Mapping) else ""
+    if isinstance(content, list):
+        return "".join(str(part.get("text")) for part in content if isinstance(part, Mapping))
+    return str(content)
 
 
-def _pieces(
-    text: str, regions: Sequence[tuple[str | None, Characters]], pattern: re.Pattern[str] | None
-) -> list[tuple[str, str | None, Characters]]:
+def _pieces(text: str, regions: Sequence[Region]) -> list[Piece]:
+    """Cut the prompt into paragraphs. If that gives too few pieces, cut it into lines, or else into sentences."""
+    for pattern in (PARAGRAPH, LINE):
+        pieces = _cut(text, regions, lambda part, pattern=pattern: [match.span() for match in pattern.finditer(part)])
+        are_single_lines = not any("\n" in text[slice(*piece.place)] for piece in pieces)
+        if len(pieces) > 2 or (len(pieces) == 2 and are_single_lines):
+            return pieces
+    return _cut(text, regions, sentences)
+
+
+def _cut(text: str, regions: Sequence[Region], split: Callable[..., list[Characters]]) -> list[Piece]:
     pieces = []
     for number, (role, (start, stop)) in enumerate(regions, 1):
-        own = text[start:stop]
-        places = [match.span() for match in pattern.finditer(own)] if pattern else sentences(own)
-        for part, (a, b) in enumerate(places, 1):
-            id = f"paragraph {part}" if role is None else f"message {number}" + f".{part}" * (len(places) > 1)
-            pieces.append((id, role, (start + a, start + b)))
+        places = split(text[start:stop])
+        for part, (first, last) in enumerate(places, 1):
+            if role is None:
+                name = f"paragraph {part}"
+            else:
+                name = f"message {number}.{part}" if len(places) > 1 else f"message {number}"
+            pieces.append(Piece(name, role, (start + first, start + last)))
     return pieces
+
+
+def _find_words(text: str, regions: Sequence[Region], question: str) -> Characters:
+    """Find the place where the given question last stands."""
+    start = max(text.rfind(question, *place) for _, place in regions)
+    if start < 0:
+        raise AttnshareError(
+            "The question does not occur in the prompt, which is taken as it is. Add it, or drop --question."
+        )
+    return start, start + len(question)
+
+
+def _find_question(text: str, pieces: Sequence[Piece]) -> Characters:
+    """Find the last sentence that asks something, in the last three pieces. Without one, take the last piece."""
+
+    def last_that_asks(places: Sequence[Characters], otherwise: Characters) -> Characters:
+        for place in reversed(places):
+            if QUESTION_MARK.search(text[slice(*place)]) or QUESTION_LABEL.match(text[slice(*place)]):
+                return place
+        return otherwise
+
+    last_pieces = [piece.place for piece in pieces if piece.role != "assistant"][-3:]
+    if not last_pieces:
+        raise AttnshareError("The prompt has no question.")
+    start, stop = last_that_asks(last_pieces, last_pieces[-1])
+    return last_that_asks([(start + first, start + last) for first, last in sentences(text[start:stop])], (start, stop))
+
+
+def _chunk_text(text: str, place: Characters, asking: Characters) -> str:
+    """Return the words of a piece that count as a chunk. The question, and a cue such as "Answer:", do not."""
+    start, stop = place
+    if asking[0] < start < asking[1]:
+        return ""
+    if start <= asking[0] < stop:
+        stop = asking[0]
+    words = text[start:stop].rstrip()
+    is_cue = words.endswith((":", "：")) and len(words) < LONGEST_CUE and stop >= asking[0]
+    return "" if is_cue else words

@@ -1,1 +1,1 @@
-"""A model by name or in memory: loading, devices, its identity, and text to tokens."""
+"""Model: loading a checkpoint, choosing its device, and turning text into its tokens."""

@@ -1,8 +1,11 @@
-"""Where and how a model is loaded. Importing this does not import torch."""
+"""The options for loading a model, as one value. This module does not import torch."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
 
@@ -11,11 +14,16 @@ DEVICE_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 
 
 @dataclass(frozen=True)
-class Placement:
+class LoadOptions:
+    """The keyword arguments of `attnshare.Model`. Each public function gathers them here, and passes this value on."""
+
     device: str = "auto"
     dtype: str = "auto"
     device_map: str | None = None
     trust_remote_code: bool = False
+    revision: str | None = None
+    tokenizer: Any = None  # one that the user has loaded
+    config: Mapping[str, Any] = field(default_factory=dict)  # changes to the model's config
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
@@ -24,8 +32,16 @@ class Placement:
             raise AttnshareError(f"Unknown device map {self.device_map!r}. Choose from: {', '.join(DEVICE_MAPS)}.")
 
 
+def as_recorded(config: Any) -> dict[str, Any]:
+    """Bring changes to a config into the form in which run.json holds them, so that the two can be compared."""
+    if not isinstance(config or {}, Mapping):
+        raise AttnshareError("config is a table of the keys to change, as in {'rope_theta': 1e6}.")
+    return dict(json.loads(json.dumps(dict(config or {}), default=str)))
+
+
 def model_name(name: str | PathLike[str]) -> str:
-    """One spelling for a folder, so that it is one model in the results. A Hub id keeps its slash on any system."""
-    if not (text := str(name).strip()):
+    """Give a folder one spelling, so that it is one model in the results. A Hub id keeps its slash on any system."""
+    text = str(name).strip()
+    if not text:
         raise AttnshareError("The model's name is empty.")
     return str(Path(text) if Path(text).expanduser().exists() else PurePosixPath(text))

@@ -1,13 +1,13 @@
-"""Text to tokens for one model.
+"""Turn text into the tokens of one model.
 
-One rule scores every answer: prompt and answer are tokenized as one text, and the answer's tokens are those from the
-first that holds a character of it. So a token that straddles the two belongs to the answer, which is scored whole.
-Spans come from offsets, never from searching ids.
+One rule scores every answer. The prompt and the answer are tokenized as one text, and the answer's tokens are those
+from the first that holds a character of it. So a token that straddles the two belongs to the answer, which is scored
+whole. Spans come from the tokenizer's offsets, and never from searching ids.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise
 from os.path import commonprefix
@@ -17,68 +17,45 @@ from typing import Any
 import numpy as np
 
 from attnshare.errors import AttnshareError
-from attnshare.model.chat import Characters, Chat
-from attnshare.prompt import Ids, Prompt, Span
-from attnshare.readers.files import SURROGATE
-from attnshare.writing_systems import UNSPACED
+from attnshare.model.chat import Chat
+from attnshare.model.text import Part, Text, Tokens, token_span
+from attnshare.prompt import Ids
+from attnshare.writing_systems import SURROGATE, space_after
 
 log = logging.getLogger(__name__)
-
-Part = str | tuple[str, str]  # text, or text and the name of its span
-
-
-def text_of(parts: Sequence[Part]) -> str:
-    return "".join(part if isinstance(part, str) else part[0] for part in parts)
-
-
-def joined(parts: Sequence[Part], separator: str) -> list[Part]:
-    return [piece for part in parts for piece in (separator, part)][1:]
+LONG_TEXT = 1000  # characters; from here on, it pays to let other threads run while a text is tokenized
 
 
 @dataclass(frozen=True)
-class Text:
-    """A prompt before it is tokens."""
+class StopAt:
+    """Ends decoding once the reply's text has one of some strings. It serves as a Prompt's `is_finished`."""
 
-    text: str
-    spans: Mapping[str, Sequence[Characters]] = field(default_factory=dict)
-    literal: Sequence[Characters] = ()  # the user's own words: there, the name of a special token stays text
-    opening: Ids = ()
-    closing: Ids = ()
+    tokenizer: "PromptTokenizer"
+    strings: tuple[str, ...]
+    after_text: bool = False  # whether white space at the start of the reply is passed over
 
-    @classmethod
-    def of(cls, parts: Sequence[Part], before: str = "", after: str = "") -> "Text":
-        spans: dict[str, list[Characters]] = {}
-        start = len(before)
-        for part in parts:
-            stop = start + len(text_of([part]))
-            if not isinstance(part, str):
-                spans.setdefault(part[1], []).append((start, stop))
-            start = stop
-        return cls(before + text_of(parts) + after, spans, [(len(before), start)])
-
-
-@dataclass(frozen=True)
-class Tokens:
-    ids: Ids
-    spans: dict[str, Span]
-    answers: tuple[Ids, ...]
-    offsets: np.ndarray  # the characters of each token of the text
-    first: int  # the token with which the text starts
+    def __call__(self, decoded: Sequence[int]) -> bool:
+        text = self.tokenizer.decode(decoded)
+        if self.after_text:
+            text = text.lstrip()
+        return any(string in text for string in self.strings)
 
 
 class PromptTokenizer:
+    """Wraps a transformers tokenizer. With `specials`, a method reads a special token's name in text as that token."""
+
     def __init__(self, name: str, tokenizer: Any, window: int | None = None, seq2seq: bool = False) -> None:
         self.name, self.tokenizer, self.window, self.seq2seq = name, tokenizer, window, seq2seq
-        self.vocabulary, self._fast = len(tokenizer), hasattr(tokenizer, "backend_tokenizer")
+        self.vocabulary = len(tokenizer)
         self.chat = Chat(name, tokenizer)
-        self.piece = lru_cache(2**15)(self.alone)
-        self.containing = lru_cache(16)(self._containing)
-        self._blank = lru_cache(4096)(lambda token: not self.text([token]).strip())
+        self.piece = lru_cache(2**15)(self.alone)  # `alone`, for short texts that recur
         self.warn_once = lru_cache(None)(log.warning)
+        self._is_blank = lru_cache(4096)(lambda token: not self.decode([token]).strip())
+        self._has_backend = hasattr(tokenizer, "backend_tokenizer")
         self._lock = Lock()  # each call sets options on the tokenizer, and one thread prepares while another measures
 
-    def _encoding(self, text: str, specials: bool) -> Any:
-        """From the Rust tokenizer itself: transformers' wrapper costs more than a short text does."""
+    def _encode(self, text: str, specials: bool) -> Any:
+        """Call the Rust tokenizer itself, since transformers' wrapper costs more than a short text does."""
         if not text.isascii() and (found := SURROGATE.search(text)):
             near = text[max(found.start() - 20, 0) : found.end()]
             raise AttnshareError(f"The text is not valid Unicode at the end of {near!a}. Repair it.")
@@ -87,185 +64,191 @@ class PromptTokenizer:
             backend.no_truncation()
             backend.no_padding()
             backend.encode_special_tokens = not specials
-            if len(text) < 1000:
+            if len(text) < LONG_TEXT:
                 return backend.encode(text, add_special_tokens=False)
-            return backend.encode_batch([text], add_special_tokens=False)[0]  # this one lets other threads run
+            return backend.encode_batch([text], add_special_tokens=False)[0]
 
     def alone(self, text: str, specials: bool = False) -> Ids:
-        """Tokenized by itself. `piece` is the same, for short texts that recur."""
-        if not self._fast:
+        """Tokenize a text by itself, with no special tokens around it."""
+        if not self._has_backend:
             return tuple(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=not specials))
-        return tuple(self._encoding(text, specials).ids)
+        return tuple(self._encode(text, specials).ids)
 
     def with_offsets(self, text: str, specials: bool = False) -> tuple[Ids, np.ndarray]:
-        if not self._fast:
-            return self._with_decoded_offsets(text, specials)
-        encoding = self._encoding(text, specials)
+        """Tokenize a text by itself, and give the (start, stop) of each token's characters too."""
+        if not self._has_backend:
+            return self._with_searched_offsets(text, specials)
+        encoding = self._encode(text, specials)
         offsets = np.fromiter(chain.from_iterable(encoding.offsets), int).reshape(-1, 2)
         return tuple(encoding.ids), np.maximum.accumulate(offsets)
 
-    def _with_decoded_offsets(self, text: str, specials: bool) -> tuple[Ids, np.ndarray]:
-        """For a tokenizer in Python, which gives none: each token's own text is sought after that of the last."""
-        ids, offsets, done = self.alone(text, specials), [], 0
+    def _with_searched_offsets(self, text: str, specials: bool) -> tuple[Ids, np.ndarray]:
+        """Find offsets for a tokenizer that gives none, by looking for each token's text after that of the last."""
+        ids = self.alone(text, specials)
+        edges = [0]
         for token in ids:
-            word = self.tokenizer.decode([token]).strip()
+            word, done = self.tokenizer.decode([token]).strip(), edges[-1]
             start = text.find(word, done)
             if start < 0 or text[done:start].strip():
                 raise AttnshareError(f"The tokenizer of {self.name} gives no offsets, so spans cannot be placed.")
-            offsets.append((done, done := start + len(word) if word else done + text[done : done + 1].isspace()))
-        return ids, np.array(offsets, dtype=int).reshape(-1, 2)
+            if word:
+                edges.append(start + len(word))
+            else:
+                edges.append(done + 1 if text[done : done + 1].isspace() else done)
+        return ids, np.array(list(pairwise(edges)), dtype=int).reshape(-1, 2)
 
     def separates(self, pieces: tuple[str, ...]) -> bool:
-        """Whether these texts in a row are tokenized as each is alone, because a word ends with each."""
-        if not self._fast:
+        """Tell whether these texts in a row get the same tokens as each does alone, because a word ends with each."""
+        if not self._has_backend:
             return False
-        encoding, alone = self._encoding("".join(pieces), False), [self.piece(piece) for piece in pieces]
-        words, edges = encoding.word_ids, np.cumsum(list(map(len, alone)))[:-1]
-        return all(alone) and encoding.ids == list(chain(*alone)) and all(words[i - 1] != words[i] for i in edges)
+        together = self._encode("".join(pieces), specials=False)
+        apart = [self.piece(piece) for piece in pieces]
+        if not all(apart) or together.ids != list(chain(*apart)):
+            return False
+        words = together.word_ids
+        return all(words[edge - 1] != words[edge] for edge in np.cumsum(list(map(len, apart)))[:-1])
 
-    def text(self, ids: Sequence[int]) -> str:
+    def decode(self, ids: Sequence[int]) -> str:
         with self._lock:
             return str(self.tokenizer.decode(list(ids), skip_special_tokens=True))
 
-    def said(self, decoded: Ids) -> str:
-        return self.text(decoded[:-1] if decoded and decoded[-1] in self.end_of_turn else decoded)
+    def reply_text(self, decoded: Ids) -> str:
+        """Turn a decoded reply into text, without the token that ended the model's turn."""
+        if decoded and decoded[-1] in self.end_of_turn:
+            decoded = decoded[:-1]
+        return self.decode(decoded)
 
-    def _containing(self, characters: str) -> frozenset[int]:
-        """The tokens whose text has one of these characters."""
-        with self._lock:
-            texts = self.tokenizer.batch_decode([[i] for i in range(self.vocabulary)], skip_special_tokens=True)
-        return frozenset(i for i, text in enumerate(texts) if set(text) & set(characters))
+    @cached_property
+    def end_of_turn(self) -> frozenset[int]:
+        """The tokenizer's end of text, and the template's end of a turn. A generation config may know neither."""
+        ends = {self.tokenizer.eos_token_id}
+        try:
+            closing = self.piece(self.chat.turn.end.strip(), True) if self.tokenizer.chat_template else ()
+        except AttnshareError:  # a template that cannot be used has no turns to end
+            closing = ()
+        for token in closing:
+            if token in self.tokenizer.added_tokens_decoder and self.tokenizer.decode([token]).strip():
+                if token != self.tokenizer.unk_token_id:
+                    ends.add(token)
+                break
+        return frozenset(ends - {None})
 
     def deciding(self, answer: Ids) -> int:
-        """Which of an answer's tokens is the first that is not only white space."""
-        return next((i for i, token in enumerate(answer) if not self._blank(token)), 0)
+        """Return the index of an answer's deciding token, which is its first that is not only white space."""
+        return next((index for index, token in enumerate(answer) if not self._is_blank(token)), 0)
 
-    def chats(self, wanted: bool | None) -> bool:
-        """Whether to use the chat template. Where the experiment does not say, a model that has one does."""
+    def uses_chat(self, wanted: bool | None) -> bool:
+        """Decide whether to use the chat template. Where the experiment does not say, a model that has one uses it."""
         if wanted and not self.tokenizer.chat_template:
             raise AttnshareError(f"{self.name} has no chat template. Run it without one.")
         return bool(self.tokenizer.chat_template) if wanted is None else wanted
 
-    def frame(self, chat: bool) -> tuple[Ids, Ids]:
-        """The tokens before and after a prompt's own."""
-        if not chat:
-            return self._bare_frame
-        return self.piece(self.chat.turn.before, True), self.piece(self.chat.turn.after, True)
+    def surrounding(self, chat: bool) -> tuple[Ids, Ids]:
+        """Return the tokens that go before a prompt's text, and those that go after it, with or without a template."""
+        if chat:
+            return self.piece(self.chat.turn.before, True), self.piece(self.chat.turn.after, True)
+        return self._special_tokens
 
     @cached_property
-    def _bare_frame(self) -> tuple[Ids, Ids]:
-        """Whatever the tokenizer puts around a text. For a decoder, the text goes on, so nothing closes it."""
-        own = self.piece("a")
+    def _special_tokens(self) -> tuple[Ids, Ids]:
+        """The special tokens that the tokenizer adds around any text. A decoder's text goes on, so none closes it."""
+        bare = self.piece("a")
         with self._lock:
             whole = tuple(self.tokenizer("a")["input_ids"])
-        start = next((i for i in range(len(whole)) if whole[i : i + len(own)] == own), 0)
-        return whole[:start], whole[start + len(own) :] if self.seq2seq else ()
-
-    @cached_property
-    def end_of_turn(self) -> frozenset[int]:
-        """A model's generation config may know neither its tokenizer's end of text nor its template's end of a turn."""
-        ends = {self.tokenizer.eos_token_id}
-        if self.tokenizer.chat_template:
-            try:
-                closing = self.piece(self.chat.turn.end.strip(), True)
-            except AttnshareError:  # a template that cannot be used has no turns to end
-                closing = ()
-            added = [token for token in closing if token in self.tokenizer.added_tokens_decoder]
-            ends |= set([token for token in added if self.tokenizer.decode([token]).strip()][:1])
-        return frozenset(ends - {None, self.tokenizer.unk_token_id} | ({self.tokenizer.eos_token_id} - {None}))
+        start = next((i for i in range(len(whole)) if whole[i : i + len(bare)] == bare), 0)
+        return whole[:start], whole[start + len(bare) :] if self.seq2seq else ()
 
     def framed(self, parts: Sequence[Part], chat: bool, lead_in: str = "") -> Text:
-        """A task's prompt. `lead_in` opens the model's own turn."""
-        if chat:
-            turn = self.chat.turn
-            return Text.of(parts, turn.before, turn.after + (lead_in.lstrip() and turn.gap + lead_in.lstrip()))
-        return replace(Text.of([*parts, lead_in]), opening=self._bare_frame[0], closing=self._bare_frame[1])
+        """Put a task's text into the chat template, or between the special tokens. `lead_in` opens the model's turn."""
+        if not chat:
+            opening, closing = self._special_tokens
+            return replace(Text.of([*parts, lead_in]), opening=opening, closing=closing)
+        turn = self.chat.turn
+        if lead_in.strip():
+            return Text.of(parts, turn.before, turn.after + turn.gap + lead_in.lstrip())
+        return Text.of(parts, turn.before, turn.after)
 
     def gap(self, text: Text, chat: bool) -> str:
-        """What stands between a task's prompt and its answer, where the task does not say."""
+        """Return the white space that a model would put between this prompt and its answer."""
         if self.seq2seq:
             return ""
         if chat and text.text.endswith(self.chat.turn.after):
             return self.chat.turn.gap
         return space_after(text.text)
 
+    def count(self, text: Text) -> int:
+        """Count the tokens of a prompt."""
+        return len(self.tokens(text.without_spans()).ids)
+
     def tokens(self, text: Text, answers: Sequence[str] = ()) -> Tokens:
-        if self.seq2seq or not answers:  # a decoder of its own starts each answer afresh
-            (ids, offsets), scored = self._whole(text, ""), tuple(self.alone(answer) for answer in answers)
+        """Tokenize a prompt and the answers that may follow it, by the rule at the top of this module."""
+        if self.seq2seq or not answers:  # a separate decoder starts each answer afresh
+            ids, offsets = self._with_answer(text, "")
+            answer_ids = tuple(self.alone(answer) for answer in answers)
         else:
-            wholes = [self._whole(text, answer) for answer in answers]
-            before = [own[: np.searchsorted(ends[:, 1], len(text.text), "right")] for own, ends in wholes]
-            ids = tuple(commonprefix(before))
-            offsets, scored = wholes[0][1][: len(ids)], tuple(own[len(ids) :] for own, _ in wholes)
-            for answer, own, prompt in zip(answers, wholes, before, strict=True):
-                if len(own[0]) == len(prompt):
+            wholes = [self._with_answer(text, answer) for answer in answers]
+            prompts = []
+            for answer, (whole, whole_offsets) in zip(answers, wholes, strict=True):
+                n_in_prompt = np.searchsorted(whole_offsets[:, 1], len(text.text), "right")
+                if n_in_prompt == len(whole):
                     raise AttnshareError(f"The tokenizer of {self.name} makes no tokens of the answer {answer!r}.")
+                prompts.append(whole[:n_in_prompt])
+            ids = tuple(commonprefix(prompts))
+            offsets = wholes[0][1][: len(ids)]
+            answer_ids = tuple(whole[len(ids) :] for whole, _ in wholes)
         opening = () if ids[: len(text.opening)] == text.opening else text.opening
         spans = {name: token_span(offsets, places, len(opening)) for name, places in text.spans.items()}
-        return Tokens(opening + ids + text.closing, spans, scored, offsets, len(opening))
+        return Tokens(opening + ids + text.closing, spans, answer_ids, offsets, len(opening))
 
     def ending(
         self, text: str, chat: bool, answers: Sequence[str], lead_in: str = "", gap: str | None = None
     ) -> tuple[Ids, tuple[Ids, ...]]:
-        """The last piece of a prompt that is built from pieces, with all that closes it, and the answers after that."""
+        """Tokenize the last piece of a prompt that is built piece by piece.
+
+        Return its tokens together with all that closes the prompt, and then the tokens of each answer after that.
+        """
         if chat:
-            whole = self.framed([], chat, lead_in)
-            before, last = self.piece(text), Text(whole.text.removeprefix(self.chat.turn.before))
+            before = self.piece(text)
+            last = Text(self.framed([], chat, lead_in).text.removeprefix(self.chat.turn.before))
         else:
-            before, last = (), replace(self.framed([text], chat), opening=())
-        gap = self.gap(last, chat) if gap is None or self.seq2seq else gap
+            before = ()
+            last = Text(text, literal=[(0, len(text))], closing=self._special_tokens[1])
+        if gap is None or self.seq2seq:
+            gap = self.gap(last, chat)
         tokens = self.tokens(last, [gap + answer for answer in answers])
         return before + tokens.ids, tokens.answers
 
-    def _whole(self, text: Text, answer: str) -> tuple[Ids, np.ndarray]:
+    def _with_answer(self, text: Text, answer: str) -> tuple[Ids, np.ndarray]:
+        """Tokenize a prompt and its answer in one go, as `apply_chat_template` would.
+
+        If the user's own words name a special token, they are tokenized apart from the rest, so that it stays text.
+        """
         whole = text.text + answer
-        if not any(special in whole[start:stop] for start, stop in text.literal for special in self._specials):
+        if not any(self.names_special_token(whole[start:stop]) for start, stop in text.literal):
             return self.with_offsets(whole, specials=True)
-        # Piece by piece. Otherwise in one go, as apply_chat_template does it: a space may join the word after it.
         cuts = [len(whole) if cut == len(text.text) else cut for place in sorted(text.literal) for cut in place]
-        pieces = [
-            (*self.with_offsets(whole[start:stop], specials=i % 2 == 0), start)
-            for i, (start, stop) in enumerate(pairwise([0, *cuts, len(whole)]))
-        ]
-        return sum((ids for ids, _, _ in pieces), ()), np.concatenate([own + start for _, own, start in pieces])
+        ids: Ids = ()
+        offsets = []
+        for number, (start, stop) in enumerate(pairwise([0, *cuts, len(whole)])):
+            piece_ids, piece_offsets = self.with_offsets(whole[start:stop], specials=number % 2 == 0)
+            ids += piece_ids
+            offsets.append(piece_offsets + start)
+        return ids, np.concatenate(offsets)
 
-    def decoding(self, name: str, ids: Ids, most: int, stop_at: str = "", masked: Span = ()) -> Prompt:
-        stop = self.end_of_turn | (self.containing(stop_at) if stop_at else frozenset())
-        return Prompt(name, ids, masked=masked, decode=most, stop=stop)
+    def names_special_token(self, text: str) -> bool:
+        return any(name in text for name in self._special_names)
 
-    def unknown_in(self, answer: Ids) -> bool:
-        """Some tokenizers call their end of text the unknown token too, and never give it for text."""
+    @cached_property
+    def _special_names(self) -> list[str]:
+        return [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+
+    def has_unknown(self, answer: Ids) -> bool:
+        """Tell whether an answer has the unknown token. Some tokenizers only use that name for their end of text."""
         return self.tokenizer.unk_token_id in answer and self.tokenizer.unk_token_id != self.tokenizer.eos_token_id
 
     def require_known(self, answer: Ids, text: str) -> None:
-        if self.unknown_in(answer):
+        if self.has_unknown(answer):
             raise AttnshareError(
                 f"The tokenizer of {self.name} has no tokens for the answer {text!r} where it stands, so it "
                 "cannot be scored. Change the wording or the model."
             )
-
-    def differs_from_format_1(self, answer: Ids, text: str, chat: bool, opens_reply: bool) -> bool:
-        """Format 1 opened a prompt with BOS at most, and tokenized an answer alone, after a space unless in a reply."""
-        opening, bos = self._bare_frame[0], self.tokenizer.bos_token_id
-        alone = self.piece(text if opens_reply or self.seq2seq else f" {text}")
-        return answer != alone or (not chat and opening not in ((), (bos,)))
-
-    @cached_property
-    def _specials(self) -> list[str]:
-        return [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
-
-
-def token_span(offsets: np.ndarray, places: Sequence[Characters], first: int = 0) -> Span:
-    """The tokens that have a character in one of these places, in a prompt where the text starts at token `first`."""
-    span: list[range] = []
-    for start, stop in sorted(places):
-        low, high = int(offsets[:, 1].searchsorted(start, "right")), int(offsets[:, 0].searchsorted(stop, "left"))
-        low = max(low + first, span[-1].stop if span else 0)  # a token counts once
-        if low < high + first:
-            span.append(range(low, high + first))
-    return tuple(span)
-
-
-def space_after(text: str) -> str:
-    """What comes before a next word: nothing after white space or an opening mark, or in a script without spaces."""
-    return "" if not text or text[-1].isspace() or text[-1] in "([{=" or UNSPACED.match(text[-1]) else " "

@@ -1,45 +1,45 @@
-"""A user's own prompt: text as it is or chat messages, with spans given by their words or their characters."""
+"""Build a Prompt from a user's own text or chat messages, with spans that are given by their words or characters."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
-from attnshare.model.chat import Characters
-from attnshare.model.tokenizer import PromptTokenizer, Text
+from attnshare.model.chat import PlacedMessage
+from attnshare.model.text import Characters, Text, Tokens
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt
 from attnshare.share import READ_AT
 
-Content = str | Sequence[Mapping[str, Any]]
+Content = str | Sequence[Mapping[str, Any]]  # text, or chat messages
 
 
-def own_text(tokenizer: PromptTokenizer, content: Content, spans: Mapping[str, Any]) -> Text:
+def user_text(tokenizer: PromptTokenizer, content: Content, spans: Mapping[str, Any]) -> Text:
+    """Take text as it is, or render messages with the chat template, and find each span in the result."""
     if isinstance(content, str):
-        text, places = content, None
-    elif isinstance(content, Sequence) and content:
-        tokenizer.chats(True)
-        text, places = tokenizer.chat.conversation(content)
-    else:
-        raise AttnshareError(f"A prompt is a string or a list of chat messages, not {repr(content)[:40]}.")
+        if not content:
+            raise AttnshareError("The prompt is empty.")
+        places = {name: locate(name, span, content) for name, span in spans.items()}
+        return Text(content, places, (), *tokenizer.surrounding(chat=False))
+    if not isinstance(content, Sequence) or not content:
+        raise AttnshareError(f"A prompt is a string or a list of chat messages, not {content!r:.40}.")
+    tokenizer.uses_chat(True)
+    text, messages = tokenizer.chat.conversation(content)
     if not text:
         raise AttnshareError("The prompt is empty.")
-    found = {name: locate(name, span, text, places) for name, span in spans.items()}
-    return Text(text, found, (), *tokenizer.frame(False)) if places is None else Text(text, found, places)
+    places = {name: _locate(name, span, messages, is_chat=True) for name, span in spans.items()}
+    return Text(text, places, [message.place for message in messages])
 
 
-def locate(name: str, span: Any, text: str, messages: Sequence[Characters] | None = None) -> list[Characters]:
-    """`messages` are the places of a chat's contents: a span lies in those, and never in the template's own words."""
+def locate(name: str, span: Any, text: str) -> list[Characters]:
+    """Find the characters of a span in plain text. The span is a substring, a (start, stop), or a list of those."""
+    return _locate(name, span, [PlacedMessage(text, range(len(text)))], is_chat=False)
+
+
+def _locate(name: str, span: Any, messages: Sequence[PlacedMessage], is_chat: bool) -> list[Characters]:
+    """Find a span in the contents of messages. It never lies in the template's own words."""
     if isinstance(span, str):
-        starts: list[int] = []
-        for start, stop in messages or [(0, len(text))]:
-            while len(starts) < 2 and span and (start := text.find(span, start, stop) + 1):
-                starts.append(start - 1)
-        if len(starts) != 1:
-            fault = (
-                "occurs more than once. Give more of its words, or its (start, stop)" if starts else "does not occur"
-            )
-            raise AttnshareError(f"The span {name!r}, {span[:60]!r}, {fault} in the prompt.")
-        return [(starts[0], starts[0] + len(span))]
+        return [_locate_words(name, span, messages)]
     if isinstance(span, range):
         span = (span.start, span.stop)
     if not isinstance(span, Sequence) or not span:
@@ -47,19 +47,44 @@ def locate(name: str, span: Any, text: str, messages: Sequence[Characters] | Non
             f"The span {name!r} must be a substring, a (start, stop) of characters, or a list of those."
         )
     if not all(isinstance(number, Integral) for number in span):
-        return [place for part in span for place in locate(name, part, text, messages)]
-    if messages and len(span) == 2 and len(messages) == 1:
-        span = (0, *span)
-    if len(span) != (3 if messages else 2) or (messages and not 0 <= span[0] < len(messages)):
-        shape = "(message, start, stop), each counted from 0" if messages else "(start, stop)"
+        return [place for part in span for place in _locate(name, part, messages, is_chat)]
+
+    if len(span) == 2 and len(messages) == 1:
+        message = messages[0]
+    elif len(span) == 3 and is_chat and 0 <= span[0] < len(messages):
+        message = messages[span[0]]
+    else:
+        shape = "(message, start, stop), each counted from 0" if is_chat else "(start, stop)"
         raise AttnshareError(f"Give the characters of the span {name!r} as {shape}; got {tuple(span)[:4]}.")
-    (first, last), (start, stop) = messages[span[0]] if messages else (0, len(text)), span[-2:]
-    if not 0 <= start < stop <= last - first:
-        raise AttnshareError(f"The span {name!r}, ({start}, {stop}), is not within the {last - first:,} characters.")
-    return [(first + int(start), first + int(stop))]
+    start, stop = map(int, span[-2:])
+    if not 0 <= start < stop <= len(message.content):
+        raise AttnshareError(
+            f"The span {name!r}, ({start}, {stop}), is not within the {len(message.content):,} characters."
+        )
+    first, last = message.in_prompt(start, stop)
+    if first == last:
+        raise AttnshareError(f"The chat template cuts the span {name!r}, ({start}, {stop}), out of the prompt.")
+    return [(first, last)]
 
 
-def own_prompt(
+def _locate_words(name: str, words: str, messages: Sequence[PlacedMessage]) -> Characters:
+    places: list[Characters] = []
+    for message in messages:
+        start = message.content.find(words) if words and message.kept else -1
+        while start >= 0 and len(places) < 2:
+            places.append(message.in_prompt(start, start + len(words)))
+            start = message.content.find(words, start + 1)
+    if not places:
+        raise AttnshareError(f"The span {name!r}, {words[:60]!r}, does not occur in the prompt.")
+    if len(places) > 1:
+        raise AttnshareError(
+            f"The span {name!r}, {words[:60]!r}, occurs more than once in the prompt. "
+            "Give more of its words, or its (start, stop)."
+        )
+    return places[0]
+
+
+def user_prompt(
     tokenizer: PromptTokenizer,
     content: Content,
     spans: Mapping[str, Any],
@@ -67,28 +92,38 @@ def own_prompt(
     masked: Sequence[str],
     read_at: str,
 ) -> Prompt:
+    """Do the work of `Model.prompt`, whose docstring describes the arguments."""
     if not isinstance(spans, Mapping):
         raise AttnshareError('Give each span a name, as in spans={"old": "timeout: 30"}.')
     if not all(isinstance(answer, str) and answer for answer in answers):
         raise AttnshareError("Each answer must be text, and none may be empty.")
-    for name, known in [*((name, list(spans)) for name in masked), (read_at, [*READ_AT, *spans])]:
-        if name not in known:
-            raise AttnshareError(f"There is no span named {name!r}. {suggest(str(name), known)}")
-    tokens = tokenizer.tokens(own_text(tokenizer, content, spans), answers)
+    for name in masked:
+        _require_span(name, list(spans))
+    _require_span(read_at, [*READ_AT, *spans])
+
+    tokens = tokenizer.tokens(user_text(tokenizer, content, spans), answers)
     for ids, answer in zip(tokens.answers, answers, strict=True):
         tokenizer.require_known(ids, answer)
-
-    rows = None
-    if read_at == "answer" and answers:
-        row = len(tokens.ids) - 1 + tokenizer.deciding(tokens.answers[0])
-        rows = range(row, row + 1)
-    elif read_at == "answer" and read_at not in spans:
-        raise AttnshareError('read_at="answer" needs an answer.')
-    elif read_at != "query":
-        if len(tokens.spans[read_at]) != 1 or tokenizer.seq2seq:
-            raise AttnshareError(f"To read from the span {read_at!r}, it must be one stretch of a decoder's prompt.")
-        (rows,) = tokens.spans[read_at]
-    hidden = tuple(part for name in masked for part in tokens.spans[name])
-    prompt = Prompt("The prompt", tokens.ids, tokens.spans, hidden, rows, tokens.answers)
+    masked_tokens = tuple(part for name in masked for part in tokens.spans[name])
+    rows = _rows_to_read(tokenizer, tokens, read_at)
+    prompt = Prompt("The prompt", tokens.ids, tokens.spans, masked_tokens, rows, tokens.answers)
     prompt.require_fit(tokenizer.name, tokenizer.window)
     return prompt
+
+
+def _require_span(name: str, known: list[str]) -> None:
+    if name not in known:
+        raise AttnshareError(f"There is no span named {name!r}. {suggest(str(name), known)}")
+
+
+def _rows_to_read(tokenizer: PromptTokenizer, tokens: Tokens, read_at: str) -> range | None:
+    if read_at == "query":
+        return None
+    if read_at == "answer" and tokens.answers:
+        row = len(tokens.ids) - 1 + tokenizer.deciding(tokens.answers[0])
+        return range(row, row + 1)
+    if read_at not in tokens.spans:
+        raise AttnshareError('read_at="answer" needs an answer.')
+    if len(tokens.spans[read_at]) != 1 or tokenizer.seq2seq:
+        raise AttnshareError(f"To read from the span {read_at!r}, it must be one stretch of a decoder's prompt.")
+    return tokens.spans[read_at][0]

@@ -1,118 +1,123 @@
-"""Put a question to a model: over chunks in the QA prompt of Lost in the Middle, or in a user's own prompt.
+"""Turn a question and its documents into Prompts: one to get a reply, one to score an answer, one to read relevance.
 
-An inspection takes several rounds of prompts. Each step is a generator that yields its prompts and is sent their
-readings, so that `together` can run the same round of many steps at once, and they share their prefill.
+`probe --data`, the position tasks and `inspect` all build their prompts here.
 """
 
-from collections.abc import Generator, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
-from attnshare.model.chat import Characters
-from attnshare.model.tokenizer import PromptTokenizer, Text
-from attnshare.prompt import Prompt, Read, Reading
-from attnshare.questions.wording import Passage, document, qa_parts
-from attnshare.readers.chunks import Chunk
+from attnshare.model.text import Text, Tokens
+from attnshare.model.tokenizer import PromptTokenizer, StopAt
+from attnshare.prompt import Ids, Prompt, Reading, Span
+from attnshare.questions.wording import GOLD, OTHER, PADDING, Item, Wording
 
-T = TypeVar("T")
-Step = Generator[list[Prompt], list[Reading], T]
-ANSWER_TOKENS = 48
-BLANK = "N/A"  # a question that asks nothing
-LEAD_IN = " The answer is:"  # small models restate the question unless the reply is begun for them
-
-
-def together(steps: Sequence[Step[Any]]) -> Step[list[Any]]:
-    results: list[Any] = [None] * len(steps)
-    readings: dict[int, Any] = dict.fromkeys(range(len(steps)))
-    while True:
-        asked = {}
-        for i, own in readings.items():
-            try:
-                asked[i] = steps[i].send(own)
-            except StopIteration as stop:
-                results[i] = stop.value
-        if not asked:
-            return results
-        found = iter((yield [prompt for own in asked.values() for prompt in own]))
-        readings = {i: [next(found) for _ in own] for i, own in asked.items()}
-
-
-def finished(step: Step[T], read: Read) -> T:
-    try:
-        prompts = next(step)
-        while True:
-            prompts = step.send(read(prompts) if prompts else [])
-    except StopIteration as stop:
-        return stop.value
+SINK = {"sink": (range(1),)}  # the span of token 0, on which many heads rest their attention
 
 
 @dataclass(frozen=True)
-class Asked:
-    """One prompt. Its text has the span "question", and for chunk i the span named str(i)."""
+class ReplyRule:
+    """Where a reply ends."""
 
-    question: str
-    chunks: Sequence[Chunk]
-    text: Text
-    chat: bool
-    own: bool = False  # the user's, with nothing of ours around it
-
-    def place(self, i: int) -> Characters:
-        """Of a chunk's own words, without a header of ours."""
-        ((_, stop),) = self.text.spans[str(i)]
-        return stop - len(self.chunks[i].passage.text), stop
-
-    def blank(self) -> Text:
-        return _with(self.text, self.text.spans["question"][0], BLANK)
-
-    def only(self, asker: "Asker", kept: int) -> "Asked":
-        if not self.own:
-            return asker.ask(self.question, [self.chunks[kept]])
-        text = replace(self.text, spans={})
-        for i in reversed(range(len(self.chunks))):
-            text = text if i == kept else _with(text, self.place(i), "")
-        return replace(self, text=text, chunks=[self.chunks[kept]])
+    most_tokens: int
+    is_one_line: bool = True
+    skips_blank_lines: bool = True  # under the published rule, a reply that starts with a line break is empty
 
 
-def _with(text: Text, place: Characters, words: str) -> Text:
-    """With other words in this place."""
-    start, stop = place
-    shift = len(words) - (stop - start)
+class Spans(dict[str, Span]):
+    """A prompt's spans. Where a question has no gold, its needle is empty, so a hook on the needle does nothing."""
 
-    def moved(places: Sequence[Characters]) -> list[Characters]:
-        return [(a + shift * (a >= stop), b + shift * (b >= stop)) for a, b in places]
-
-    spans = {name: moved(places) for name, places in text.spans.items()}
-    return replace(text, text=text.text[:start] + words + text.text[stop:], spans=spans, literal=moved(text.literal))
+    def __missing__(self, name: str) -> Span:
+        if name != "needle":
+            raise KeyError(name)
+        return (range(0),)
 
 
 @dataclass(frozen=True)
-class Asker:
+class Questioner:
+    """Puts questions to one model, in one wording."""
+
     tokenizer: PromptTokenizer
+    chat: bool  # whether prompts go through the model's chat template
+    wording: Wording = Wording()
 
-    @property
-    def chat(self) -> bool:
-        return self.tokenizer.chats(None)
+    def text(self, question: str, items: Sequence[Item], lead_in: str = "") -> Text:
+        """Write the prompt. `lead_in` opens the model's reply, except in an encoder-decoder, which starts afresh."""
+        parts = self.wording.parts(question, items)
+        return self.tokenizer.framed(parts, self.chat, "" if self.tokenizer.seq2seq else lead_in)
 
-    def text(self, question: str, passages: Sequence[Passage], lead_in: bool = False) -> Text:
-        parts = qa_parts(question, [document(i + 1, passage, str(i)) for i, passage in enumerate(passages)])
-        return self.tokenizer.framed(parts, self.chat, LEAD_IN * (lead_in and not self.tokenizer.seq2seq))
+    def scoring_prompt(
+        self, text: Text, answers: Sequence[str], name: str = "The prompt", masks_padding: bool = False
+    ) -> Prompt:
+        """Make the prompt that scores these answers. If the text has gold, attention on each document is read too."""
+        gap = self.tokenizer.gap(text, self.chat)
+        spaced = [answer if answer[0].isspace() else gap + answer for answer in answers]
+        tokens = self.tokenizer.tokens(_with_needle(text), spaced)
+        if self.tokenizer.has_unknown(tokens.answers[0]):
+            self.tokenizer.warn_once(
+                f"{self.tokenizer.name} lacks tokens for some answers. Their loss is that of its unknown token."
+            )
+        deciding = self.tokenizer.deciding(tokens.answers[0])
+        return Prompt(name, **_layout(tokens, masks_padding), answers=tokens.answers, deciding=deciding)
 
-    def ask(self, question: str, chunks: Sequence[Chunk]) -> Asked:
-        return Asked(question, chunks, self.text(question, [chunk.passage for chunk in chunks]), self.chat)
+    def reply_prompt(
+        self, text: Text, rule: ReplyRule, name: str = "The prompt", masks_padding: bool = False
+    ) -> Prompt:
+        """Make the prompt that decodes a reply.
 
-    def looking(self, text: Text) -> Prompt:
-        """A prompt whose attention is read from the question's own tokens."""
+        It is tokenized without any answer, and has the same spans for hooks.
+        """
+        at_line_end = StopAt(self.tokenizer, ("\n",), after_text=rule.skips_blank_lines)
+        return Prompt(
+            name,
+            **_layout(self.tokenizer.tokens(_with_needle(text)), masks_padding),
+            decode=rule.most_tokens,
+            stop=self.tokenizer.end_of_turn,
+            is_finished=at_line_end if rule.is_one_line else None,
+        )
+
+    def relevance_prompt(self, text: Text) -> Prompt:
+        """Make the prompt in which attention on each document is read from the question's own tokens."""
         tokens = self.tokenizer.tokens(text)
         (rows,) = tokens.spans.pop("question")
         return Prompt("The prompt", tokens.ids, {name: span for name, span in tokens.spans.items() if span}, rows=rows)
 
-    def answering(self, text: Text, most: int = ANSWER_TOKENS, stop_at: str = "\n") -> Prompt:
-        return self.tokenizer.decoding("The prompt", self.tokenizer.tokens(replace(text, spans={})).ids, most, stop_at)
+    def reply(self, reading: Reading, rule: ReplyRule) -> str:
+        """Return the text of the reply that a `reply_prompt` gave."""
+        text = self.tokenizer.reply_text(reading.decoded)
+        if not rule.is_one_line:
+            return text
+        if rule.skips_blank_lines:
+            text = re.sub(r"\A\s*\n", "", text)
+        return text.split("\n")[0]
 
-    def scoring(self, text: Text, answers: Sequence[str], chat: bool) -> Prompt:
-        gap = self.tokenizer.gap(text, chat)
-        tokens = self.tokenizer.tokens(replace(text, spans={}), [gap + answer for answer in answers])
-        return Prompt("The prompt", tokens.ids, answers=tokens.answers)
+    def reply_ids(self, reading: Reading) -> Ids:
+        """Return the tokens of a reply without the one that only ended it. An empty reply has none."""
+        ids = reading.decoded
+        if not self.tokenizer.reply_text(ids).strip():
+            return ()
+        if ids[-1] in self.tokenizer.end_of_turn or not self.tokenizer.decode(ids[-1:]).strip():
+            return ids[:-1]
+        return ids
 
-    def said(self, reading: Reading) -> str:
-        return self.tokenizer.said(reading.decoded).strip().split("\n")[0]
+
+def document_spans(spans: Mapping[str, object]) -> list[str]:
+    """Pick out the names of the spans that are documents, in the order of the prompt."""
+    return [name for name in spans if name.startswith((GOLD, OTHER, PADDING))]
+
+
+def _with_needle(text: Text) -> Text:
+    """Keep the spans of a text's documents, and add the needle, which is all of the gold together."""
+    spans = {name: text.spans[name] for name in document_spans(text.spans)}
+    gold = [place for name, places in spans.items() if name.startswith(GOLD) for place in places]
+    return replace(text, spans=spans | {"needle": gold} if gold else {})
+
+
+def _layout(tokens: Tokens, masks_padding: bool) -> dict[str, Any]:
+    """Give the `ids`, `spans` and `masked` of a Prompt."""
+    spans = Spans({name: span for name, span in tokens.spans.items() if span or name == "needle"})
+    if spans:
+        spans.update(SINK)
+    padding = [part for name, span in spans.items() if name.startswith(PADDING) for part in span]
+    return {"ids": tokens.ids, "spans": spans, "masked": tuple(padding) if masks_padding else ()}

@@ -1,27 +1,30 @@
-"""Each chunk's share of the attention that the question draws: what looks relevant, which need not be what is used.
+"""Each document's relevance: its part of the attention that the question draws. What looks relevant may not be used.
 
-Attention is read from the question's own tokens, in the calibrated heads. A chunk also draws
-attention for being long, first or last, whatever is asked. So the same prompt is read with a blank
-question, and only the excess counts.
+Attention is read from the question's own tokens, in the retrieval heads. A document also draws attention for being
+long, first or last, whatever is asked. So the same prompt is read with a blank question, and only the excess counts.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from attnshare.questions.prompts import Asked, Asker, Step
+from attnshare.model.text import Text
+from attnshare.questions.prompts import Questioner, document_spans
+from attnshare.questions.rounds import Step
+from attnshare.questions.wording import BLANK_QUESTION
 from attnshare.share import Head
 
-FLOOR = 0.01  # of its attention, for a chunk that the question adds nothing to
+FLOOR = 0.01  # the part of its attention that a document keeps if the question adds nothing to it
 
 
-def shares(asker: Asker, asked: Asked, heads: Sequence[Head]) -> Step[np.ndarray]:
-    """They sum to 1, unless the question stands before every chunk, and sees none."""
-    readings = yield [asker.looking(text) for text in (asked.text, asked.blank())]
-    names = [str(i) for i in range(len(asked.chunks))]
-    own, prior = (np.array([r.share(name, heads) if name in r.mass else 0.0 for name in names]) for r in readings)
-    return np.asarray(excess(own, prior) / (excess(own, prior).sum() or 1))
-
-
-def excess(own: np.ndarray, blank: np.ndarray) -> np.ndarray:
-    return np.asarray(np.maximum(own - blank, FLOOR * own))
+def relevance(questioner: Questioner, text: Text, heads: Sequence[Head]) -> Step[np.ndarray]:
+    """Give one number for each document. They sum to 1, unless the question stands first and sees no document."""
+    blank = text.replaced(text.spans["question"][0], BLANK_QUESTION)
+    readings = yield [questioner.relevance_prompt(text), questioner.relevance_prompt(blank)]
+    names = document_spans(text.spans)
+    asked, unasked = (
+        np.array([reading.share(name, heads) if name in reading.mass else 0.0 for name in names])
+        for reading in readings
+    )
+    excess = np.maximum(asked - unasked, FLOOR * asked)
+    return np.asarray(excess / (excess.sum() or 1))

@@ -1,8 +1,8 @@
-"""Which chunk the answer came from: the nats that the model's own reply loses when a chunk is knocked out.
+"""Find the document that a reply came from. A document's support is the nats that the reply loses without it.
 
-A knock-out hides a chunk from every head, from the last query token on. All share the prompt's prefill, so each costs
-one short branch. Two chunks that say the same would each cover for the other, so each chunk is also tried as the only
-one left. Where several suffice alone, each one's support is what it gives back then.
+A knock-out hides a document from every head, from the last query token on. All knock-outs share the prompt's prefill,
+so each costs one short branch. Two documents that say the same would each cover for the other, so each is also tried
+as the only one left. Where several suffice alone, the support of each is what it gives back then.
 """
 
 import math
@@ -11,88 +11,82 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attnshare.model.chat import Characters
-from attnshare.model.tokenizer import token_span
-from attnshare.prompt import Edit, Ids, Prompt, Span, indices, stretches
-from attnshare.questions.prompts import Asked, Asker, Step
+from attnshare.model.text import Characters, Text, Tokens
+from attnshare.prompt import Edit, Ids, Prompt, Reading, Span, indices, span_of
+from attnshare.questions.prompts import Questioner, document_spans
+from attnshare.questions.rounds import Step
 from attnshare.share import Head
-from attnshare.writing_systems import WORD, sentences
 
-SUFFICES = 0.75  # of what all the chunks together give the reply
-LEAST_SUPPORT = 1.0  # nats, for a source
-MOST_SHADES = 1500  # beyond this many words, neighbours are shaded together
+SUFFICES = 0.75  # a document suffices if it gives this part of what all of them together give the reply
+LEAST_SUPPORT = 1.0  # nats, for a document to count as the source
+MOST_KNOCKED_OUT = 32  # of more documents than this, only those that the reply attends to most are tried
 
 
 @dataclass(frozen=True)
 class Support:
-    nats: np.ndarray  # of each chunk
+    nats: np.ndarray  # for each document; NaN where it was not tried
     source: int | None
-    also: tuple[int, ...] = ()  # other chunks that would give the reply alone
-    sentence: Characters | None = None  # in the source
-    shades: Sequence[tuple[str, float]] = ()  # the prompt in pieces, each with the reply's attention on it
+    twins: tuple[int, ...]  # other documents that would give the reply alone
+    tokens: Tokens  # of the prompt
+    attention: np.ndarray  # of the reply on each of those, in the retrieval heads
+
+    def attention_on(self, place: Characters) -> float:
+        return float(self.attention[indices(self.tokens.span_at(place))].sum())
 
 
-def knock_outs(asker: Asker, prompt: Prompt, spans: Sequence[Span]) -> list[Prompt]:
-    """The prompt without each chunk, with each alone, and with none."""
-
-    def without(hidden: Sequence[Span]) -> Prompt:
-        flags = np.zeros(len(prompt.ids), dtype=bool)
-        flags[indices(tuple(part for span in hidden for part in span))] = True
-        flags[[0, -1]] = False  # heads rest their attention on token 0, whatever it says
-        if not (span := stretches(flags)):
-            return prompt
-        if asker.tokenizer.seq2seq:  # its encoder has no last token to cut from
-            return replace(prompt, masked=span)
-        return replace(prompt, spans={"out": span}, edits=(Edit(None, "out", -math.inf),))
-
-    each = [without([span]) for span in spans]
-    return [*each, *(without([*spans[:i], *spans[i + 1 :]]) for i in range(len(spans))), without(spans)]
-
-
-def supported(asker: Asker, asked: Asked, reply: Ids, heads: Sequence[Head]) -> Step[Support]:
-    n = len(asked.chunks)
+def find_support(questioner: Questioner, text: Text, reply: Ids, heads: Sequence[Head]) -> Step[Support]:
+    tokens = questioner.tokenizer.tokens(text)
+    spans = [tokens.spans[name] for name in document_spans(text.spans)]
     if not reply:
-        return Support(np.zeros(n), None, shades=[(asked.text.text, 0.0)])
-    tokens = asker.tokenizer.tokens(asked.text)
+        return Support(np.zeros(len(spans)), None, (), tokens, np.zeros(len(tokens.ids)))
     prompt = Prompt("The prompt", tokens.ids, answers=(reply,))
-    rows = range(len(prompt.ids) - 1, len(prompt.ids) - 1 + len(reply))
-    whole, *rest = yield [
-        replace(prompt, rows=rows, per_token=True),
-        *knock_outs(asker, prompt, [tokens.spans[str(i)] for i in range(n)]),
-    ]
+    reply_rows = range(len(prompt.ids) - 1, len(prompt.ids) - 1 + len(reply))
+    watched = replace(prompt, rows=reply_rows, per_token=True)
 
-    log_probs = np.array([reading.log_probs[0] for reading in rest])
-    lost, regained = whole.log_probs[0] - log_probs[:n], log_probs[n:-1] - log_probs[-1]
-    suffices = (regained >= SUFFICES * (whole.log_probs[0] - log_probs[-1])) & (regained >= LEAST_SUPPORT)
-    nats = np.where(suffices, np.maximum(lost, regained), lost) if suffices.sum() > 1 else lost
-    source = int(nats.argmax()) if nats.max() >= LEAST_SUPPORT else None
+    tried = list(range(len(spans)))
+    if len(spans) > MOST_KNOCKED_OUT:
+        (whole,) = yield [watched]
+        attention = _mean_attention(whole, heads)
+        drawn = np.array([attention[indices(span)].sum() for span in spans])
+        tried = sorted(np.argsort(-drawn)[:MOST_KNOCKED_OUT].tolist())
+    hidden = [[spans[index]] for index in tried] + [[*spans[:index], *spans[index + 1 :]] for index in tried] + [spans]
+    whole, *knocked_out = yield [watched, *(_without(prompt, some, questioner.tokenizer.seq2seq) for some in hidden)]
 
-    assert whole.attention is not None
-    attention = np.mean([whole.attention[whole.layers.index(layer), head] for layer, head in heads], axis=0)
-    attention[0] = 0
+    log_probs = np.array([reading.log_probs[0] for reading in knocked_out])
+    with_all, with_none = whole.log_probs[0], log_probs[-1]
+    lost = with_all - log_probs[: len(tried)]
+    regained = log_probs[len(tried) : -1] - with_none
+    suffices = (regained >= SUFFICES * (with_all - with_none)) & (regained >= LEAST_SUPPORT)
+    support = np.where(suffices, np.maximum(lost, regained), lost) if suffices.sum() > 1 else lost
 
-    def drawn(place: Characters) -> float:
-        return float(attention[indices(token_span(tokens.offsets, [place], tokens.first))].sum())
-
-    shades = [(asked.text.text[a:b], drawn((a, b)) if shaded else 0.0) for (a, b), shaded in _words(asked)]
-    if source is None:
-        return Support(nats, None, shades=shades)
-    start, passage = asked.place(source)[0], asked.chunks[source].passage
-    sentence = max(sentences(passage.text), key=lambda own: drawn((start + own[0], start + own[1])))
+    nats = np.full(len(spans), np.nan)
+    nats[tried] = support
+    best = int(support.argmax())
+    if support[best] < LEAST_SUPPORT:
+        return Support(nats, None, (), tokens, _mean_attention(whole, heads))
     # A near-copy with another value gives most of a long reply too, and must not be said to hold it.
-    alike = suffices & suffices[source] & (regained >= regained[source] - LEAST_SUPPORT)
-    return Support(nats, source, tuple(i for i in np.flatnonzero(alike).tolist() if i != source), sentence, shades)
+    is_twin = suffices & suffices[best] & (regained >= regained[best] - LEAST_SUPPORT)
+    twins = tuple(tried[index] for index in np.flatnonzero(is_twin) if index != best)
+    return Support(nats, tried[best], twins, tokens, _mean_attention(whole, heads))
 
 
-def _words(asked: Asked) -> list[tuple[Characters, bool]]:
-    """The whole text in pieces: the chunks' words, and what lies between the chunks."""
-    text, pieces, done = asked.text.text, [], 0
-    step = len(WORD.findall(text)) // MOST_SHADES + 1
-    for start, stop in map(asked.place, range(len(asked.chunks))):
-        edges = [match.end() for match in WORD.finditer(text, start, stop)][step - 1 : -1 : step]
-        pieces += [
-            ((done, start), False),
-            *((place, True) for place in zip([start, *edges], [*edges, stop], strict=True)),
-        ]
-        done = stop
-    return [*pieces, ((done, len(text)), False)]
+def _mean_attention(reading: Reading, heads: Sequence[Head]) -> np.ndarray:
+    """Average these heads' attention on each token. Token 0 gets none: heads rest there, whatever it says."""
+    assert reading.attention is not None
+    attention = np.mean([reading.attention[reading.layers.index(layer), head] for layer, head in heads], axis=0)
+    attention[0] = 0
+    return np.asarray(attention)
+
+
+def _without(prompt: Prompt, spans: Sequence[Span], is_seq2seq: bool) -> Prompt:
+    """Knock these spans out of a prompt. Its first and last tokens always stay."""
+    is_hidden = np.zeros(len(prompt.ids), dtype=bool)
+    for part in (part for span in spans for part in span):
+        is_hidden[part.start : part.stop] = True
+    is_hidden[[0, -1]] = False
+    hidden = span_of(is_hidden)
+    if not hidden:
+        return prompt
+    if is_seq2seq:  # an encoder has no last token from which the knock-out could start
+        return replace(prompt, masked=hidden)
+    return replace(prompt, spans={"out": hidden}, edits=(Edit(None, "out", -math.inf),))

@@ -1,18 +1,12 @@
-"""Passages for question answering: the published prompt and scoring, and a pool to draw distractors from."""
+"""The words of a prompt that asks a question about documents. The defaults are those of *Lost in the Middle*."""
 
 import re
-import string
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import pairwise
-from typing import Any
+from string import ascii_uppercase
 
-import numpy as np
-
-from attnshare.model.tokenizer import Part, text_of
-from attnshare.writing_systems import UNSPACED, words
+from attnshare.model.text import Part, joined, text_of
+from attnshare.readers.data.example import Choices, Example, Passage
 
 INSTRUCTION = (
     "Write a high-quality answer for the given question using only the provided search results "
@@ -20,97 +14,93 @@ INSTRUCTION = (
 )
 TEMPLATE = INSTRUCTION + "{documents}\n\nQuestion: {question}\nAnswer:"
 QUERY_AWARE = TEMPLATE.replace("{documents}", "Question: {question}\n\n{documents}")
+CLOSED_BOOK = "Question: {question}\nAnswer:"
 DOCUMENT = "Document [{index}](Title: {title}) {text}"
+LEAD_IN = " The answer is:"  # small models restate the question unless the reply is begun for them
+BLANK_QUESTION = "N/A"  # a question that asks nothing
 FIELD = re.compile(r"\{(documents|context|question|index|title|text)\}")  # any other brace is text
-NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+# The span of a document is named by one of these and a number. The question's span is named "question".
+GOLD, OTHER, PADDING = "gold ", "item ", "padding "
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
-    title: str
-    text: str
+class Item:
+    """A stretch of a prompt that has a span of its own: a whole document, or one sentence of a row's only context."""
 
-    def contains(self, answers: Iterable[str]) -> bool:
-        """As the published scoring does it."""
-        normal = _normal(self)
-        return any(answer in normal for answer in map(normalize, answers) if answer)
+    passage: Passage
+    span: str
+    space_before: str | None = None  # for a sentence, the white space before it; for a whole document, None
 
-    def states(self, answers: Iterable[str]) -> bool:
-        """In whole words, so that 1990 does not hold 19."""
-        text, wanted = self.text.casefold(), filter(None, map(_answer_words, answers))
-        return any(own[0] in text and f" {' '.join(own)} " in f" {' '.join(words(text))} " for own in wanted)
+    @property
+    def is_gold(self) -> bool:
+        return self.span.startswith(GOLD)
 
-
-_answer_words = lru_cache(maxsize=256)(words)
+    @property
+    def is_sentence(self) -> bool:
+        return self.space_before is not None
 
 
-@lru_cache(maxsize=2**15)
-def _normal(passage: Passage) -> str:
-    return normalize(f"{passage.title} {passage.text}")
+@dataclass(frozen=True)
+class Wording:
+    template: str = TEMPLATE
+    document_template: str = DOCUMENT
+
+    def parts(self, question: str, items: Sequence[Item]) -> list[Part]:
+        """Write the whole prompt. Without documents, a published template gives way to the closed-book one."""
+        if not items and self.template in (TEMPLATE, QUERY_AWARE):
+            return _filled(CLOSED_BOOK, {"question": [question]})
+        body: list[Part] = []
+        for index, document in enumerate(by_document(items), 1):
+            body += ["\n", *self.document(index, document)]
+        return _filled(
+            self.template, {"documents": body[1:], "context": body[1:], "question": [(question, "question")]}
+        )
+
+    def document(self, index: int, items: Sequence[Item]) -> list[Part]:
+        """Write one document. A whole document is one span with its header, and otherwise each sentence is a span."""
+        first = items[0]
+        header = {"index": [str(index)], "title": [first.passage.title]}
+        if not first.is_sentence:
+            return [(text_of(_filled(self.document_template, header | {"text": [first.passage.text]})), first.span)]
+        text: list[Part] = []
+        for item in items:
+            text += [item.space_before or "", (item.passage.text, item.span)]
+        return _filled(self.document_template, {**header, "text": text[1:]})
 
 
-def normalize(text: str) -> str:
-    return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(NO_PUNCTUATION)).split())
+def _filled(template: str, values: Mapping[str, Sequence[Part]]) -> list[Part]:
+    parts: list[Part] = []
+    for number, piece in enumerate(FIELD.split(template)):
+        is_field = number % 2 == 1
+        parts += values.get(piece, [f"{{{piece}}}"]) if is_field else [piece]
+    return parts
 
 
-def filled(template: str, values: Mapping[str, Sequence[Part]]) -> list[Part]:
-    pieces = FIELD.split(template)
-    return [part for i, own in enumerate(pieces) for part in (values.get(own, [f"{{{own}}}"]) if i % 2 else [own])]
-
-
-def document(index: int, passage: Passage, span: str | Sequence[Part], template: str = DOCUMENT) -> list[Part]:
-    """The whole document under one span's name; or with its text in parts that have their own."""
-    text = [passage.text] if isinstance(span, str) else span
-    parts = filled(template, {"index": [str(index)], "title": [passage.title], "text": text})
-    return [(text_of(parts), span)] if isinstance(span, str) else parts
-
-
-def qa_parts(question: str, documents: Sequence[Sequence[Part]], template: str = TEMPLATE) -> list[Part]:
-    """Without documents, the published template gives way to the published closed-book prompt."""
-    if not documents and template in (TEMPLATE, QUERY_AWARE):
-        return [f"Question: {question}\nAnswer:"]
-    body = [part for own in documents for part in ("\n", *own)][1:]
-    return filled(template, {"documents": body, "context": body, "question": [(question, "question")]})
-
-
-class Pool:
-    def __init__(self, passages: Iterable[Passage]) -> None:
-        self.passages = list(passages)
-        self._indexes: dict[bool, Any] = {}
-
-    def scores(self, question: str) -> np.ndarray:
-        import bm25s  # brings scipy, which most commands do without
-
-        # A question with no spaces between its words is matched by characters and their pairs.
-        unspaced = bool(UNSPACED.search(question))
-
-        def terms(texts: Iterable[str]) -> list[list[str]]:
-            split = [_in_characters(text) if unspaced else text for text in texts]
-            pattern = r"(?u)\b\w\w+\b" + f"|{UNSPACED.pattern}+" * unspaced
-            return list(
-                bm25s.tokenize(split, token_pattern=pattern, stopwords="en", return_ids=False, show_progress=False)
-            )
-
-        if unspaced not in self._indexes:
-            corpus, self._indexes[unspaced] = terms(f"{p.title} {p.text}" for p in self.passages), None
-            if any(corpus):
-                self._indexes[unspaced] = bm25s.BM25()
-                self._indexes[unspaced].index(corpus, show_progress=False)
-        (asked,), index = terms([question]), self._indexes[unspaced]
-        return np.asarray(index.get_scores(asked)) if asked and index else np.zeros(len(self.passages))
-
-    def ordered(self, question: str, seed: Sequence[int] | None = None) -> Iterator[Passage]:
-        """By BM25, the most relevant first; or at random, from a seed."""
-        if seed is None:
-            order = np.argsort(-self.scores(question), kind="stable")
+def by_document(items: Iterable[Item]) -> list[list[Item]]:
+    """Group items into documents. Sentences that follow each other belong to one."""
+    documents: list[list[Item]] = []
+    for item in items:
+        if documents and item.is_sentence and documents[-1][-1].is_sentence:
+            documents[-1].append(item)
         else:
-            order = np.random.default_rng(seed).permutation(len(self.passages))
-        return (self.passages[i] for i in order)
+            documents.append([item])
+    return documents
 
 
-def _in_characters(text: str) -> str:
-    def apart(run: re.Match[str]) -> str:
-        letters = [letter for letter in run[0] if unicodedata.category(letter)[0] in "LMN"]
-        return f" {' '.join([*letters, *map(''.join, pairwise(letters))])} "
+def as_items(passages: Iterable[Passage]) -> list[Item]:
+    """Make an item of each passage, where none is known to be the gold."""
+    return [Item(passage, f"{OTHER}{index}") for index, passage in enumerate(passages)]
 
-    return re.sub(f"{UNSPACED.pattern}+", apart, text)
+
+def with_options(question: str, choices: Choices | None) -> str:
+    """Add a multiple-choice question's options to it, each under its letter."""
+    if choices is None:
+        return question
+    options = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, choices.options, strict=False)]
+    return text_of(joined([question, *options, "Give the letter of the right option."], "\n"))
+
+
+def right_answers(example: Example) -> tuple[str, ...]:
+    """Give the answers that a reply should have. For a question with choices, that is the right option's letter."""
+    return (ascii_uppercase[example.choices.right],) if example.choices else example.answers

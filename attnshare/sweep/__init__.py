@@ -1,1 +1,1 @@
-"""Experiment files, units of work, the result store, and local and cluster runs."""
+"""Run an experiment: plan its units of work, measure them here or on a cluster, audit them, and store them."""

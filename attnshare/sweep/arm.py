@@ -1,6 +1,6 @@
-"""One variant of one model, ready to measure, and the way to run batches on it in this process."""
+"""An arm is one variant of one model, ready to measure. This module also runs an arm's batches in this process."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,22 +12,28 @@ import pyarrow as pa
 from attnshare.engine.traits import input_device
 from attnshare.errors import AttnshareError
 from attnshare.folder import BASE, arm_name
-from attnshare.model import identity
-from attnshare.model.description import attention_heads
 from attnshare.model.model import Model
 from attnshare.prompt import Prompt, Reading
+from attnshare.sweep.audit import Auditor, Tally
 from attnshare.sweep.variant import Variant
 from attnshare.tasks.task import Measure, Row, Task, Unit
 
-Facts = dict[str, Any]
-Work = Callable[[int], Sequence[Unit]]  # the next batch, of about so many tokens; none at the end
+Facts = dict[str, Any]  # what the record keeps about an arm
+NextBatch = Callable[[int], Sequence[Unit]]  # it gives a batch of about so many tokens, or none at the end
 
 
 @dataclass(frozen=True)
 class Result:
+    """One measured batch."""
+
     facts: Facts
     trials: pa.Table
     attention: pa.Table | None
+    audit: Tally | None
+
+
+# A batch's tables are built only when its result is called for, so that the thread which stores them does that work.
+Results = Generator[Callable[[], Result], None, None]
 
 
 @dataclass(frozen=True)
@@ -35,29 +41,35 @@ class Arm:
     model: Model
     model_name: str
     variant: Variant = Variant(BASE)  # with its name settled
+    auditor: Auditor | None = None
+
+    @property
+    def variant_name(self) -> str:
+        return self.variant.name or BASE
 
     @property
     def name(self) -> str:
         return arm_name(self.model_name, self.variant.name)
 
     def with_control(self, seed: int) -> list["Arm"]:
-        """This arm, once its heads are known to exist, and its control if it has one."""
-        if not (ablate := self.variant.ablate):
+        """Check that the heads to ablate exist, and return this arm, followed by its random control if it has one."""
+        ablate, name = self.variant.ablate, self.model.name
+        if (ablate or self.variant.hooks) and self.model.checkpoint.config.is_encoder_decoder:
+            raise AttnshareError(f"{name} is an encoder-decoder, and those take no hooks or ablations.")
+        if not ablate:
             return [self]
-        if self.model.checkpoint.config.is_encoder_decoder:
-            raise AttnshareError(f"{self.model.name} is an encoder-decoder, and those take no hooks or ablations.")
-        heads = attention_heads(self.model.checkpoint.config)
+        heads = self.model.checkpoint.attention_heads()
         if absent := sorted(set(ablate) - set(heads)):
+            (layer, head), (last_layer, last_head) = absent[0], heads[-1]
             raise AttnshareError(
-                "{} has no head {}.{}. Layers and heads count from 0, and its last is {}.{}.".format(
-                    self.model.name, *absent[0], *heads[-1]
-                )
+                f"{name} has no head {layer}.{head}. Layers and heads count from 0, and its last is "
+                f"{last_layer}.{last_head}."
             )
-        others = [head for head in heads if head not in ablate]
         if not self.variant.control:
             return [self]
+        others = [head for head in heads if head not in ablate]
         if len(others) < len(ablate):
-            raise AttnshareError(f"A control needs {len(ablate)} other heads, and {self.model.name} has {len(others)}.")
+            raise AttnshareError(f"A control needs {len(ablate)} other heads, and {name} has {len(others)}.")
         drawn = np.random.default_rng([seed, 7]).choice(len(others), len(ablate), replace=False)
         control = replace(
             self.variant, name=f"{self.variant.name} control", ablate=tuple(sorted(others[i] for i in drawn))
@@ -65,40 +77,46 @@ class Arm:
         return [self, replace(self, variant=control)]
 
     def identity(self) -> Facts:
-        """All that decides its numbers, but for the dtype. No weights are loaded."""
+        """Gather what is known to decide the arm's numbers, apart from its dtype. No weights are loaded."""
         return self.model.identity() | {
             "checkpoint": self.variant.checkpoint,
             "ablate": [list(head) for head in self.variant.ablate] or None,
-            "hooks": identity.of_hooks(self.variant.hooks) if self.variant.hooks else None,
+            "hooks": bool(self.variant.hooks) or None,
         }
 
     def read(self, prompts: Sequence[Prompt]) -> list[Reading]:
+        if self.auditor:
+            return self.auditor.read(self.model.engine, prompts)
         return self.model.engine.read(prompts, self.variant.hooks, self.variant.ablate)
 
     def measure(self, task: Task, units: Sequence[Unit]) -> Result:
-        return self.result(task, task.measure(self.model.prompt_tokenizer, units, self.read))
+        return self.deferred_result(task, task.measure(self.model.prompt_tokenizer, units, self.read))()
 
-    def result(self, task: Task, rows: Sequence[Row]) -> Result:
+    def deferred_result(self, task: Task, rows: Sequence[Row]) -> Callable[[], Result]:
+        """Return a function that builds the Result of the batch that has just been measured."""
         engine = self.model.engine
-        dtype = str(engine.model.dtype).removeprefix("torch.")
-        facts = {"dtype": dtype, "device": input_device(engine.model).type, "engine_path": engine.path}
-        trials = task.table(rows, self.model_name, self.variant.name or BASE)
-        return Result(facts, trials, task.attention_table(rows, trials))
+        facts = {"dtype": engine.dtype, "device": input_device(engine.model).type, "engine_path": engine.path}
+        return partial(self._result, task, rows, facts, self.auditor.take_tally() if self.auditor else None)
+
+    def _result(self, task: Task, rows: Sequence[Row], facts: Facts, audit: Tally | None) -> Result:
+        trials = task.table(rows, self.model_name, self.variant_name)
+        return Result(facts, trials, task.attention_table(rows, trials), audit)
 
 
-def in_process(arm: Arm, task: Task, work: Work, started: Callable[[], None]) -> Iterator[Callable[[], Result]]:
-    """A second thread builds the next batch's prompts while the model runs this one's."""
+def in_process(arm: Arm, task: Task, next_batch: NextBatch, on_start: Callable[[], None]) -> Results:
+    """Measure batches here. A second thread builds the next batch's prompts while the model runs this one's."""
 
-    def prepare(units: Sequence[Unit]) -> Measure | None:
+    def prepare(tokens: int) -> Measure | None:
+        units = next_batch(tokens)
         return task.prepare(arm.model.prompt_tokenizer, units) if units else None
 
-    measure: Measure | None = prepare(work(0))
+    measure = prepare(0)
     if measure is None:
         return
-    tokens = arm.model.engine.batch_tokens  # download and load first, so that the time left is that of measuring
-    started()
+    batch_tokens = arm.model.engine.batch_tokens  # this loads the model, which must not count as time spent measuring
+    on_start()
     with ThreadPoolExecutor(1) as helper:
         while measure is not None:
-            upcoming = helper.submit(lambda: prepare(work(tokens)))
-            yield partial(arm.result, task, measure(arm.read))
+            upcoming = helper.submit(prepare, batch_tokens)
+            yield arm.deferred_result(task, measure(arm.read))
             measure = upcoming.result()

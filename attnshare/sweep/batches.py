@@ -1,7 +1,7 @@
-"""Which units a shard has, and the batches in which they are run and stored.
+"""Divide units among shards, and gather them into the batches in which they are run and stored.
 
-A unit's shard follows from the unit alone, so it is the same on every machine, after a resume, and when the trial
-count is raised. A batch is a few seconds' work on the device at hand, and decides nothing.
+A unit's shard follows from the unit alone. So it is the same on every machine, after a resume, and when the number of
+trials is raised. A batch is a few seconds' work on the device at hand, and decides nothing.
 """
 
 import math
@@ -23,28 +23,30 @@ class Shard:
 
     @classmethod
     def parse(cls, text: str | None) -> "Shard":
-        """Job arrays count from 0 or from 1. Shard N of N is shard 0, so either way covers all the work."""
+        """Read a shard from I/N. Shard N of N is shard 0, so a job array may count from 0 or from 1."""
         if text is None:
             return cls()
         match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", str(text))
-        if not match or not int(match[1]) <= int(match[2]) > 0:
+        if not match or int(match[2]) == 0 or int(match[1]) > int(match[2]):
             raise AttnshareError(f"A shard is I/N, with I from 0 to N - 1 or from 1 to N; got {text!r}.")
         return cls(int(match[1]) % int(match[2]), int(match[2]))
+
+    def select(self, units: Sequence[Unit]) -> list[Unit]:
+        """Pick out this shard's units. The series take turns, so that a run which is cut short has covered them all."""
+        return sorted(filter(self._holds, units), key=lambda unit: (unit.index, unit.series))
+
+    def _holds(self, unit: Unit) -> bool:
+        return (unit.index // unit.per_group + zlib.crc32(str(unit.series).encode())) % self.count == self.index
 
 
 EVERYTHING = Shard()
 
 
-def in_shard(units: Sequence[Unit], shard: Shard) -> list[Unit]:
-    """With the series interleaved, so that a partial run covers them all."""
-    own = [
-        u for u in units if (u.index // u.per_group + zlib.crc32(str(u.series).encode())) % shard.count == shard.index
-    ]
-    return sorted(own, key=lambda unit: (unit.index, unit.series))
-
-
 class Batches:
-    """They start at one unit and grow fourfold, so that the first results, and any fault, come at once."""
+    """Hands out batches.
+
+    They start at one unit and grow fourfold, so the first results, and any fault, come at once.
+    """
 
     def __init__(
         self,
@@ -53,17 +55,22 @@ class Batches:
         packed: Callable[[Unit], Unit],
         deadline: float = math.inf,
     ) -> None:
-        self.waiting, self.missing, self.packed, self.deadline = deque(units), missing, packed, deadline
-        self.taken = 0  # tokens
+        """`missing` tells which of some units are still not stored. Another process may be filling the same folder."""
+        self.waiting = deque(units)
+        self.missing, self.packed, self.deadline = missing, packed, deadline
+        self.tokens_taken = 0
 
     def take(self, most_tokens: int) -> list[Unit]:
-        while self.waiting and not (self.taken and time.monotonic() > self.deadline):
+        """Return the next batch. It is empty once the work is done or the deadline has passed."""
+        while self.waiting:
+            if self.tokens_taken and time.monotonic() > self.deadline:
+                break
             batch = [self.waiting.popleft()]
             tokens = batch[0].tokens
-            while self.waiting and tokens + self.waiting[0].tokens <= min(most_tokens, 3 * self.taken):
+            while self.waiting and tokens + self.waiting[0].tokens <= min(most_tokens, 3 * self.tokens_taken):
                 batch.append(self.waiting.popleft())
                 tokens += batch[-1].tokens
-            self.taken += tokens
+            self.tokens_taken += tokens
             if missing := self.missing([unit.id for unit in batch]):
                 return [self.packed(unit) for unit in batch if unit.id in missing]
         return []

@@ -1,10 +1,11 @@
-"""Batches on a Dask cluster. Workers return rows and only the client writes, so no disk is shared."""
+"""Measure batches on a Dask cluster. Workers return their rows and only the client writes, so no disk is shared."""
 
 import logging
 import multiprocessing
 import os
 import sys
 import threading
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -15,63 +16,54 @@ import torch
 
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
 from attnshare.model.model import Model, open_model
-from attnshare.model.options import Placement
-from attnshare.sweep.arm import Arm, Result, Work
+from attnshare.model.options import LoadOptions
+from attnshare.sweep.arm import Arm, NextBatch, Result, Results
+from attnshare.sweep.audit import Auditor
 from attnshare.sweep.variant import Variant
 from attnshare.tasks.task import Task, Unit
 
-RETRIES, UNGUARDED = 2, 87
-_resident: dict[str, Model] = {}  # in each worker process: its one model
-_one_at_a_time = threading.Lock()  # a worker may have several threads, and a model serves one
+RETRIES = 2
+UNGUARDED = 87  # the exit status of a process that finds its script starting a cluster again
+# Each worker process keeps one model loaded, and the auditor of the arm that it is working on.
+_resident_model: dict[str, Model] = {}
+_resident_auditor: dict[str, Auditor] = {}
+_one_at_a_time = threading.Lock()  # a worker may have several threads, and a model serves only one
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """How a worker opens an arm."""
+class RemoteArm:
+    """All that a worker needs to open an arm for itself."""
 
     source: str
-    revision: str
-    placement: Placement
-    config: dict[str, Any]
+    options: LoadOptions
     model_name: str
     variant: Variant
+    audit_id: str | None  # it is new for each run, so that a worker audits each run from its start
+    is_local: bool  # whether the workers are on this machine, and share its GPUs
 
 
-def _require_guard() -> None:
-    """A worker process imports the user's script. If that calls us again, the worker says so and leaves."""
+def _require_main_guard() -> None:
+    """Refuse a script without a main guard. Each worker imports the script, and would start a cluster of its own."""
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         os._exit(UNGUARDED)
     script = getattr(sys.modules["__main__"], "__file__", "")
     if script.endswith(".py") and not script.endswith("__main__.py"):
-        trial = multiprocessing.get_context("spawn").Process()
-        trial.start()
-        trial.join()
-        if trial.exitcode == UNGUARDED:
+        process = multiprocessing.get_context("spawn").Process()
+        process.start()
+        process.join()
+        if process.exitcode == UNGUARDED:
             raise AttnshareError(f'Each worker imports {script}. Put its work under `if __name__ == "__main__":`.')
 
 
 @contextmanager
-def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[..., Iterator[Callable[[], Result]]]]:
+def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[..., Results]]:
+    """Start local workers or join a scheduler, and yield a function that serves as `in_process` does."""
     try:
-        from distributed import Client, LocalCluster
+        from distributed import Client
     except ImportError:
         raise AttnshareError("Clusters need Dask. Install attnshare with its cluster extra: '.[cluster]'.") from None
     with ExitStack() as stack:
-        address: Any = scheduler
-        if workers:
-            _require_guard()
-            threads = str(max((os.cpu_count() or 1) // workers, 1))
-            local = LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-                memory_limit=0,  # Dask would take the weights for a leak, and pause the worker
-                silence_logs=logging.ERROR,
-                env={"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
-            )
-            address = stack.enter_context(local)
+        address = stack.enter_context(_local_cluster(workers)) if workers else scheduler
         try:
             client = stack.enter_context(Client(address, timeout=15, set_as_default=False))
         except (OSError, ValueError) as error:
@@ -79,40 +71,80 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[...
         yield partial(_on_cluster, client, bool(workers))
 
 
+def _local_cluster(workers: int) -> Any:
+    from distributed import LocalCluster
+
+    _require_main_guard()
+    threads = str(max((os.cpu_count() or 1) // workers, 1))
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        memory_limit=0,  # Dask would take the weights for a leak, and pause the worker
+        silence_logs=logging.ERROR,
+        env={"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
+    )
+
+
 def _on_cluster(
-    client: Any, local: bool, arm: Arm, task: Task, work: Work, started: Callable[[], None]
-) -> Iterator[Callable[[], Result]]:
+    client: Any, is_local: bool, arm: Arm, task: Task, next_batch: NextBatch, on_start: Callable[[], None]
+) -> Results:
     from distributed import KilledWorker, as_completed
 
-    model = arm.model
-    recipe = Recipe(model.name, model.checkpoint.revision, model.placement, model.changes, arm.model_name, arm.variant)
-    running, tokens = as_completed(loop=client.loop), 0  # a batch's size is known with the first result
-    started()
+    options = replace(arm.model.options, revision=arm.model.checkpoint.revision)
+    audit_id = uuid.uuid4().hex if arm.auditor else None
+    remote = RemoteArm(arm.model.name, options, arm.model_name, arm.variant, audit_id, is_local)
+    running = as_completed(loop=client.loop)
+    batch_tokens = 0  # the size that suits the workers is known with their first result
+    on_start()
     while True:
-        # A short queue: finished work is stored promptly, and workers that join late still get some.
-        while running.count() < max(3 * len(client.nthreads()), 8) and (batch := work(tokens)):
-            running.add(client.submit(_measure, recipe, local, task, batch, retries=RETRIES, pure=False))
+        # The queue is short, so that finished work is stored promptly and workers that join late still get some.
+        while running.count() < max(3 * len(client.nthreads()), 8) and (batch := next_batch(batch_tokens)):
+            running.add(client.submit(_measure_on_worker, remote, task, batch, retries=RETRIES, pure=False))
         if running.is_empty():
             return
         try:
-            result, tokens = next(running).result()
+            result, batch_tokens = next(running).result()
         except KilledWorker:
             raise ModelUnavailable(
                 f"Workers keep dying on {arm.name}, most likely for lack of memory. Finished work is kept."
             ) from None
+        if isinstance(result, AttnshareError):
+            raise result
         yield partial(replace, result)
 
 
-def _measure(recipe: Recipe, local: bool, task: Task, units: Sequence[Unit]) -> tuple[Result, int]:
+def _measure_on_worker(remote: RemoteArm, task: Task, units: Sequence[Unit]) -> tuple[Result | AttnshareError, int]:
+    """Measure one batch. Our own errors are returned, since Dask would retry them, and a failed audit must stand."""
+    with _one_at_a_time:
+        try:
+            arm = Arm(_model_on_worker(remote), remote.model_name, remote.variant, _auditor_on_worker(remote))
+            result = arm.measure(task, units)
+        except AttnshareError as error:
+            _resident_auditor.clear()
+            return error, 0
+        return replace(result, facts=arm.identity() | result.facts), arm.model.engine.batch_tokens
+
+
+def _model_on_worker(remote: RemoteArm) -> Model:
     from distributed import get_worker
 
-    with _one_at_a_time:
-        if (key := repr((recipe.source, recipe.revision, recipe.placement, recipe.config))) not in _resident:
-            _resident.clear()
-            placement = recipe.placement
-            if local and placement.device in ("auto", "cuda") and torch.cuda.is_available():
-                placement = replace(placement, device=f"cuda:{int(get_worker().name) % torch.cuda.device_count()}")
-            _resident[key] = open_model(recipe.source, placement, revision=recipe.revision, config=recipe.config)
-        arm = Arm(_resident[key], recipe.model_name, recipe.variant)
-        result = arm.measure(task, units)
-        return replace(result, facts=arm.identity() | result.facts), arm.model.engine.batch_tokens
+    key = repr((remote.source, remote.options))
+    if key not in _resident_model:
+        _resident_model.clear()
+        options = remote.options
+        if remote.is_local and options.device in ("auto", "cuda") and torch.cuda.is_available():
+            options = replace(options, device=f"cuda:{int(get_worker().name) % torch.cuda.device_count()}")
+        _resident_model[key] = open_model(remote.source, options)
+    return _resident_model[key]
+
+
+def _auditor_on_worker(remote: RemoteArm) -> Auditor | None:
+    if remote.audit_id is None:
+        return None
+    if remote.audit_id not in _resident_auditor:
+        _resident_auditor.clear()
+        _resident_auditor[remote.audit_id] = Auditor(remote.variant)
+    return _resident_auditor[remote.audit_id]

@@ -1,7 +1,6 @@
-"""An experiment: a task with its settings, and the models to run it on."""
+"""An experiment is a task with its settings, and the models to run it on. It is usually read from a TOML file."""
 
 import hashlib
-import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
+from attnshare.folder import read_record
 from attnshare.model.options import model_name
-from attnshare.readers.files import column_name, read_text, slug
-from attnshare.sweep import variant as variants
+from attnshare.output import slug
+from attnshare.readers.files import column_name, read_text
+from attnshare.sweep.variant import KEYS as VARIANT_KEYS
 from attnshare.sweep.variant import Variant
-from attnshare.tasks import TASKS
+from attnshare.tasks import DEFAULT_TASK, TASKS
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Task
 
 OTHER_KEYS = ("task", "models", "filler_file")
+RESULTS = Path("results")  # default folders lie under this one
 
 
 @dataclass(frozen=True)
@@ -36,75 +38,86 @@ class Experiment:
     entries: tuple[Entry, ...]
 
     def only(self, model: str | None, revision: str | None = None, variant: Variant | None = None) -> "Experiment":
-        """The same experiment for one model, its own or another; or as one variant, of the file's or a new one."""
+        """Narrow the experiment to one model, or to one variant. Either may be one that the file does not list."""
         entries = self.entries
         if model is not None:
-            own = tuple(entry for entry in entries if entry.name.lower() == model_name(model).lower())
-            entries = own or (Entry(model_name(model), self.task),)
+            entries = tuple(entry for entry in entries if entry.name.lower() == model_name(model).lower())
+            entries = entries or (Entry(model_name(model), self.task),)
         if revision and len({entry.name for entry in entries}) > 1:
             raise AttnshareError("A revision belongs to one model. Name it with --model.")
         if variant and variant != Variant():
-            listed = [e for e in entries if variant == Variant(e.variant.label(e.revision))]
-            first = {entry.name: replace(entry, variant=variant) for entry in reversed(entries)}
-            entries = tuple(listed or reversed(first.values()))
+            listed = [entry for entry in entries if variant == Variant(entry.variant.label(entry.revision))]
+            for_each_model: dict[str, Entry] = {}
+            for entry in entries:
+                for_each_model.setdefault(entry.name, replace(entry, variant=variant))
+            entries = tuple(listed or for_each_model.values())
         return Experiment(self.task, tuple(replace(entry, revision=revision or entry.revision) for entry in entries))
 
+    def continuing(self, folder: Path) -> "Experiment":
+        """Return the experiment as it goes on in a folder.
 
-def default_folder(path: Path) -> Path:
-    return Path("results") / path.stem
+        An older folder keeps the defaults that it was begun under.
+        """
+        record = read_record(folder)
+        if record is None:
+            return self
+        tasks = [self.task, *(entry.task for entry in self.entries)]
+        continued = {id(task): task.continuing(record["experiment"]) for task in tasks}
+        entries = tuple(replace(entry, task=continued[id(entry.task)]) for entry in self.entries)
+        return Experiment(continued[id(self.task)], entries)
 
 
 def probe_folder(entry: Entry, dtype: str) -> Path:
-    """The same flags find their folder again, and other flags get another. A named variant joins its model's."""
-    settings = {key: value for key, value in settings_of(entry.task).items() if key not in entry.task.free}
+    """Name the default folder of a probe.
+
+    The same flags find it again, and a named variant joins its model's folder.
+    """
+    task = entry.task
+    # A setting that came later counts only if it is given, so that folders from before it are still found.
+    ignored = {*task.harmless_settings, *(task.later_settings.keys() - task.model_fields_set)}
+    settings = {key: value for key, value in task.settings().items() if key not in ignored}
     loading = (None, "auto") if entry.variant.name else (entry.revision, dtype)
     digest = hashlib.sha256(repr((entry.name, *loading, settings)).encode()).hexdigest()
-    return Path("results") / f"{slug(Path(entry.name).name)}-{digest[:6]}"
-
-
-def settings_of(task: Task) -> dict[str, Any]:
-    return {"task": task.name, **json.loads(task.model_dump_json())}
-
-
-def default_settings(kind: type[Task]) -> dict[str, Any]:
-    """As a record would hold them."""
-    defaults = {key: field.default for key, field in kind.model_fields.items() if not field.is_required()}
-    return dict(json.loads(json.dumps(defaults)))
+    return RESULTS / f"{slug(Path(entry.name).name)}-{digest[:6]}"
 
 
 def read_experiment(path: Path) -> Experiment:
     try:
-        values = _any_case(tomllib.loads(read_text(path)), str(path))
+        values = _in_any_case(tomllib.loads(read_text(path)), str(path))
     except tomllib.TOMLDecodeError as error:
         raise AttnshareError(f"{path} is not valid TOML: {error}.") from None
-    name = column_name(str(values.pop("task", "needle")))
+    name = column_name(str(values.pop("task", DEFAULT_TASK)))
     if name not in TASKS:
         raise AttnshareError(f"{path}: unknown task {name!r}. {suggest(name, TASKS)}")
-    kind, models = TASKS[name], values.pop("models", None)
-    _require_known(values, [*kind.model_fields, *OTHER_KEYS], str(path))
-    task = validate(kind, values, str(path), path.parent)
+    models = values.pop("models", None)
+    _require_known(values, [*TASKS[name].model_fields, *OTHER_KEYS], str(path))
+    task = validate(TASKS[name], values, str(path), path.parent)
     if not models:
         raise AttnshareError(f'{path}: models is missing. Add a line such as models = ["gpt2"].')
 
-    entries = []
-    for model in models if isinstance(models, list) else [models]:
-        own = _any_case(model, f"{path}, models") if isinstance(model, dict) else {"name": model}
-        _require_known(own, ["name", "revision", *variants.KEYS, *kind.growing], f"{path}, models")
-        model, revision = own.pop("name", None), own.pop("revision", None)
-        if not isinstance(model, str) or not isinstance(revision, str | None):
-            raise AttnshareError(f"{path}: each model needs a name in quotes, and so does a revision.")
-        try:
-            variant = Variant.of(**{key: own.pop(key) for key in variants.KEYS if key in own})
-        except AttnshareError as error:
-            raise AttnshareError(f"{path}, {model}: {error}") from None
-        own_task = validate(kind, values | own, f"{path}, {model}", path.parent) if own else task
-        entries.append(Entry(model_name(model), own_task, revision, variant))
+    entries = [_entry(model, task, values, path) for model in (models if isinstance(models, list) else [models])]
     if len({(entry.name, entry.variant.label(entry.revision)) for entry in entries}) < len(entries):
         raise AttnshareError(f"{path}: a model is listed twice. Give one of them a variant's name.")
     return Experiment(task, tuple(entries))
 
 
-def _any_case(values: Mapping[str, Any], where: str) -> dict[str, Any]:
+def _entry(model: Any, task: Task, task_values: Mapping[str, Any], path: Path) -> Entry:
+    """Read one item of `models`. It is a name, or a table with a name, a variant, and the model's own counts."""
+    values = _in_any_case(model, f"{path}, models") if isinstance(model, dict) else {"name": model}
+    _require_known(values, ["name", "revision", *VARIANT_KEYS, *task.growing_settings], f"{path}, models")
+    name, revision = values.pop("name", None), values.pop("revision", None)
+    if not isinstance(name, str) or not isinstance(revision, str | None):
+        raise AttnshareError(f"{path}: each model needs a name in quotes, and so does a revision.")
+    try:
+        variant = Variant.of(**{key: values.pop(key) for key in VARIANT_KEYS if key in values})
+    except AttnshareError as error:
+        raise AttnshareError(f"{path}, {name}: {error}") from None
+    if values:
+        task = validate(type(task), {**task_values, **values}, f"{path}, {name}", path.parent)
+    return Entry(model_name(name), task, revision, variant)
+
+
+def _in_any_case(values: Mapping[str, Any], where: str) -> dict[str, Any]:
     named = {column_name(key): value for key, value in values.items()}
     if len(named) < len(values):
         raise AttnshareError(f"{where}: a key is given twice, in two spellings.")

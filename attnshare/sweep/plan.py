@@ -1,4 +1,4 @@
-"""From an experiment to jobs. No weights are loaded: all that can be checked without them is checked here."""
+"""Turn an experiment into jobs. No weights are loaded here, and all that can be checked without them is checked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,16 +7,15 @@ from pathlib import Path
 from attnshare.engine.arithmetic import Arithmetic
 from attnshare.errors import AttnshareError, ModelUnavailable
 from attnshare.folder import BASE, arm_name, read_record
-from attnshare.model.description import attention_heads, skeleton
-from attnshare.model.failures import explained
+from attnshare.model.loading import skeleton
 from attnshare.model.model import Model, open_model
-from attnshare.model.options import Placement
+from attnshare.model.options import LoadOptions
 from attnshare.sweep.arm import Arm
-from attnshare.sweep.batches import EVERYTHING, Shard, in_shard
+from attnshare.sweep.batches import EVERYTHING, Shard
 from attnshare.sweep.experiment import Entry, Experiment
 from attnshare.tasks.task import Task, Unit
 
-ROW_BYTES = 110  # of a trial, compressed
+ROW_BYTES = 110  # of one stored trial, compressed
 
 
 @dataclass(frozen=True)
@@ -25,62 +24,77 @@ class Job:
 
     name: str
     task: Task  # with this model's own counts
-    units: Sequence[Unit]
-    arm: Arm | None
-    failure: str | None = None
+    units: Sequence[Unit]  # those of this shard
+    all_units: Sequence[Unit]  # those of every shard
+    arm: Arm | None = None
+    failure: str | None = None  # why the model cannot be had, if there is no arm
 
     def estimate(self) -> tuple[float, float] | None:
-        """Floating-point operations, and bytes stored."""
+        """Estimate the job's floating-point operations, and the bytes that it will store."""
         if self.arm is None:
             return None
         model = self.arm.model
-        heads = attention_heads(model.checkpoint.config)
-        with explained(model.name):
-            shapes = model.checkpoint.loaded or skeleton(model.checkpoint, model.placement.trust_remote_code)
-        arithmetic = Arithmetic.of(shapes, len({layer for layer, _ in heads}))
-        # Two prompts at two rows, in half precision. Rivals are in the long prompt alone.
-        masses = (6 if "rivals" in self.task.columns else 4) * 2 * len(heads) * self.task.attention
+        heads = model.checkpoint.attention_heads()
+        arithmetic = Arithmetic.of(skeleton(model.checkpoint, model.options), len({layer for layer, _ in heads}))
         flops = sum(arithmetic.flops(unit.tokens, unit.length) for unit in self.units)
-        return flops, sum(unit.trials for unit in self.units) * (ROW_BYTES + masses)
+        trial_bytes = ROW_BYTES
+        if self.task.attention:
+            # The needle is stored for two prompts at two rows, and rivals for the long prompt. A mass has two bytes.
+            trial_bytes += (6 if "rivals" in self.task.columns else 4) * 2 * len(heads)
+        return flops, sum(unit.trials for unit in self.units) * trial_bytes
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task
+    jobs: Sequence[Job]
+    out: Path
 
 
 def plan(
-    experiment: Experiment,
-    placement: Placement,
-    out: Path | None,
-    shard: Shard = EVERYTHING,
-    ready: Model | None = None,
-) -> list[Job]:
-    """A model that cannot be had is noted, and any other fault is raised."""
+    experiment: Experiment, options: LoadOptions, out: Path, shard: Shard = EVERYTHING, ready: Model | None = None
+) -> Plan:
+    """Open each model, unless `ready` is given. A model that cannot be had is noted, and any other fault is raised."""
+    experiment = experiment.continuing(out)
     jobs: list[Job] = []
-    units: dict[int, list[Unit]] = {}
-    opened: dict[str, Model] = {}  # variants that differ only in their ablation or hooks share the weights
+    units_by_task: dict[int, list[Unit]] = {}
+    opened: dict[str, Model] = {}  # variants that differ only in their ablation or their hooks share their weights
     for entry in experiment.entries:
-        if id(entry.task) not in units:
-            units[id(entry.task)] = entry.task.units()
-        variant = entry.variant
-        source, own = variant.checkpoint or entry.name, replace(placement, dtype=variant.dtype or placement.dtype)
+        if id(entry.task) not in units_by_task:
+            units_by_task[id(entry.task)] = entry.task.units()
+        units = units_by_task[id(entry.task)]
         try:
-            if (key := repr((source, entry.revision, own, variant.config))) not in opened:
-                opened[key] = ready or open_model(source, own, revision=entry.revision, config=variant.config)
+            model = ready or _open(entry, options, opened)
         except ModelUnavailable as error:
-            name = arm_name(entry.name, variant.label(entry.revision))
-            jobs.append(Job(name, entry.task, in_shard(units[id(entry.task)], shard), None, str(error)))
+            name = arm_name(entry.name, entry.variant.label(entry.revision))
+            jobs.append(Job(name, entry.task, shard.select(units), units, failure=str(error)))
             continue
-        model = opened[key]
-        arms = Arm(model, entry.name, replace(variant, name=_label(entry, model, out))).with_control(entry.task.seed)
-        runnable = in_shard(entry.task.check(model.prompt_tokenizer, units[id(entry.task)]), shard)
-        jobs += [Job(arm.name, entry.task, runnable, arm) for arm in arms]
+        variant = replace(entry.variant, name=_variant_name(entry, model, out))
+        arms = Arm(model, entry.name, variant).with_control(entry.task.seed)
+        runnable = entry.task.check(model.prompt_tokenizer, units)
+        jobs += [Job(arm.name, entry.task, shard.select(runnable), runnable, arm) for arm in arms]
     names = [job.name for job in jobs]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise AttnshareError(f"{twice} is listed twice. Give one of them a variant's name.")
-    return jobs
+    for name in names:
+        if names.count(name) > 1:
+            raise AttnshareError(f"{name} is listed twice. Give one of them a variant's name.")
+    return Plan(experiment.task, jobs, out)
 
 
-def _label(entry: Entry, model: Model, out: Path | None) -> str:
-    """A revision that only pins the commit of a folder's own trials is no variant."""
-    stored = (read_record(out) if out else None) or {"models": {}}
-    pinned = stored["models"].get(arm_name(entry.name, BASE), {}).get("revision") == model.checkpoint.revision
-    if arm_name(entry.name, label := entry.variant.label(entry.revision)) in stored["models"] or not pinned:
-        return label
-    return entry.variant.label(None)
+def _open(entry: Entry, options: LoadOptions, opened: dict[str, Model]) -> Model:
+    variant = entry.variant
+    source = variant.checkpoint or entry.name
+    options = replace(options, dtype=variant.dtype or options.dtype, revision=entry.revision, config=variant.config)
+    key = repr((source, options))
+    if key not in opened:
+        opened[key] = open_model(source, options)
+    return opened[key]
+
+
+def _variant_name(entry: Entry, model: Model, out: Path) -> str:
+    """Name an entry's variant. A revision that only pins the commit of the folder's own trials is no variant."""
+    arms = (read_record(out) or {"models": {}})["models"]
+    name = entry.variant.label(entry.revision)
+    pins_base = arms.get(arm_name(entry.name, BASE), {}).get("revision") == model.checkpoint.revision
+    if pins_base and arm_name(entry.name, name) not in arms:
+        return entry.variant.label(None)
+    return name

@@ -1,151 +1,210 @@
-"""Run jobs: refuse what would mix two experiments, then measure whatever the folder still lacks."""
+"""Run the jobs of a plan. First refuse whatever would mix two experiments, then measure what the folder still lacks."""
 
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from attnshare.errors import AttnshareError, ModelUnavailable
-from attnshare.folder import BASE, read_record
-from attnshare.prompt import Prompt, Reading
-from attnshare.sweep import cluster
-from attnshare.sweep.arm import Arm, Facts, Result, in_process
+from attnshare.folder import BASE, RunRecord, arm_name, read_record
+from attnshare.sweep import cluster, resume
+from attnshare.sweep.arm import Arm, Facts, Result, Results, in_process
+from attnshare.sweep.audit import Auditor, Tally
 from attnshare.sweep.batches import Batches
-from attnshare.sweep.plan import Job
-from attnshare.sweep.store.record import Record, updated
+from attnshare.sweep.plan import Job, Plan
+from attnshare.sweep.store.record import with_arm, with_audit
 from attnshare.sweep.store.store import Store
-from attnshare.tasks.task import Task
+from attnshare.sweep.watcher import Watcher, current_watcher
+from attnshare.tasks.task import Unit
 
 log = logging.getLogger(__name__)
-Progress = Callable[[str, int, int], None]  # the arm, and this run's tokens: finished, and in all
-MOST_WORKERS, MOST_ROUNDS, REBUILT_UNITS = 256, 4, 24
-
-
-@dataclass
-class Outcome:
-    stored: dict[str, int] = field(default_factory=dict)  # each arm's trials in the folder
-    failures: dict[str, str] = field(default_factory=dict)  # of the arms that failed while others ran
+MOST_WORKERS = 256
+MOST_ROUNDS = 4  # of measuring what is missing, in case files vanish meanwhile
+SAME_NATS = 1e-4  # two log-probabilities that are closer than this differ by rounding alone
+Execute = Callable[..., Results]  # `in_process`, or its counterpart on a cluster
 
 
 @dataclass
 class Sweep:
-    task: Task
-    out: Path
+    """Runs plans with one set of options. A profile runs several plans in turn, and shares their audit."""
+
     workers: int | None = None
     scheduler: str | None = None
-    progress: Progress = lambda *_: None
-    deadline: float = math.inf  # by time.monotonic; no batch starts after it
-    keep_loaded: bool = False
-    scratch: bool = False  # nobody will resume it, so the weights need no checksum
+    audit: bool = True
+    keep_loaded: bool = False  # the Model is the user's, so its weights stay in memory
+    is_scratch: bool = False  # nobody will resume the folder, so the weights need no checksum
+    watcher: Watcher = field(default_factory=current_watcher)
+    _auditors: dict[str, Auditor] = field(default_factory=dict)
+    _verified: set[str] = field(default_factory=set)  # arms whose stored trials are known to be their own
 
-    def run(self, jobs: Sequence[Job]) -> Outcome:
+    def run(self, plan: Plan, deadline: float = math.inf) -> dict[str, str]:
+        """Run every job, and return why each arm that failed did so.
+
+        No batch starts after `deadline`, by time.monotonic.
+        """
         if self.workers is not None and (self.scheduler or not 1 <= self.workers <= MOST_WORKERS):
             raise AttnshareError(f"Give either a number of workers from 1 to {MOST_WORKERS}, or a scheduler.")
-        store, outcome = Store(self.out), Outcome(failures={job.name: job.failure for job in jobs if job.failure})
-        ready = [(job, job.arm, self._checked(job, job.arm, store)) for job in jobs if job.arm]
-        for failure in outcome.failures.values() if ready else ():
-            log.warning(f"{failure} The other models still run.")
-        remote = ready and (self.workers or self.scheduler)
-        with cluster.connect(self.workers, self.scheduler) if remote else nullcontext(in_process) as execute:
-            for number, (job, arm, facts) in enumerate(ready, 1):
+        store = Store(plan.out)
+        self.watcher.folder = plan.out
+        self.watcher.stored = dict.fromkeys(job.name for job in plan.jobs)
+        failures = {job.name: job.failure for job in plan.jobs if job.failure}
+        runs = [self._checked(plan, job, job.arm, store) for job in plan.jobs if job.arm]
+        if runs:
+            for failure in failures.values():
+                log.warning(f"{failure} The other models still run.")
+
+        is_remote = runs and (self.workers or self.scheduler)
+        with cluster.connect(self.workers, self.scheduler) if is_remote else nullcontext(in_process) as execute:
+            for run, following in zip(runs, [*runs[1:], None], strict=False):
                 try:
-                    outcome.stored[job.name] = self._run_job(job, arm, facts, store, execute)
+                    self._run_job(run, execute, deadline)
                 except ModelUnavailable as error:
-                    outcome.failures[job.name] = str(error)
-                    if len(outcome.failures) < len(jobs):
+                    failures[run.job.name] = str(error)
+                    if len(failures) < len(plan.jobs):
                         log.warning(f"{error} The other models still run.")
                 finally:
-                    if not self.keep_loaded and all(later.model is not arm.model for _, later, _ in ready[number:][:1]):
-                        arm.model.unload()
-        if len(outcome.failures) == len(jobs):
-            raise ModelUnavailable("\n".join(dict.fromkeys(outcome.failures.values())))
-        return outcome
+                    if not self.keep_loaded and (following is None or following.arm.model is not run.arm.model):
+                        run.arm.model.unload()
+        if len(failures) == len(plan.jobs):
+            raise ModelUnavailable("\n".join(dict.fromkeys(failures.values())))
+        for run in runs:
+            run.note_if_same_as_base()
+        return failures
 
-    def _recorded(self, job: Job, arm: Arm, facts: Facts, record: Record | None) -> Record:
-        return updated(self.out, record, self.task, job.task, (arm.model_name, arm.variant.name or BASE), facts)
-
-    def _checked(self, job: Job, arm: Arm, store: Store) -> Facts:
+    def _checked(self, plan: Plan, job: Job, arm: Arm, store: Store) -> "JobRun":
+        """Make every check of one job that needs no weights."""
         if (self.workers or self.scheduler) and not arm.model.can_be_reopened:
             raise AttnshareError("Workers load a model for themselves, so it must be a Hub id or a folder.")
-        facts, asked = {} if self.scratch else arm.identity(), arm.model.placement.dtype
-        # A remote cluster resolves the device for itself, and what "auto" means there is known with its first result.
-        dtype = {"dtype": arm.model.dtype} if not self.scheduler else {} if asked == "auto" else {"dtype": asked}
-        record = read_record(self.out)
-        self._recorded(job, arm, facts | dtype, record)
-        if record and job.name in record["models"] and "identity" not in record["models"][job.name]:
-            _require_same_tokens(job, arm, store)
-        return facts
+        if self.audit:
+            arm = replace(arm, auditor=self._auditors.setdefault(job.name, Auditor(arm.variant)))
+        run = JobRun(plan, job, arm, {} if self.is_scratch else arm.identity(), store, self.watcher)
+        record = read_record(plan.out)
+        run.recorded(self._expected_dtype(arm), record)
+        if record and job.name in record["models"] and job.name not in self._verified:
+            resume.require_same_tokens(arm, job.task, run.stored_units(), store.trial_ids(job.name), plan.out)
+        return run
 
-    def _run_job(self, job: Job, arm: Arm, facts: Facts, store: Store, execute: Callable[..., Any]) -> int:
-        """A file may be lost or damaged meanwhile, so what is missing is asked again at the end."""
+    def _expected_dtype(self, arm: Arm) -> Facts:
+        """Give the dtype where it is known before loading. Otherwise it is checked with the first result."""
+        asked = arm.model.options.dtype
+        if arm.model.checkpoint.quantization:  # a quantizer may change it: AWQ turns bfloat16 into float16
+            return {}
+        if self.scheduler:  # a remote cluster resolves "auto" for its own devices
+            return {} if asked == "auto" else {"dtype": asked}
+        return {"dtype": arm.model.dtype}
+
+    def _run_job(self, run: "JobRun", execute: Execute, deadline: float) -> None:
+        if run.job.name not in self._verified:
+            run.recheck(execute)
+            self._verified.add(run.job.name)
+        run.complete(execute, deadline)
+        self.watcher.stored[run.job.name] = run.store.count(run.job.name)
+
+
+@dataclass
+class JobRun:
+    """One job on its way into a folder."""
+
+    plan: Plan
+    job: Job
+    arm: Arm
+    identity: Facts
+    store: Store
+    watcher: Watcher
+    _facts_recorded: Facts | None = None
+
+    def recorded(self, facts: Facts, record: RunRecord | None) -> RunRecord:
+        """Return the record with this arm in it. Raise an error if the folder holds another run of it."""
+        names = (self.arm.model_name, self.arm.variant_name)
+        return with_arm(self.plan.out, record, self.plan.task, self.job.task, names, self.identity | facts)
+
+    def stored_units(self) -> list[Unit]:
+        stored = self.store.stored_units(self.job.name)
+        return [unit for unit in self.job.all_units if unit.id in stored]
+
+    def recheck(self, execute: Execute) -> None:
+        """Measure a few stored units again, and refuse the run if they differ."""
+        units = resume.units_to_recheck(self.arm, self.stored_units())
+        if not units:
+            return
+        batches = iter([list(map(self.job.task.packed, units))])
+        (finish,) = execute(replace(self.arm, auditor=None), self.job.task, lambda _: next(batches, []), lambda: None)
+        result = finish()
+        self.recorded(result.facts, read_record(self.plan.out))
+        stored = self.store.rows(self.job.name, [unit.id for unit in units])
+        resume.require_same_results(self.arm, stored, result.trials, result.facts["dtype"], self.plan.out)
+
+    def complete(self, execute: Execute, deadline: float) -> None:
+        """Measure and store what is missing.
+
+        A file may be lost or damaged meanwhile, so that is asked again at the end.
+        """
+        job = self.job
         for attempt in range(MOST_ROUNDS):
-            missing = store.missing(job.name, [unit.id for unit in job.units])
-            if attempt and (not missing or time.monotonic() > self.deadline):
-                return store.count(job.name)
-            if missing:
-                with closing(self._measured(job, arm, missing, store, execute)) as results:
-                    self._store_all(job, arm, facts, store, results, missing)
-            store.compact(job.name, job.task.table([], "").schema)
-        raise AttnshareError(f"Files keep vanishing from {self.out}, or being damaged. Is something else changing it?")
+            missing = self.store.missing(job.name, [unit.id for unit in job.units])
+            if attempt and (not missing or time.monotonic() > deadline):
+                return
+            if units := [unit for unit in job.units if unit.id in missing]:
+                batches = Batches(units, partial(self.store.missing, job.name), job.task.packed, deadline)
+                on_start = partial(self.watcher.progress, job.name, 0, sum(unit.tokens for unit in units))
+                with closing(execute(self.arm, job.task, batches.take, on_start)) as results:
+                    self._store_all(results, units)
+            self.store.compact(job.name, job.task.table([], "").schema)
+        raise AttnshareError(
+            f"Files keep vanishing from {self.plan.out}, or being damaged. Is something else changing it?"
+        )
 
-    def _measured(self, job: Job, arm: Arm, missing: set[str], store: Store, execute: Callable[..., Any]) -> Any:
-        units = [unit for unit in job.units if unit.id in missing]
-        # Asked again for each batch: another process may be filling the same folder.
-        batches = Batches(units, partial(store.missing, job.name), job.task.packed, self.deadline)
-        return execute(arm, job.task, batches.take, partial(self.progress, job.name, 0, sum(u.tokens for u in units)))
+    def _store_all(self, results: Results, units: Sequence[Unit]) -> None:
+        """Store each result in a thread of its own, so that the device goes on with the next batch."""
+        tokens = {unit.id: unit.tokens for unit in units}
+        total = sum(tokens.values())
+        finished = 0
 
-    def _store_all(
-        self, job: Job, arm: Arm, facts: Facts, store: Store, results: Iterator[Callable[[], Result]], missing: set[str]
-    ) -> None:
-        """In a thread of its own, so that the device goes on with the next batch."""
-        tokens = {unit.id: unit.tokens for unit in job.units if unit.id in missing}
-        total, finished, known = sum(tokens.values()), 0, None
-
-        def write(finish: Callable[[], Result]) -> None:
-            nonlocal finished, known
+        def store(finish: Callable[[], Result]) -> None:
+            nonlocal finished
             result = finish()
-            if result.facts != known:
-                store.update_record(partial(self._recorded, job, arm, facts | (known := result.facts)))
-            store.add(result.trials, result.attention)
+            self._store(result)
             finished += sum(tokens[unit] for unit in result.trials["unit"].unique().to_pylist())
-            self.progress(job.name, finished, total)
+            self.watcher.progress(self.job.name, finished, total)
 
-        writing: Future[None] | None = None
+        storing: Future[None] | None = None
         with ThreadPoolExecutor(1) as writer:
             for finish in results:
-                if writing:
-                    writing.result()
-                writing = writer.submit(write, finish)
-        if writing:
-            writing.result()
+                if storing:
+                    storing.result()
+                storing = writer.submit(store, finish)
+        if storing:
+            storing.result()
 
+    def _store(self, result: Result) -> None:
+        if result.facts != self._facts_recorded:
+            self.store.update_record(partial(self.recorded, result.facts))
+            self._facts_recorded = result.facts
+        if result.audit and result.audit != Tally():
+            self.store.update_record(partial(with_audit, self.job.name, result.audit.added_to))
+            for n_tokens in sorted(set(result.audit.unchecked)):
+                log.warning(
+                    f"{self.job.name}: prompts of {n_tokens:,} tokens are unchecked. The audit's ordinary pass does "
+                    "not fit in memory at that length."
+                )
+        self.store.add(result.trials, result.attention)
 
-def _require_same_tokens(job: Job, arm: Arm, store: Store) -> None:
-    """Format 1 recorded no identity, and tokenized some answers wrongly. A trial's id tells, without the weights."""
-    missing = store.missing(job.name, [unit.id for unit in job.units])
-    done = [unit for unit in job.units if unit.id not in missing]
-    rows = job.task.measure(arm.model.prompt_tokenizer, done[:: len(done) // REBUILT_UNITS + 1], _blank_readings)
-    if set(job.task.table(rows, arm.model_name)["trial"].to_pylist()) - store.trial_ids(job.name):
-        cause = (
-            "an earlier attnshare scored answers on other tokens than they have in context, or opened prompts wrongly"
-            if any(row.get("retokenized") for row in rows)
-            else "its tokenizer or chat template has changed, or the way that these prompts are built"
-        )
-        raise AttnshareError(
-            f"{store.folder} holds trials of {job.name} whose tokens differ from today's: {cause}. "
-            "Measure them again under a --variant name, or in another --out."
-        )
-
-
-def _blank_readings(prompts: Sequence[Prompt]) -> list[Reading]:
-    masses = [dict.fromkeys(prompt.spans, np.zeros((1, 64))) for prompt in prompts]
-    counts = [len(prompt.answers) for prompt in prompts]
-    return [Reading((0.0,) * n, (False,) * n, mass, (0,), (), mass) for n, mass in zip(counts, masses, strict=True)]
+    def note_if_same_as_base(self) -> None:
+        """Say so if a variant changed nothing. Its name would otherwise pass for a finding of no effect."""
+        base = arm_name(self.arm.model_name, BASE)
+        if base == self.job.name:
+            return
+        keys = ["unit", "condition", "ids_sha256", *self.job.task.identity]
+        tables = [self.store.columns(name, [*keys, "lp_long"]) for name in (base, self.job.name)]
+        if tables[0] is None or tables[1] is None:
+            return
+        pairs = tables[0].to_pandas().merge(tables[1].to_pandas(), on=keys)
+        if len(pairs) and ((pairs["lp_long_x"] - pairs["lp_long_y"]).abs() < SAME_NATS).all():
+            log.warning(
+                f"All {len(pairs):,} trials of {self.job.name} equal those of the model itself, so this variant "
+                "changes nothing that they measure."
+            )

@@ -1,16 +1,17 @@
-"""A variant is a named arm of one model: a checkpoint, a dtype, a config change, an ablation or a set of hooks."""
+"""A variant is a named version of one model: a checkpoint, a dtype, a config change, an ablation or a set of hooks."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from attnshare.engine.hook_list import Hook, listed_hooks
 from attnshare.errors import AttnshareError
 from attnshare.folder import BASE
-from attnshare.model.options import Placement, model_name
+from attnshare.model.options import LoadOptions, as_recorded, model_name
 from attnshare.share import Head, parse_heads
 
-KEYS = ("variant", "checkpoint", "dtype", "config", "ablate", "control")
+KEYS = ("variant", "checkpoint", "dtype", "config", "ablate", "control")  # in an experiment file
 LONGEST_NAME = 200
 
 
@@ -21,47 +22,41 @@ class Variant:
     dtype: str | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
     ablate: tuple[Head, ...] = ()
-    control: bool = False  # add an arm that ablates as many other heads, at random
-    hooks: Sequence[tuple[str | Callable[[str], bool], Callable[..., Any]]] = ()
+    control: bool = False  # whether to add a variant that ablates as many other heads, at random
+    hooks: Sequence[Hook] = ()
 
     @classmethod
     def of(
-        cls, variant: Any = None, checkpoint: Any = None, ablate: Any = None, config: Any = None, **rest: Any
+        cls,
+        variant: Any = None,
+        checkpoint: Any = None,
+        dtype: Any = None,
+        config: Any = None,
+        ablate: Any = None,
+        control: Any = False,
+        hooks: Any = (),
     ) -> "Variant":
+        """Check a user's values, and bring them into one form."""
         if variant is not None and not (isinstance(variant, str) and 0 < len(variant.strip()) <= LONGEST_NAME):
-            raise AttnshareError(
-                f"A variant's name is text of 1 to {LONGEST_NAME} characters; got {repr(variant)[:40]}."
-            )
-        if not isinstance(config or {}, Mapping) or not isinstance(rest.get("control", False), bool):
-            raise AttnshareError("config is a table of the keys to change, and control is true or false.")
-        heads = parse_heads([ablate] if isinstance(ablate, int | float) else () if ablate is None else ablate)
-        if rest.get("control") and not heads:
+            raise AttnshareError(f"A variant's name is text of 1 to {LONGEST_NAME} characters; got {variant!r:.40}.")
+        if not isinstance(control, bool):
+            raise AttnshareError("control is true or false.")
+        if isinstance(ablate, int | float):  # such as 3.1, which parse_heads explains
+            ablate = [ablate]
+        heads = () if ablate is None else tuple(sorted(parse_heads(ablate)))
+        if control and not heads:
             raise AttnshareError("A control is for an ablation. Name the heads to ablate.")
-        Placement(dtype=rest.get("dtype") or "auto")
-        return cls(
-            variant and variant.strip(), checkpoint and model_name(checkpoint), ablate=tuple(sorted(heads)), **rest
-        ).of_model(config or {})
-
-    def of_model(self, changes: Mapping[str, Any]) -> "Variant":
-        """With these config changes, as the record will hold them."""
-        return replace(self, config=json.loads(json.dumps(dict(changes), default=str)))
+        LoadOptions(dtype=dtype or "auto")  # this refuses an unknown dtype
+        name = variant and variant.strip()
+        checkpoint = checkpoint and model_name(checkpoint)
+        return cls(name, checkpoint, dtype, as_recorded(config), heads, control, listed_hooks(hooks))
 
     def label(self, revision: str | None) -> str:
-        """Its name, or else what it changes."""
+        """Return the variant's name, or else words for what it changes."""
+        if self.name:
+            return self.name
         words = [self.checkpoint, None if revision == "main" else revision, self.dtype]
         words += [f"{key}={json.dumps(value)}" for key, value in self.config.items()]
-        words += ["ablate " + ",".join(f"{layer}.{head}" for layer, head in self.ablate)] * bool(self.ablate)
-        return self.name or " ".join(filter(None, words)) or BASE
-
-
-def config_changes(assignments: Sequence[str]) -> dict[str, Any]:
-    """From KEY=VALUE, where a value is JSON or else a word."""
-    changes = {}
-    for key, equals, value in (text.partition("=") for text in assignments):
-        if not equals:
-            raise AttnshareError(f"A config change is KEY=VALUE, as in rope_theta=500000; got {key!r}.")
-        try:
-            changes[key.strip()] = json.loads(value)
-        except ValueError:
-            changes[key.strip()] = value.strip()
-    return changes
+        if self.ablate:
+            words.append("ablate " + ",".join(f"{layer}.{head}" for layer, head in self.ablate))
+        return " ".join(filter(None, words)) or BASE

@@ -1,4 +1,4 @@
-"""One module a task: it builds its Prompts, and turns Readings into rows."""
+"""A task builds its Prompts, and turns their Readings into rows. `TASKS` lists those that an experiment can name."""
 
 from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.multiple_choice import MultipleChoice
@@ -8,3 +8,5 @@ from attnshare.tasks.position.multi_document import MultiDocument
 from attnshare.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Needle, KeyValue, MultiDocument, MultipleChoice, Examples)}
+DEFAULT_TASK = Needle.name  # of an experiment or a table that names none
+PUBLISHED_CONDITION = "competing"  # the only one in the study's regression

@@ -1,47 +1,52 @@
-"""The columns that every task has: a long prompt against its short one."""
+"""Compute the columns that every task has, by contrasting a long prompt with its short one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from attnshare.folder import mass_column
 from attnshare.prompt import Reading
-from attnshare.share import READ_AT, Mass
+from attnshare.share import Mass, top_heads
 from attnshare.tasks.task import MASSES, Row
-
-SINK = {"sink": (range(1),)}
 
 
 @dataclass(frozen=True)
 class Masses:
+    """Every head's mass in one trial, as the attention files store it."""
+
     layers: tuple[int, ...]
     columns: dict[str, Mass]
 
 
-def at_deciding_token(reading: Reading) -> Reading:
-    return replace(reading, mass=reading.mass_deciding)
+def contrast(short: Reading, long: Reading, selection: Reading | None = None, with_rivals: bool = False) -> Row:
+    """Give a trial's loss and, if it has a needle, its shares.
 
-
-def contrast(short: Reading, long: Reading, selection: Reading | None = None, rivals: bool = False) -> Row:
-    """The heads come from the head-selection prompt, by default the short one. Each row has heads of its own."""
+    The heads are chosen in `selection`, or else in `short`.
+    """
     row: Row = {"lp_short": short.log_probs[0], "lp_long": long.log_probs[0]}
     row["loss"] = row["lp_short"] - row["lp_long"]
     if "needle" not in long.mass:
         return row
     selection = selection or short
-    heads, none = selection.top_heads("needle"), np.zeros_like(long.mass["needle"])
-    masses = {
-        mass_column(prompt, read_at, span): mass.get(span, none)
-        for prompt, reading in (("short", selection), ("long", long))
-        for read_at, mass in zip(READ_AT, (reading.mass, reading.mass_deciding), strict=True)
-        for span in ["needle"] + ["rivals"] * rivals
-    }
+    heads = selection.top_heads("needle")
+    deciding_heads = top_heads(selection.mass_deciding["needle"], selection.layers)  # each row has heads of its own
+    at_deciding_token = Reading((), (), long.mass_deciding, long.layers)
     return row | {
         "heads": [list(head) for head in heads],
         "top_k": len(heads),
         "share": long.share("needle", heads),
         "share_short": selection.share("needle", heads),
         "share_sink": long.share("sink", heads),
-        "share_answer": at_deciding_token(long).share("needle", at_deciding_token(selection).top_heads("needle")),
-        MASSES: Masses(long.layers, masses),
+        "share_answer": at_deciding_token.share("needle", deciding_heads),
+        MASSES: _masses(selection, long, ("needle", "rivals") if with_rivals else ("needle",)),
     }
+
+
+def _masses(short: Reading, long: Reading, spans: tuple[str, ...]) -> Masses:
+    nothing = np.zeros_like(long.mass["needle"])
+    columns = {}
+    for prompt, reading in (("short", short), ("long", long)):
+        for read_at, by_span in (("query", reading.mass), ("answer", reading.mass_deciding)):
+            for span in spans:
+                columns[mass_column(prompt, read_at, span)] = by_span.get(span, nothing)
+    return Masses(long.layers, columns)

@@ -1,6 +1,5 @@
-"""The types of a task's settings, and one clear message for a wrong one."""
+"""The types of a task's settings, and one clear message for a setting that is wrong."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -12,11 +11,14 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PlainValidator,
     ValidationError,
     ValidationInfo,
 )
 
 from attnshare.errors import AttnshareError, suggest
+from attnshare.readers.data.layouts import checked_fields
+from attnshare.readers.data.source import Data
 from attnshare.readers.files import column_name
 
 MOST_TRIALS = 2_000_000
@@ -31,6 +33,8 @@ class Settings(BaseModel):
 
 
 def choice(*known: str) -> BeforeValidator:
+    """Make a validator that accepts one of these words, in any letter case."""
+
     def pick(word: object) -> str:
         if column_name(str(word)) not in known:
             raise ValueError(f"unknown value {word!r}. {suggest(str(word), known)}")
@@ -49,42 +53,44 @@ def _as_list(value: object) -> object:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
 
 
-def _beside_experiment(path: Path, info: ValidationInfo) -> Path:
-    path = (info.context or Path()) / path.expanduser()
-    if not path.is_file():
-        raise ValueError(f"there is no file {path}")
-    return path
+def _in_order(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(sorted(set(values)))
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+def _as_data(value: object, info: ValidationInfo) -> Data:
+    return value if isinstance(value, Data) else Data(value, folder=info.context)
 
 
 Count = Annotated[int, Field(ge=1, le=MOST_TRIALS), BeforeValidator(_not_boolean)]
 Whole = Annotated[int, Field(ge=0, le=MOST_TOKENS), BeforeValidator(_not_boolean)]
 Seed = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_not_boolean)]
-# Order and repeats mean nothing, so they cannot make two experiments differ.
-Several = Annotated[
-    tuple[T, ...], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(lambda x: tuple(sorted(set(x))))
-]
-# A run's record holds a file's content by digest, so moving the file changes nothing and editing it does.
-InputFile = Annotated[Path, AfterValidator(_beside_experiment), PlainSerializer(_digest)]
+# One value or a list. Order and repeats mean nothing, so they cannot make two experiments differ.
+Several = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_in_order)]
+# A run's record holds the digest of its data. So moving a file changes nothing, and editing it does.
+InputData = Annotated[Data, PlainValidator(_as_data), PlainSerializer(lambda data: data.digest)]
+Fields = Annotated[dict[str, str], BeforeValidator(checked_fields)]
 
 
 def validate(kind: type[S], values: Mapping[str, Any], where: str = "", folder: Path | None = None) -> S:
+    """Build settings from a user's values. `where` names them in a message, and relative paths start at `folder`."""
     try:
         return kind.model_validate(values, context=folder)
     except ValidationError as error:
         problems = error.errors()
-        problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    # A misspelt key also makes the right one seem missing, so it is reported first.
+    problem = next((problem for problem in problems if problem["type"] == "extra_forbidden"), problems[0])
+    message = _explained(problem, kind)
+    if message[-1] not in ".?":
+        message += "."
+    raise AttnshareError(f"{where}: {message}" if where else message)
+
+
+def _explained(problem: Mapping[str, Any], kind: type[BaseModel]) -> str:
     key = ".".join(part for part in problem["loc"] if isinstance(part, str) and "[" not in part)
     if problem["type"] == "extra_forbidden":
-        message = f"unknown key {key!r}. {suggest(key, kind.model_fields)}"
-    elif problem["type"] == "missing":
-        message = f"{key!r} is missing."
-    elif problem["type"] == "value_error":
-        message = f"{key + ': ' if key else ''}{problem['ctx']['error']}"
-    else:
-        message = f"{key}: {problem['msg'][0].lower()}{problem['msg'][1:]}; got {repr(problem['input'])[:60]}."
-    raise AttnshareError(f"{where}{': ' if where else ''}{message}{'' if message[-1] in '.?' else '.'}")
+        return f"unknown key {key!r}. {suggest(key, kind.model_fields)}"
+    if problem["type"] == "missing":
+        return f"{key!r} is missing"
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}" if key else str(problem["ctx"]["error"])
+    return f"{key}: {problem['msg'][0].lower()}{problem['msg'][1:]}; got {problem['input']!r:.60}"

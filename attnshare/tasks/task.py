@@ -1,26 +1,29 @@
-"""What a task offers to the rest: its units of work, and the rows that measuring them gives."""
+"""Task: what every task offers to the rest of the package. It lists units of work, and measures them as rows."""
 
 import hashlib
+import json
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from attnshare import format_1
+from attnshare.conditions import Condition, Declaration, Design
 from attnshare.errors import AttnshareError
 from attnshare.folder import BASE
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Ids, Read
 from attnshare.tasks.settings import Seed, Settings
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # one trial
 Measure = Callable[[Read], list[Row]]
 T = TypeVar("T")
 TEXT, WHOLE, REAL, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
-COLUMNS = {
+COLUMNS = {  # every task has these
     **dict.fromkeys(["task", "trial", "model", "unit", "condition", "ids_sha256"], TEXT),
     **dict.fromkeys(["haystack", "n_tokens", "top_k"], WHOLE),
     **dict.fromkeys(["lp_short", "lp_long", "loss", "share", "share_short", "share_sink"], REAL),
@@ -29,22 +32,21 @@ COLUMNS = {
     "heads": pa.list_(pa.list_(WHOLE)),
     "variant": TEXT,
     "share_answer": REAL,
-    **dict.fromkeys(["correct_short", "retokenized", "has_attention"], FLAG),
+    **dict.fromkeys(["correct_short", format_1.MARK, "has_attention"], FLAG),
 }
-ARM, OUTCOMES = ("model", "variant", "condition"), ("correct", "loss", "share", "share_answer")
-MASSES = "masses"  # the key under which a row brings every head's mass
+MASSES = "_masses"  # the key under which a row brings every head's mass, to be stored apart
 
 
 @dataclass(frozen=True, slots=True)
 class Unit:
-    """One haystack or question. Once packed, it carries all that it needs, so a worker reads no file."""
+    """One haystack or one question, with all of its trials. It is run and stored whole."""
 
     series: int  # units of one series cost about the same
     index: int
     trials: int
     tokens: int  # about how many the engine will run
-    item: Any
-    per_group: int = 1  # neighbours that fall into one shard. Stored shards rest on it, so it never changes
+    item: Any  # whatever the task needs to build the prompts
+    per_group: int = 1  # so many neighbours fall into one shard; stored shards rest on it, so it never changes
     length: int = 0  # about how many tokens its prompts have
 
     @property
@@ -53,57 +55,89 @@ class Unit:
 
 
 class Task(Settings):
+    """A kind of experiment. Its pydantic fields are the settings that an experiment file can give."""
+
     name: ClassVar[str]
-    columns: ClassVar[dict[str, pa.DataType]]
-    identity: ClassVar[tuple[str, ...]]  # columns that, with the model and the tokens, tell trials apart
-    axes: ClassVar[tuple[str, ...]] = ()  # the columns that it varies on purpose; analysis tabulates each
-    growing: ClassVar[tuple[str, ...]] = ("trials",)  # settings that may be raised without changing any unit
-    free: ClassVar[tuple[str, ...]] = ("attention",)  # settings that change no trial
+    columns: ClassVar[dict[str, pa.DataType]]  # beyond COLUMNS
+    identity: ClassVar[tuple[str, ...]]  # the columns that tell apart two trials with the same tokens
+    known_conditions: ClassVar[tuple[Condition, ...]] = ()  # in the order in which they are shown
+    axes: ClassVar[tuple[str, ...]] = ()  # the columns that it varies on purpose
+    design: ClassVar[Design] = "length"
+    growing_settings: ClassVar[tuple[str, ...]] = ("trials",)  # raising one of these changes no unit
+    harmless_settings: ClassVar[tuple[str, ...]] = ("attention",)  # these change no trial
+    later_settings: ClassVar[dict[str, Any]] = {}  # those that older folders lack, each with the value they ran under
 
     seed: Seed = 0
     attention: bool = True
 
     @abstractmethod
-    def units(self) -> list[Unit]: ...
+    def units(self) -> list[Unit]:
+        """List the work. The list depends only on the settings and the data, and never on the model."""
 
     @abstractmethod
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
-        """Refuse, before any weights are loaded, what would fail in mid-run. Returns the units to run."""
+        """Refuse whatever would fail in mid-run, before any weights are loaded. Return the units to run."""
 
     def packed(self, unit: Unit) -> Unit:
-        """With whatever was too costly to give every unit in advance."""
+        """Add to a unit whatever was too costly to give every unit in advance. After this, a worker needs no file."""
         return unit
 
     @abstractmethod
     def prepare(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Measure:
-        """Build the prompts. This runs while the model is busy with the batch before."""
+        """Build the prompts, and return a function that measures them. The model is busy with other units meanwhile."""
 
     def measure(self, tokenizer: PromptTokenizer, units: Sequence[Unit], read: Read) -> list[Row]:
         return self.prepare(tokenizer, list(map(self.packed, units)))(read)
 
+    @classmethod
+    def declaration(cls) -> Declaration:
+        return Declaration(cls.known_conditions, cls.axes, cls.design)
+
+    def settings(self) -> dict[str, Any]:
+        """Give the task's name and settings, as the record of a run holds them."""
+        return {"task": self.name, **json.loads(self.model_dump_json())}
+
+    @classmethod
+    def settings_in(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """Complete the settings of a stored run with those that did not exist yet when it was made."""
+        defaults = {key: field.default for key, field in cls.model_fields.items() if not field.is_required()}
+        return {**json.loads(json.dumps(defaults | cls.later_settings, default=str)), **stored}
+
+    def continuing(self, stored: Mapping[str, Any]) -> Self:
+        """Return the task that goes on with a stored run. Where a default has changed since, it keeps the old value."""
+        if stored["task"] != self.name:
+            return self
+        then, oldest = self.settings_in(stored), self.settings_in({})
+        kept = {
+            key: old
+            for key, old in self.later_settings.items()
+            if then[key] == oldest[key] and getattr(self, key) != old and key not in self.model_fields_set
+        }
+        return self.model_copy(update=kept) if kept else self
+
     def table(self, rows: Sequence[Row], model: str, variant: str = BASE) -> pa.Table:
-        """A column that the task does not declare takes the type of its values."""
-        named = []
-        for row in rows:
-            row = {**row, "task": self.name, "model": model, "variant": variant}
-            key = [row.get(c) for c in ("task", "model", "haystack", "condition", "ids_sha256", *self.identity)]
-            key += [variant] * (variant != BASE) + ["retokenized"] * bool(row.get("retokenized"))
-            named.append({**row, "trial": _sha(repr(key)), "has_attention": self.attention and MASSES in row})
-        types = COLUMNS | self.columns  # a notebook shows a wide table by its first columns
-        names = dict.fromkeys(
-            [*ARM, *self.axes, *OUTCOMES, *types, *(name for row in named for name in row if name != MASSES)]
-        )
+        """Turn rows into the table that is stored. A column that the task does not declare takes its values' type."""
+        named = [self._with_id(row | {"task": self.name, "model": model, "variant": variant}) for row in rows]
+        types = COLUMNS | self.columns
+        # A notebook shows only the first columns of a wide table, so the most telling ones lead.
+        leading = ["model", "variant", "condition", *self.axes, "correct", "loss", "share", "share_answer"]
+        names = dict.fromkeys([*leading, *types, *(name for row in named for name in row if name != MASSES)])
         return pa.table({name: pa.array([row.get(name) for row in named], types.get(name)) for name in names})
 
+    def _with_id(self, row: Row) -> Row:
+        parts = [row.get(name) for name in ("task", "model", "haystack", "condition", "ids_sha256", *self.identity)]
+        parts += format_1.id_parts(row, row["variant"])
+        return row | {"trial": _sha(repr(parts)), "has_attention": self.attention and MASSES in row}
+
     def attention_table(self, rows: Sequence[Row], trials: pa.Table) -> pa.Table | None:
-        """One row a trial, and one column of [layer × head] for each prompt, row and span."""
+        """Make the table of every head's mass. It has a row for each trial, and a column for each prompt and span."""
         masses = [row[MASSES] for row in rows if MASSES in row]
         if not self.attention or not masses:
             return None
-        table = trials.filter(trials["has_attention"]).select(["trial", "model", "variant", "unit"])
-        table = table.append_column("layers", pa.array([own.layers for own in masses], pa.list_(pa.int16())))
+        table = trials.select(["trial", "model", "variant", "unit"]).filter(trials["has_attention"])
+        table = table.append_column("layers", pa.array([trial.layers for trial in masses], pa.list_(pa.int16())))
         for name in masses[0].columns:
-            values = np.stack([own.columns[name].ravel() for own in masses]).astype(np.float16)
+            values = np.array([trial.columns[name] for trial in masses], dtype=np.float16).reshape(len(masses), -1)
             offsets = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
             table = table.append_column(name, pa.ListArray.from_arrays(offsets, values.ravel()))
         return table
@@ -117,15 +151,17 @@ _decimal = cache(str)
 
 
 def ids_digest(ids: Ids) -> str:
+    """Digest a prompt's tokens as the published harness does, from their ids joined by commas."""
     return _sha(",".join(map(_decimal, ids)))
 
 
 def haystack_number(*parts: object) -> int:
-    """48 bits: no collisions in a sweep, and exact in a spreadsheet or in JSON."""
+    """Hash anything to a number of 48 bits. That gives no collisions in a sweep, and is exact in a spreadsheet."""
     return int(_sha(repr(parts))[:12], 16)
 
 
 def first(items: Sequence[T], trials: int | None, source: object) -> Sequence[T]:
+    """Take the first `trials` items of a source, or all of them. Refuse a source that has too few."""
     if not items:
         raise AttnshareError(f"{source} has no questions to run.")
     if trials is not None and trials > len(items):

@@ -7,8 +7,10 @@ from experiments.benchmark import footprint, host, speed
 SECTIONS = {
     "protocol": speed.protocol,
     "needles": speed.needles,
+    "audit": speed.audit,
     "sharing": speed.sharing,
     "attribution": speed.attribution,
+    "chunks": speed.chunks,
     "precision": speed.precision,
     "olmo": speed.olmo,
     "paper": speed.paper,

@@ -71,7 +71,7 @@ def memory() -> Iterator[str]:
 
 
 def _simulated(n: int) -> pd.DataFrame:
-    """Five models, one needle a haystack: the most haystacks that n trials can have."""
+    """Simulate n trials of five models. Each has a haystack to itself, which is the costliest case for the fits."""
     rng = np.random.default_rng(0)
     length = rng.choice([512, 1024, 2048], n)
     rivals = rng.poisson(length / 660)
@@ -83,22 +83,22 @@ def _simulated(n: int) -> pd.DataFrame:
 
 
 def _with_heads(trials: pd.DataFrame, folder: Path) -> None:
-    """As a result folder, with random masses on OLMo-2-1B's 16 layers of 16 heads."""
+    """Write trials as a result folder, with random masses on 16 layers of 16 heads, as OLMo-2-1B has."""
     rng = np.random.default_rng(0)
     trials = trials.assign(trial=[f"{i:016x}" for i in range(len(trials))], unit="", variant=BASE, task="needle")
     for kind in (TRIALS, ATTENTION):
         (folder / kind).mkdir(parents=True)
-    for model, own in trials.groupby("model"):
-        table = pa.Table.from_pandas(own[["trial", "model", "variant", "unit"]], preserve_index=False)
-        table = table.append_column("layers", pa.array([range(16)] * len(own), pa.list_(pa.int16())))
+    for model, rows in trials.groupby("model"):
+        table = pa.Table.from_pandas(rows[["trial", "model", "variant", "unit"]], preserve_index=False)
+        table = table.append_column("layers", pa.array([range(16)] * len(rows), pa.list_(pa.int16())))
         for column in product(("short", "long"), READ_AT, ("needle", "rivals")):
-            mass = (rng.random(256 * len(own), dtype=np.float32) ** 8).astype(np.float16)
+            mass = (rng.random(256 * len(rows), dtype=np.float32) ** 8).astype(np.float16)
             table = table.append_column(
-                mass_column(*column), pa.ListArray.from_arrays(256 * np.arange(len(own) + 1), mass)
+                mass_column(*column), pa.ListArray.from_arrays(256 * np.arange(len(rows) + 1), mass)
             )
         pq.write_table(table, folder / ATTENTION / f"{model}.parquet", compression="zstd", use_dictionary=False)
-        heads = list(rng.integers(16, size=(len(own), 8, 2)).tolist())
-        own.assign(heads=heads, depth=rng.random(len(own))).to_parquet(folder / TRIALS / f"{model}.parquet")
+        heads = list(rng.integers(16, size=(len(rows), 8, 2)).tolist())
+        rows.assign(heads=heads, depth=rng.random(len(rows))).to_parquet(folder / TRIALS / f"{model}.parquet")
 
 
 def _command(about: str, *arguments: object) -> str:
@@ -134,7 +134,8 @@ def rows() -> Iterator[str]:
             with (Path(scratch) / "rows.jsonl").open("w") as lines:
                 for i in range(n):
                     texts = [
-                        " ".join(KEYS[j] for j in own) + "." for own in rng.integers(len(KEYS), size=(5, 40)).tolist()
+                        " ".join(KEYS[j] for j in words) + "."
+                        for words in rng.integers(len(KEYS), size=(5, 40)).tolist()
                     ]
                     row = {"question": f"What is code {i}?", "answer": str(i), "documents": [*texts, f"It is {i}."]}
                     print(json.dumps(row), file=lines)

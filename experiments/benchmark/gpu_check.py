@@ -24,8 +24,9 @@ from transformers import AutoConfig
 
 from attnshare.engine.arithmetic import Arithmetic
 from attnshare.engine.fast import FastPath
-from attnshare.model.loading import resolve
-from attnshare.model.options import Placement
+from attnshare.engine.kernel_check import tile_edges
+from attnshare.model.devices import resolve
+from attnshare.model.options import LoadOptions
 from attnshare.prompt import Prompt
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.experiment import read_experiment
@@ -52,8 +53,9 @@ STUDY = {
 }
 SLIDING = ("mistral", 1024, 2048, 2, 8, 2, VOCAB)
 TOLERANCE = {"float32": 1e-4, "float16": 0.01, "bfloat16": 0.05}  # in attention; ten times that in nats
-DEVICE = resolve(Placement())[0]
+DEVICE = resolve(LoadOptions())[0]
 ON_GPU = DEVICE != "cpu"
+MOST_TILED_ROWS = 256 if ON_GPU else 96  # row counts on both sides of each multiple of 32 are tried, up to this
 SECONDS = 10 if ON_GPU else 1  # for each timing
 
 
@@ -70,9 +72,9 @@ def model_of(shape: tuple[Any, ...], dtype: str = "auto", **changes: Any) -> Arm
 
 
 def parity(shape: tuple[Any, ...], dtype: str, length: int, **changes: Any) -> dict[str, Any]:
-    """Two layers, on the passes of a GPU, against one eager pass in float32 over the same weights."""
+    """Compare a model of two layers, run in the passes of a GPU, with eager passes in float32 over its weights."""
     changes |= {"num_hidden_layers": 2, "vocab_size": VOCAB}
-    model, exact = (model_of(shape, own, **changes).model for own in (dtype, "float32"))
+    model, exact = (model_of(shape, precision, **changes).model for precision in (dtype, "float32"))
     exact.checkpoint.loaded.load_state_dict(sharpened(model.checkpoint.loaded).state_dict())
     exact.checkpoint.loaded.set_attn_implementation("eager")
     if not ON_GPU and isinstance(model.engine.runner, FastPath):
@@ -81,27 +83,42 @@ def parity(shape: tuple[Any, ...], dtype: str, length: int, **changes: Any) -> d
     # Two long prompts, one that leaves the first half way, and a short one.
     texts = (ids[:length], ids[:9] + ids[length + 30 :], ids[: length // 2] + ids[-length // 2 :], ids[:61])
     prompts = [
-        Prompt("p", own, {"a": (range(len(own) - 50, len(own) - 9),)}, answers=((4, 5),), decode=6) for own in texts
+        Prompt("p", text, {"a": (range(len(text) - 50, len(text) - 9),)}, answers=((4, 5),), decode=6) for text in texts
     ]
+    readings = model.read(prompts)
+    for rows in tile_edges(MOST_TILED_ROWS):
+        group = _prompts_with_a_masked_block(ids, rows)
+        prompts += group
+        readings += model.read(group)
     attention = nats = decoding = 0.0
-    for prompt, reading in zip(prompts, model.read(prompts), strict=True):
+    for prompt, reading in zip(prompts, readings, strict=True):
         log_probs, mass = one_pass(exact.checkpoint.loaded, prompt, (4, 5))
         attention = max(attention, float(np.abs(mass["a"] - reading.mass["a"]).max()))
         nats = max(nats, float(abs(log_probs[0, 4] + log_probs[1, 5] - reading.log_probs[0])))
-        along = one_pass(exact.checkpoint.loaded, prompt, reading.decoded)[0]  # each token must be the best, or as good
-        decoding = max(decoding, float((along.max(-1) - along[range(len(along)), reading.decoded]).max()))
+        if prompt.decode:
+            along = one_pass(exact.checkpoint.loaded, prompt, reading.decoded)[0]
+            # Each decoded token must be the best one, or as good as the best.
+            decoding = max(decoding, float((along.max(-1) - along[range(len(along)), reading.decoded]).max()))
     passed = model.engine.path == "fast" and max(attention, nats / 10, decoding / 10) <= TOLERANCE[dtype]
     return {"passed": passed, "path": model.engine.path, "attention": attention, "nats": nats, "decoding": decoding}
 
 
+def _prompts_with_a_masked_block(ids: tuple[int, ...], rows: int) -> list[Prompt]:
+    """Build two prompts that share a prefix, and whose pass holds exactly this many tokens under one mask."""
+    prefix = ids[:8]
+    rest = rows - len(prefix) - 2  # each prompt also runs the first token of its answer
+    endings = (ids[8 : 8 + rest // 2], ids[-(rest - rest // 2) :])
+    return [Prompt("p", prefix + ending, {"a": (range(2, 12),)}, answers=((4, 5),)) for ending in endings]
+
+
 def product_rate() -> float:
-    n, dtype = 8192 if ON_GPU else 1024, getattr(torch, resolve(Placement())[1])
+    n, dtype = 8192 if ON_GPU else 1024, getattr(torch, resolve(LoadOptions())[1])
     x, w = (torch.randn(n, n, device=DEVICE, dtype=dtype) for _ in range(2))
     return 2 * n**3 / median(seconds(lambda: x @ w.T) for _ in range(9))
 
 
 def speed(shape: tuple[Any, ...], rate: float) -> dict[str, Any]:
-    """Whole sweeps, with their prompts built and their trials stored."""
+    """Time whole sweeps, with the building of their prompts and the storing of their trials."""
     arm, found = model_of(shape), {}
     engine, tokenizer = arm.model.engine, arm.model.prompt_tokenizer
     assert isinstance(engine.runner, FastPath), engine.reason
@@ -164,7 +181,7 @@ def main(out: str) -> None:
     report: dict[str, Any] = {
         "device": torch.cuda.get_device_name() if DEVICE == "cuda" else DEVICE,
         "full_size": ON_GPU,
-        "dtype": resolve(Placement())[1],
+        "dtype": resolve(LoadOptions())[1],
         "packages": {"torch": torch.__version__, "transformers": transformers.__version__},
         "matrix_flops": rate,
         "parity": {name: attempted(name, check) for name, check in checks.items()},
@@ -172,9 +189,9 @@ def main(out: str) -> None:
         "memory": attempted("memory", memory),
     }
     failed = [
-        own
-        for own in (*report["parity"].values(), *report["speed"].values(), report["memory"])
-        if own.get("passed") is False
+        check
+        for check in (*report["parity"].values(), *report["speed"].values(), report["memory"])
+        if check.get("passed") is False
     ]
     entries = read_experiment(Path(__file__).parents[1] / "paper.toml").entries
     each = [report["speed"][entry.name].get("needles_1", {}).get("seconds_a_trial") for entry in entries]

@@ -18,8 +18,8 @@ from transformers import AutoTokenizer, LlamaConfig
 from attnshare.defaults import MODEL
 from attnshare.engine.fast import FastPath
 from attnshare.sweep.arm import Arm
-from attnshare.sweep.batches import EVERYTHING, in_shard
-from attnshare.sweep.plan import Job
+from attnshare.sweep.batches import EVERYTHING
+from attnshare.sweep.plan import Job, Plan
 from attnshare.sweep.run import Sweep
 from attnshare.sweep.store.store import Store
 from attnshare.tasks.needle.task import Needle
@@ -35,15 +35,20 @@ def costless(layers: int = 1) -> Arm:
     return random_model(config, tokenizer)
 
 
-def sweep(arm: Arm, task: Needle, deadline: float = math.inf) -> int:
-    """As `attnshare run` does it, into a folder. Returns the trials stored."""
+def sweep(arm: Arm, task: Needle, deadline: float = math.inf, audit: bool = False) -> int:
+    """Run a task into a folder as `attnshare run` does, and return the number of trials stored."""
     with TemporaryDirectory() as out:
-        job = Job(arm.name, task, in_shard(task.units(), EVERYTHING), arm)
-        return Sweep(task, Path(out), deadline=deadline, keep_loaded=True, scratch=True).run([job]).stored[arm.name]
+        units = EVERYTHING.select(task.units())
+        plan = Plan(task, [Job(arm.name, task, units, units, arm)], Path(out))
+        Sweep(audit=audit, keep_loaded=True, is_scratch=True).run(plan, deadline)
+        return Store(Path(out)).count(arm.name)
 
 
 def host() -> Iterator[str]:
-    """Processor time of all threads. PyTorch gets one, since its idle threads spin and would be counted."""
+    """Measure a trial's processor time in all threads.
+
+    PyTorch gets one, since its idle threads spin and would count.
+    """
     arm, threads = costless(), torch.get_num_threads()
     torch.set_num_threads(1)
     sweep(arm, Needle(trials=40))
@@ -81,7 +86,7 @@ class Counter(TorchFunctionMode):
 
 
 def gpu_plan() -> Iterator[str]:
-    """The published protocol, with the passes of an 80 GB GPU. The last layer skips stretches, so there are three."""
+    """Run the published protocol in the passes of an 80 GB GPU. The last layer skips most rows, so there are three."""
     arm, task = costless(layers=3), Needle(trials=50)
     assert isinstance(runner := arm.model.engine.runner, FastPath)
     runner.sizes = runner.sizes_for(free_bytes=75 * 10**9)
@@ -92,7 +97,7 @@ def gpu_plan() -> Iterator[str]:
 
 
 def storing() -> Iterator[str]:
-    """Every head is read in any case. What storing adds is a table and a file."""
+    """Time the table and the file that store every head's mass. Reading the heads costs nothing extra."""
     arm, task = open_arm(MODEL), Needle(lengths=(512,), needles=24, trials=48)
     arm.measure(task, Needle(lengths=(64,), trials=1).units())
     start = time.perf_counter()

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from attnshare.model.loading import resolve
+from attnshare.model.devices import resolve
 from attnshare.model.model import Model
-from attnshare.model.options import Placement
+from attnshare.model.options import LoadOptions
 from attnshare.sweep.arm import Arm
 
 
 def random_model(config: Any, tokenizer: Any, dtype: str = "auto") -> Arm:
-    device, dtype = resolve(Placement(dtype=dtype))
+    device, dtype = resolve(LoadOptions(dtype=dtype))
     torch.manual_seed(0)
     with torch.device(device):
         model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype))

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -11,23 +13,29 @@ import numpy as np
 import pandas as pd
 import torch
 
+import attnshare
 from attnshare.analysis.statistics.intervals import mean_of, regress
 from attnshare.analysis.tables.fits import log_inverse
 from attnshare.defaults import MODEL
 from attnshare.engine.fast import FastPath
-from attnshare.engine.traits import borrowed
+from attnshare.engine.traits import using_attention
+from attnshare.folder import BASE
 from attnshare.prompt import Prompt, indices
-from attnshare.questions.prompts import Asker, finished
-from attnshare.questions.source import supported
-from attnshare.questions.wording import Passage, document, qa_parts
-from attnshare.readers.chunks import read_chunks
+from attnshare.questions.prompts import Questioner
+from attnshare.questions.rounds import run_to_end
+from attnshare.questions.source import find_support
+from attnshare.questions.wording import OTHER, Item, as_items
+from attnshare.readers.data.example import Passage
 from attnshare.sweep.arm import Arm
+from attnshare.sweep.audit import Auditor
+from attnshare.sweep.variant import Variant
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.needle.wording import KEYS
 from experiments.benchmark.models import open_arm
 
 OLMO = "allenai/OLMo-2-0425-1B-Instruct"
 DATA = Path(__file__).parents[2] / "data"
+AUDIT_SECONDS = 240
 HALF_WIDTH = {"mean loss": 0.1, "slope": 0.1}
 
 
@@ -48,8 +56,8 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def published_method(model: Any, prompts: Sequence[Prompt]) -> None:
-    """One sdpa pass a prompt, with logits for the answer only. It reads no attention, which favours it."""
-    with borrowed(model, "sdpa"):
+    """Run one sdpa pass for each prompt, with logits for the answer only. Reading no attention favours it."""
+    with using_attention(model, "sdpa"):
         for prompt in prompts:
             ids = torch.tensor([prompt.ids + prompt.answers[0]], device=model.device)
             mask = torch.ones_like(ids)
@@ -87,6 +95,23 @@ def needles() -> Iterator[str]:
     yield race(arm, 1, lengths=(4096,), conditions=("masked",))[0]
 
 
+def audit() -> Iterator[str]:
+    """Run trials of 256 and 512 tokens for four minutes, and give the part of that time which the audit took."""
+    arm = replace(loaded(MODEL), auditor=Auditor(Variant(BASE)))
+    task = Needle(lengths=(256, 512), trials=1000)
+    in_turn = iter(sorted(task.units(), key=lambda unit: unit.index))
+    start = time.perf_counter()
+    trials = compared = 0
+    while time.perf_counter() - start < AUDIT_SECONDS:
+        result = arm.measure(task, list(islice(in_turn, 4)))
+        assert result.audit
+        trials += len(result.trials)
+        compared += result.audit.compared
+    assert arm.auditor
+    added = arm.auditor.auditing_seconds / (time.perf_counter() - start - arm.auditor.auditing_seconds)
+    yield f"the audit compared {compared} prompts of {trials} trials, and added {added:.1%} to the run"
+
+
 def sharing() -> Iterator[str]:
     arm = loaded(MODEL)
     warm, one, five = (
@@ -101,9 +126,9 @@ def sharing() -> Iterator[str]:
     gold, *others = (Passage(str(rng.choice(KEYS)), " ".join(rng.choice(KEYS, 80))) for _ in range(20))
     prompts = []
     for position in (0, 4, 9, 14, 19):
-        passages = [(p, "needle" if p is gold else "other") for p in (*others[:position], gold, *others[position:])]
-        parts = qa_parts("which is it", [document(i, *own) for i, own in enumerate(passages, 1)])
-        tokens = arm.model.prompt_tokenizer.tokens(arm.model.prompt_tokenizer.framed(parts, True), ["this"])
+        items = [Item(p, "needle" if p is gold else "other") for p in (*others[:position], gold, *others[position:])]
+        questioner = Questioner(arm.model.prompt_tokenizer, chat=True)
+        tokens = questioner.tokenizer.tokens(questioner.text("which is it", items), ["this"])
         prompts.append(Prompt("a position", tokens.ids, tokens.spans, answers=tokens.answers))
     apart = sum(seconds(partial(arm.model.engine.read, [prompt])) for prompt in prompts)
     together = seconds(partial(arm.model.engine.read, prompts))
@@ -111,31 +136,41 @@ def sharing() -> Iterator[str]:
 
 
 def attribution() -> Iterator[str]:
-    """`inspect`'s support for ten chunks, prefill included, against a full pass with each one masked."""
+    """Time `inspect`'s support for ten chunks, prefill included, against a full pass with each one masked."""
     model, rng = loaded(MODEL).model, np.random.default_rng(0)
-    asker = Asker(model.prompt_tokenizer)
-    asked = asker.ask("which is it", read_chunks([{"text": " ".join(rng.choice(KEYS, 110))} for _ in range(10)]))
-    tokens, reply = (
-        asker.tokenizer.tokens(asked.text),
-        asker.tokenizer.alone("It is the river by the old stone bridge."),
-    )
-    passes = [Prompt("a pass", tokens.ids, masked=tokens.spans.get(str(i), ()), answers=(reply,)) for i in range(11)]
+    questioner = Questioner(model.prompt_tokenizer, chat=True)
+    text = questioner.text("which is it", as_items(Passage("", " ".join(rng.choice(KEYS, 110))) for _ in range(10)))
+    tokens = questioner.tokenizer.tokens(text)
+    reply = questioner.tokenizer.alone("It is the river by the old stone bridge.")
+    passes = [
+        Prompt("a pass", tokens.ids, masked=tokens.spans.get(f"{OTHER}{i}", ()), answers=(reply,)) for i in range(11)
+    ]
     ratios = [
         seconds(partial(published_method, model.engine.model, passes))
-        / seconds(partial(finished, supported(asker, asked, reply, [(0, 0)]), model.engine.read))
+        / seconds(partial(run_to_end, find_support(questioner, text, reply, [(0, 0)]), model.engine.read))
         for _ in range(2)
     ]
     yield f"attribution, 10 chunks ({len(tokens.ids):,} tokens, a reply of {len(reply)}): {median(ratios):.1f} x"
 
 
+def chunks() -> Iterator[str]:
+    """Time `inspect` on more and more chunks of eight words. Its time should grow about as they do."""
+    model, rng = loaded(MODEL).model, np.random.default_rng(0)
+    attnshare.inspect([{"text": "The river is wide."}] * 2, question="What is wide?", model=model)  # finds the heads
+    for count in (100, 200, 400):
+        documents = [{"text": " ".join(rng.choice(KEYS, 8))} for _ in range(count)]
+        taken = seconds(partial(attnshare.inspect, documents, question="Which word follows river?", model=model))
+        yield f"inspect, {count} chunks of 8 words: {taken:.1f} s"
+
+
 def paper() -> Iterator[str]:
-    """The trials of experiments/paper.toml, on the model that has the most."""
+    """Time the trials of experiments/paper.toml, on the model that has the most of them."""
     for length in (512, 1024, 2048):
         yield race(loaded(OLMO), 1, lengths=(length,))[0]
 
 
 def precision() -> Iterator[str]:
-    """What several needles buy, once the correlation within a haystack is paid for. The variances come from data/."""
+    """Work out how much time several needles save, given that trials of one haystack are correlated."""
     for count in (1, 24):
         trials = pd.read_parquet(DATA / f"needles-{count}" / "trials")
         line, each = race(loaded(MODEL), 1, lengths=(512,), needles=count)

@@ -16,13 +16,16 @@ import pandas as pd
 import attnshare
 from attnshare.analysis.statistics.intervals import rate
 from attnshare.inspection.conflicts import find_conflicts
-from attnshare.inspection.result import answered
-from attnshare.questions.prompts import Asker, Step, finished, together
-from attnshare.questions.relevance import shares
+from attnshare.inspection.steps import reply_with_support
+from attnshare.inspection.subject import Subject
+from attnshare.questions.padding import Pool
+from attnshare.questions.prompts import Questioner
+from attnshare.questions.published_rule import contains
+from attnshare.questions.relevance import relevance
 from attnshare.questions.retrieval_heads import cached_heads
-from attnshare.questions.wording import Passage, Pool
-from attnshare.readers.chunks import read_chunks
-from attnshare.readers.files import records
+from attnshare.questions.rounds import Step, run_to_end, together
+from attnshare.readers.documents.chunks import read_chunks
+from attnshare.readers.tables import records
 from attnshare.share import Head
 from attnshare.tasks.task import Row
 from experiments.inspection.prompts import planted
@@ -31,28 +34,28 @@ AT_ONCE = 4  # rows, so that their replies are decoded together
 Heads = tuple[Head, ...]
 
 
-def ramdocs(asker: Asker, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+def ramdocs(questioner: Questioner, heads: Heads, data: Path) -> Iterator[Step[Row]]:
     """Every fourth row, from the first, was tuned on, and is left out."""
     rows = [row for _, row in records(data, ("question",))]
     for index in np.random.default_rng(0).permutation(len(rows)).tolist():
         if index % 4 and len(rows[index]["documents"]) > 1:
-            yield _ramdocs_row(asker, heads, index, rows[index])
+            yield _ramdocs_row(questioner, heads, index, rows[index])
 
 
-def _ramdocs_row(asker: Asker, heads: Heads, index: int, row: Row) -> Step[Row]:
+def _ramdocs_row(questioner: Questioner, heads: Heads, index: int, row: Row) -> Step[Row]:
     documents = [row["documents"][i] for i in np.random.default_rng(index).permutation(len(row["documents"]))]
-    chunks, question = read_chunks([{"text": own["text"]} for own in documents]), row["question"]
-    answers = [None if own["type"] == "noise" else own["answer"] for own in documents]
+    chunks, question = read_chunks([{"text": document["text"]} for document in documents]), row["question"]
+    answers = [None if document["type"] == "noise" else document["answer"] for document in documents]
     counts = Counter(filter(None, answers))
     # Few rows agree. So a row that conflicts also gives one that does not: its commonest answer's, and the noise.
     commonest = max(counts, key=counts.__getitem__, default=None)
     agreeing = [chunk for chunk, answer in zip(chunks, answers, strict=True) if answer in (None, commonest)]
-    asked = asker.ask(question, chunks)
-    steps: list[Step[Any]] = [find_conflicts(asker, question, own) for own in (chunks, chunks[::-1], agreeing)]
+    subject = Subject.of(questioner, question, chunks)
+    steps: list[Step[Any]] = [find_conflicts(questioner, question, some) for some in (chunks, chunks[::-1], agreeing)]
     (said, support), share, *found = yield from together(
-        [answered(asker, asked, heads), shares(asker, asked, heads), *steps]
+        [reply_with_support(subject, heads), relevance(questioner, subject.text, heads), *steps]
     )
-    held = [answer for answer in counts if Passage("", said).contains([answer])]
+    held = [answer for answer in counts if contains(said, [answer])]
     right = np.array([answer == held[0] for answer in answers]) if len(held) == 1 else None
     return {
         "row": index,
@@ -66,23 +69,23 @@ def _ramdocs_row(asker: Asker, heads: Heads, index: int, row: Row) -> Step[Row]:
     }
 
 
-def planted_conflicts(asker: Asker, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+def planted_conflicts(questioner: Questioner, heads: Heads, data: Path) -> Iterator[Step[Row]]:
     def step(case: Any) -> Step[Row]:
-        found = yield from find_conflicts(asker, case.question.text, read_chunks(case.chunks))
+        found = yield from find_conflicts(questioner, case.question.text, read_chunks(case.chunks))
         pair = any({"gold", "copy"} <= {member.chunk.id for member in group} for group in found.groups)
         return {"question": case.index, "kind": case.kind, "alarm": bool(found.groups), "found": pair}
 
     return map(step, planted(data, "test", 60))
 
 
-def ranks(asker: Asker, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+def ranks(questioner: Questioner, heads: Heads, data: Path) -> Iterator[Step[Row]]:
     def step(case: Any) -> Step[Row]:
         chunks, question = read_chunks(case.chunks), case.question.text
-        scores = {"rank": (yield from shares(asker, asker.ask(question, chunks), heads))}
+        scores = {"rank": (yield from relevance(questioner, Subject.of(questioner, question, chunks).text, heads))}
         scores["bm25_rank"] = Pool(chunk.passage for chunk in chunks).scores(question)
         right = np.array([chunk.id in ("gold", "copy") for chunk in chunks])
         return {"question": case.index} | {
-            name: 1 + int(right[np.argsort(-own, kind="stable")].argmax()) for name, own in scores.items()
+            name: 1 + int(right[np.argsort(-score, kind="stable")].argmax()) for name, score in scores.items()
         }
 
     return (step(case) for split in ("develop", "test") for case in planted(data, split, 60) if case.kind != "conflict")
@@ -107,9 +110,9 @@ def stored_rates(folder: Path) -> pd.DataFrame:
     if (path := folder / "ranks.csv").exists():
         rows = pd.read_csv(path)
         flags |= {f"{name} within {k}": rows[name] <= k for name in ("rank", "bm25_rank") for k in (1, 3)}
-    known = {name: own.dropna().astype(bool) for name, own in flags.items()}
+    known = {name: column.dropna().astype(bool) for name, column in flags.items()}
     return pd.DataFrame(
-        {name: {"n": len(own)} | rate("rate", own, own.index.to_series()) for name, own in known.items()}
+        {name: {"n": len(column)} | rate("rate", column, column.index.to_series()) for name, column in known.items()}
     ).T
 
 
@@ -117,13 +120,13 @@ def main(study: str, data: str, out: str, count: str) -> None:
     path, model = Path(out) / f"{study}.csv", attnshare.Model()
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     if len(rows) < int(count):
-        asker = Asker(model.prompt_tokenizer)
+        questioner = Questioner(model.prompt_tokenizer, model.prompt_tokenizer.uses_chat(None))
         every = {"ramdocs": ramdocs, "planted": planted_conflicts, "ranks": ranks}[study](
-            asker, cached_heads(asker, model), Path(data)
+            questioner, cached_heads(model), Path(data)
         )
         waiting = islice(every, len(rows), int(count))
         while steps := list(islice(waiting, AT_ONCE)):
-            rows += finished(together(steps), model.engine.read)
+            rows += run_to_end(together(steps), model.engine.read)
             path.parent.mkdir(parents=True, exist_ok=True)
             pd.DataFrame(rows).to_csv(path, index=False)
     print(stored_rates(Path(out)).round(3))

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from attnshare.questions.wording import Passage, normalize
-from attnshare.tasks.position.multi_document import MultiDocument
-from attnshare.tasks.position.task import Question
+from attnshare.questions.published_rule import contains, normalize
+from attnshare.readers.data.example import Passage
+from attnshare.tasks.position.multi_document import MultiDocument, holds_answer
+from attnshare.tasks.position.task import ListQuestion
 
 KINDS = ("none", "conflict", "other")
 # Questions of the file. The read-out was chosen on `tune` alone; the rule for conflicts also saw `develop`.
@@ -26,7 +27,7 @@ FACT = re.compile(r"\b\d{2,4}\b|(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+)+")
 class Planted:
     index: int
     kind: str
-    question: Question
+    question: ListQuestion
     chunks: list[dict[str, str]]  # ids: gold, copy, and numbers
 
 
@@ -36,7 +37,7 @@ def planted(data: Path, split: str, n: int) -> list[Planted]:
     return list(islice(_plant(questions), n))
 
 
-def _plant(questions: dict[int, Question]) -> Iterator[Planted]:
+def _plant(questions: dict[int, ListQuestion]) -> Iterator[Planted]:
     """A question is used only if both kinds of copy can be made of it, so the three kinds are alike."""
     made = 0
     for index, question in questions.items():
@@ -47,13 +48,13 @@ def _plant(questions: dict[int, Question]) -> Iterator[Planted]:
         if not stated or not facts:
             continue
         alike = [q.answers[0] for q in questions.values() if q.text.split()[0] == question.text.split()[0]]
-        names = [answer for answer in alike if not re.search(r"\d", answer) and not gold.contains([answer])]
+        names = [answer for answer in alike if not re.search(r"\d", answer) and not holds_answer(gold, [answer])]
         people = [q.answers[0] for q in questions.values() if q.text.startswith("who ") and q is not question]
         copies = {
             "conflict": _changed(gold, stated, names or people, rng),
             "other": _changed(gold, [facts[int(rng.integers(len(facts)))]], people, rng),
         }
-        if Passage("", copies["conflict"].text).contains(question.answers):
+        if contains(copies["conflict"].text, question.answers):
             continue
         kind, made = KINDS[made % len(KINDS)], made + 1
         passages = {"gold": gold} | ({"copy": copies[kind]} if kind in copies else {})

@@ -66,8 +66,8 @@ def test_a_hook_sees_one_prompt_over_its_own_tokens_and_changes_that_prompt_alon
         return scores
 
     engine, hooks = Engine(tiny(family)), [("blocks.2.attn.hook_pattern", look), (lambda n: n.endswith("scores"), push)]
-    own, untouched = engine.read([PROMPT, other], hooks)
-    assert_matches(own, eager_with_dose(engine.model, 3))
+    steered, untouched = engine.read([PROMPT, other], hooks)
+    assert_matches(steered, eager_with_dose(engine.model, 3))
     assert_matches(untouched, eager(engine.model, other))
     assert seen["other"].shape == (1, 4, 3, 122)
     assert not seen["other"][..., 20:60].any()
@@ -107,3 +107,47 @@ def test_probe_takes_hooks():
     options = {"tokenizer": tiny_tokenizer(), "lengths": [40], "conditions": ["neutral"], "trials": 1, "needles": 1}
     trial = attnshare.probe(tiny(), hooks=[(lambda name: name.endswith("scores"), flatten)], **options).iloc[0]
     assert trial.share_filler / trial.share_sink == pytest.approx(40, rel=1e-4)
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+@pytest.mark.parametrize("point", ["hook_pattern", "hook_attn_scores"])
+@pytest.mark.parametrize(
+    ("result", "fault"),
+    [
+        (lambda rows: rows * torch.nan, "gave NaN"),
+        (lambda rows: rows.cpu().numpy(), "returned ndarray"),
+        (lambda rows: 0.5, "returned float"),
+        (lambda rows: rows[0], "returned shape"),
+    ],
+)
+def test_a_faulty_hook_is_named(family, point, result, fault):
+    def my_hook(rows, hook):
+        return result(rows)
+
+    with pytest.raises(AttnshareError, match=f"the hook my_hook on blocks.1.attn.{point} {fault}"):
+        Engine(tiny(family)).read([PROMPT], [(f"blocks.1.attn.{point}", my_hook)])
+
+
+@pytest.mark.parametrize(
+    "hooks", [("blocks.0.attn.hook_pattern", print), [print], {"blocks.0.attn.hook_pattern": print}]
+)
+def test_hooks_that_are_no_list_of_pairs_are_refused_with_the_right_form(folder, hooks):
+    for call in (
+        lambda: attnshare.probe(folder, hooks=hooks),
+        lambda: attnshare.Model(folder).read(PROMPT, hooks=hooks),
+    ):
+        with pytest.raises(AttnshareError, match=r"hooks=\[\("):
+            call()
+
+
+def test_a_hook_on_the_needle_acts_on_scoring_and_on_decoding(folder):
+    def attend_to_needle(scores, hook):
+        scores[..., hook.ctx["prompt"].spans["needle"][0]] += 8
+
+    rows = [{"question": "who built it", "answer": "Ada", "documents": ["Ada built it.", "It is red."]}]
+    plain, hooked = (
+        attnshare.probe(folder, data=rows, max_new_tokens=8, hooks=hooks).set_index("condition")
+        for hooks in ([], [(lambda name: name.endswith("scores"), attend_to_needle)])
+    )
+    assert hooked.output["given"] != plain.output["given"] and hooked.share["given"] > 0.9
+    assert hooked.output["closed_book"] == plain.output["closed_book"]  # it has no needle

@@ -14,8 +14,9 @@ from attnshare.engine.engine import Engine
 from attnshare.engine.sizes import Sizes
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt
-from attnshare.tasks.needle.haystack import Haystack, Recipe
-from attnshare.tasks.needle.wording import Wording
+from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.recipe import Recipe
+from attnshare.tasks.needle.wording import NeedleWording
 from experiments import architectures
 from experiments.benchmark.host import Counter
 from tests.models import FAMILIES, SMALL, VOCAB, Largest, assert_matches, batch, build, eager, generated, tiny, tiny_t5
@@ -27,7 +28,7 @@ SPANS = {"a": (range(1, 3),), "b": (range(3, 4), range(5, 7))}
 def needle_prompts(tokenizer):
     prompts = []
     for condition, filler in (("neutral", "words"), ("masked", "words"), ("competing", "records")):
-        haystack = Haystack(tokenizer, Wording(), Recipe(3, 260, condition, filler, needles=2))
+        haystack = Haystack(tokenizer, NeedleWording(), Recipe(3, 260, condition, filler, needles=2))
         prompts += [haystack.long(0), haystack.long(1)]
     return [*prompts, haystack.short(0), Prompt("under longrope's switch", IDS[:30], SPANS, answers=((5, 6),))]
 
@@ -44,8 +45,8 @@ def test_each_family_is_exact_in_all_three_conditions(family, tokenizer):
         runners[1].sizes = engine.runner.sizes_for(free_bytes=2**36)
     for runner in runners:
         engine.runner = runner
-        for reading, own in zip(engine.read(prompts), expected, strict=True):
-            assert_matches(reading, own)
+        for reading, reference in zip(engine.read(prompts), expected, strict=True):
+            assert_matches(reading, reference)
 
 
 @pytest.mark.parametrize("family", ["llama", "mistral", "phi3", "gpt-oss", "bloom", "qwen3.5"])
@@ -224,7 +225,7 @@ def test_with_a_gpus_passes_long_stretches_have_no_mask_and_the_rest_are_aligned
 
     engine = Engine(tiny(family))
     engine.runner.sizes = engine.runner.sizes_for(free_bytes=2**36)
-    haystacks = [Haystack(tokenizer, Wording(), Recipe(seed, 900, "competing", "records")) for seed in range(12)]
+    haystacks = [Haystack(tokenizer, NeedleWording(), Recipe(seed, 900, "competing", "records")) for seed in range(12)]
     prompts = [prompt for haystack in haystacks for prompt in (haystack.short(0), haystack.long(0))]
     prompts.append(replace(prompts[1], ids=prompts[1].ids[:700] + IDS))  # a long stretch over a cached prefix
     with Watching() as counted:

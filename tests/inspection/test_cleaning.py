@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from attnshare.inspection.cleaning import clean, write_records
+from attnshare.inspection.cleaning import clean
 from attnshare.inspection.conflicts import Member
 from attnshare.inspection.preference import greatest
-from attnshare.readers.chunks import read_chunks
+from attnshare.inspection.saving import write_records
+from attnshare.readers.documents.chunks import read_chunks
 
 
 def cleaned(dates, **options):

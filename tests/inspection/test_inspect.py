@@ -8,13 +8,16 @@ import pytest
 import torch
 
 import attnshare
-from attnshare.inspection import conflicts, copies
+from attnshare.inspection import answers, conflicts, copies
+from attnshare.inspection.subject import Subject
 from attnshare.prompt import Prompt, Reading, indices
-from attnshare.questions import retrieval_heads as calibration
-from attnshare.questions.prompts import Asker, finished
-from attnshare.questions.source import supported
-from attnshare.questions.wording import Passage
-from attnshare.readers.chunks import read_chunks
+from attnshare.questions import retrieval_heads
+from attnshare.questions.prompts import Questioner
+from attnshare.questions.rounds import run_to_end
+from attnshare.questions.source import find_support
+from attnshare.questions.wording import LEAD_IN, as_items
+from attnshare.readers.data.example import Passage
+from attnshare.readers.documents.chunks import read_chunks
 from attnshare.writing_systems import words
 from tests.models import batch, eager, generated
 from tests.samples import write_lines
@@ -39,27 +42,31 @@ def knocked_out(model, ids, reply, tokens):
 def test_answer_support_shares_and_loss_follow_from_the_model(folder, tokenizer, engine, monkeypatch):
     monkeypatch.setattr("attnshare.questions.source.SUFFICES", np.inf)
     found = attnshare.inspect(CHUNKS, question="the code of the river", answer="1", model=folder, dtype="float32")
-    asker, passages = Asker(tokenizer), [Passage(c["title"], c["text"]) for c in CHUNKS]
-    asked = asker.ask(found.question, read_chunks(CHUNKS))
+    questioner, passages = Questioner(tokenizer, True), [Passage(c["title"], c["text"]) for c in CHUNKS]
+    asked = Subject.of(questioner, found.question, read_chunks(CHUNKS))
     tokens = tokenizer.tokens(asked.text)
     reply = generated(engine.model, tokens.ids, 48)
-    assert found.answer == tokenizer.text(reply).strip() and not found.correct
-    whole, *without = (knocked_out(engine.model, tokens.ids, reply, indices(tokens.spans.get(i, ()))) for i in "x012")
+    assert found.answer == tokenizer.decode(reply).strip() and not found.correct
+    whole, *without = (
+        knocked_out(engine.model, tokens.ids, reply, indices(tokens.spans.get(f"item {i}", ()))) for i in "x012"
+    )
     np.testing.assert_allclose(found.chunks.support, whole - np.array(without), atol=2e-3)
     assert found.source == CHUNKS[np.argmin(without)]["id"]
 
-    texts = (asker.text(found.question, own, lead_in=True) for own in (passages, *([p] for p in passages)))
-    long, *shorts = (eager(engine.model, asker.scoring(text, ["1"], True))[0] for text in texts)
+    texts = (questioner.text(found.question, as_items(some), LEAD_IN) for some in (passages, *([p] for p in passages)))
+    long, *shorts = (eager(engine.model, questioner.scoring_prompt(text, ["1"]))[0] for text in texts)
     assert found.loss == pytest.approx(max(shorts) - long, abs=1e-4)
 
-    prompts = [asker.looking(asker.text(text, passages)) for text in (found.question, "N/A")]
-    assert tokenizer.text([prompts[0].ids[i] for i in prompts[0].rows]).strip() == found.question
-    top = tuple(np.transpose(calibration.calibrate(asker, engine.read)))
-    own, prior = (np.array([m[top].mean() for m in eager(engine.model, p, (4,))[2].values()]) for p in prompts)
-    excess = np.maximum(own - prior, 0.01 * own)
+    prompts = [
+        questioner.relevance_prompt(questioner.text(text, as_items(passages))) for text in (found.question, "N/A")
+    ]
+    assert tokenizer.decode([prompts[0].ids[i] for i in prompts[0].rows]).strip() == found.question
+    top = tuple(np.transpose(retrieval_heads.find_heads(questioner, engine.read)))
+    asked, prior = (np.array([m[top].mean() for m in eager(engine.model, p, (4,))[2].values()]) for p in prompts)
+    excess = np.maximum(asked - prior, 0.01 * asked)
     np.testing.assert_allclose(found.chunks.share, excess / excess.sum(), atol=1e-3)
 
-    monkeypatch.setattr(calibration, "calibrate", lambda *_: pytest.fail("the heads were not cached"))
+    monkeypatch.setattr(retrieval_heads, "find_heads", lambda *_: pytest.fail("the heads were not cached"))
     assert attnshare.inspect(CHUNKS, question=found.question, model=folder, dtype="float32").answer == found.answer
 
 
@@ -67,14 +74,16 @@ def test_answer_support_shares_and_loss_follow_from_the_model(folder, tokenizer,
     ("needed", "nats", "source"), [("1", [0, 9, 0], 1), ("02", [9, 0, 9], 0), ("", [0, 0, 0], None)]
 )
 def test_two_chunks_that_say_the_same_do_not_hide_each_other(tokenizer, needed, nats, source):
-    asked = Asker(tokenizer).ask("why", read_chunks(CHUNKS))
-    starts = [tokenizer.tokens(asked.text).spans[name][0].start for name in needed]
+    asked = Subject.of(Questioner(tokenizer, True), "why", read_chunks(CHUNKS))
+    starts = [tokenizer.tokens(asked.text).spans[f"item {name}"][0].start for name in needed]
 
     def reader(prompt: Prompt):  # it needs any one of these chunks
         lost = starts and set(starts) <= set(indices(prompt.spans.get("out", ())).tolist())
         return Reading((-9.0 * bool(lost),), (True,), {}, (0,), attention=np.ones((1, 1, len(prompt.ids))))
 
-    found = finished(supported(Asker(tokenizer), asked, (5,), [(0, 0)]), lambda prompts: list(map(reader, prompts)))
+    found = run_to_end(
+        find_support(asked.questioner, asked.text, (5,), [(0, 0)]), lambda prompts: list(map(reader, prompts))
+    )
     assert (list(found.nats), found.source) == (nats, source)
 
 
@@ -87,9 +96,11 @@ def test_a_prompt_of_ones_own_is_taken_as_it_is(folder, tokenizer, engine, cli, 
     found = json.loads(
         cli("inspect", "--prompt", path, "--model", folder, "--dtype", "float32", "--answer", "2", "--json")[1]
     )
-    own = tokenizer.tokenizer
-    ids = (own.apply_chat_template(messages, add_generation_prompt=True) if chat else own(text))["input_ids"]
-    assert found["answer"] == tokenizer.text(generated(engine.model, ids, 48)).strip().split("\n")[0]
+    hf_tokenizer = tokenizer.tokenizer
+    ids = (hf_tokenizer.apply_chat_template(messages, add_generation_prompt=True) if chat else hf_tokenizer(text))[
+        "input_ids"
+    ]
+    assert found["answer"] == tokenizer.decode(generated(engine.model, ids, 48)).strip().split("\n")[0]
     expected = ["message 1", "message 2.1", "message 2.2"] if chat else ["paragraph 1", "paragraph 2"]
     assert [chunk["id"] for chunk in found["chunks"]] == expected and found["question"] == "what is the river?"
     if chat:
@@ -105,7 +116,9 @@ def test_many_questions_share_the_documents_and_get_a_row_each(folder, tmp_path)
     middle = model.engine.runner.tokens_run
     (tmp_path / "q.txt").write_text("\n\n".join(questions))
     rows = attnshare.inspect(chunks, questions=tmp_path / "q.txt", model=model, out=tmp_path / "rows.csv")
-    assert list(rows.answer) == [own.answer for own in apart] and list(rows.source) == [own.source for own in apart]
+    assert list(rows.answer) == [result.answer for result in apart] and list(rows.source) == [
+        result.source for result in apart
+    ]
     assert (
         model.engine.runner.tokens_run - middle < 0.5 * (middle - start)
         and len(pd.read_csv(tmp_path / "rows.csv")) == 3
@@ -129,8 +142,7 @@ def test_nothing_compared_is_no_all_clear(folder, cli):
 )
 def test_two_answers_oppose_if_each_stands_in_its_own_chunk_alone(texts, replies, opposed):
     one, other = (
-        conflicts.answer_of("when was the tower built", Passage("", t), [r])
-        for t, r in zip(texts, replies, strict=True)
+        answers.answer_of("when was the tower built", Passage("", t), [r]) for t, r in zip(texts, replies, strict=True)
     )
     assert one.opposes(other) == other.opposes(one) == opposed
 
@@ -141,12 +153,12 @@ def test_two_answers_oppose_if_each_stands_in_its_own_chunk_alone(texts, replies
 )
 def test_a_chunks_answer_is_what_its_replies_share_or_else_the_last_that_stands_in_it(replies, expected):
     passage = Passage("", "Built in 1911 by Ada, and sold in 1950.")
-    assert conflicts.answer_of("when was the tower built", passage, replies).words == expected
+    assert answers.answer_of("when was the tower built", passage, replies).words == expected
 
 
 def test_a_copys_changed_words_are_tried_alone_and_from_a_word_earlier():
     known = set(words("It opened on 4 May 1911 under Ada Varn."))
-    assert copies.changed("It opened on 4 June 1911 under Otto Rask.", known) == [
+    assert copies.changed_phrases("It opened on 4 June 1911 under Otto Rask.", known) == [
         "June",
         "4 June",
         "Otto",
@@ -224,6 +236,16 @@ LEAD = (
 )
 def test_chunks_conflict_only_if_they_make_the_model_answer_differently(real, question, one, other, conflict):
     step = conflicts.find_conflicts(
-        Asker(real.prompt_tokenizer), question, read_chunks([{"text": one}, {"text": other}])
+        Questioner(real.prompt_tokenizer, True), question, read_chunks([{"text": one}, {"text": other}])
     )
-    assert len(finished(step, real.engine.read).groups) == conflict
+    assert len(run_to_end(step, real.engine.read).groups) == conflict
+
+
+def test_of_many_chunks_only_those_that_the_reply_attends_to_are_knocked_out(folder, monkeypatch, cli):
+    monkeypatch.setattr("attnshare.questions.source.MOST_KNOCKED_OUT", 2)
+    write_lines(Path("c.jsonl"), [{"text": f"The code is {i}."} for i in range(6)])
+    flags = ["c.jsonl", "--question", "why", "--model", folder]
+    supports = [chunk["support"] for chunk in json.loads(cli("inspect", *flags, "--json")[1])["chunks"]]
+    assert supports.count(None) == 4
+    status, output, _ = cli("inspect", *flags, "--out", "page.html")
+    assert status == 0 and "nan" not in output.lower() and ">nan<" not in Path("page.html").read_text()

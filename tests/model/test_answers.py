@@ -13,8 +13,9 @@ import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.tasks.needle import filler
-from attnshare.tasks.needle.haystack import Haystack, Recipe
-from attnshare.tasks.needle.wording import KEYS, Wording
+from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.recipe import Recipe
+from attnshare.tasks.needle.wording import KEYS, NeedleWording
 from attnshare.tasks.position.multi_document import MultiDocument
 from tests.models import CHAT, batch, generated, tiny, tiny_tokenizer
 from tests.samples import gold_only
@@ -51,7 +52,7 @@ def trained(kind, template=None, opening="<s>"):
     text = [f"{a}{link}{b}{link}{i}{i + 1}." for i, a in enumerate(WORDS) for b in WORDS for link in LINKS]
     trainer = (trainers.WordPieceTrainer if kind == "wordpiece" else trainers.BpeTrainer)(**options)
     tokenizer.train_from_iterator(
-        [*text, Wording().prefix, Wording().question, "user assistant; {} QW", *KEYS], trainer
+        [*text, NeedleWording().prefix, NeedleWording().question, "user assistant; {} QW", *KEYS], trainer
     )
     tokens = [(name, specials.index(name)) for name in specials]
     tokenizer.post_processor = processors.TemplateProcessing(single=f"{opening} $A", special_tokens=tokens)
@@ -88,7 +89,7 @@ def test_any_answer_has_the_tokens_of_the_whole_text_and_correct_is_greedy_decod
     try:
         prompt = model.prompt(messages if template else text, answers=[answer])
     except AttnshareError as error:
-        assert "has no tokens for the answer" in str(error) and model.tokenizer.unk_token_id in whole or len(text) < 12
+        assert "has no tokens for the answer" in str(error) and model.tokenizer.unk_token_id in whole
         return
     (scored,) = prompt.answers
     assert list(prompt.ids + scored) == whole
@@ -103,16 +104,18 @@ def test_any_answer_has_the_tokens_of_the_whole_text_and_correct_is_greedy_decod
 @settings(max_examples=80)
 @given(st.sampled_from(KINDS), st.sampled_from(TEMPLATES), phrases, st.sampled_from(LINKS), st.integers(0, 99))
 def test_a_needles_value_is_scored_as_it_follows_its_question(kind, template, words, link, seed):
-    own, lead = trained(kind, template), f"{words}{{key}}={link}"
-    wording = Wording(needle=lead + "{value};", question=f"x? Answer: {lead}" if template else lead)
-    haystack = Haystack(PromptTokenizer("t", own), wording, Recipe(seed, 30, "competing", "records"), bool(template))
+    trained_tokenizer, lead = trained(kind, template), f"{words}{{key}}={link}"
+    wording = NeedleWording(needle=lead + "{value};", question=f"x? Answer: {lead}" if template else lead)
+    haystack = Haystack(
+        PromptTokenizer("t", trained_tokenizer), wording, Recipe(seed, 30, "competing", "records"), bool(template)
+    )
     fact, prompt = haystack.facts[0], haystack.long(0)
     said = lead.format(key=fact.key) + str(fact.value)
     if template:
         turns = [{"role": "user", "content": "x?"}, {"role": "assistant", "content": said}]
-        whole = own.apply_chat_template(turns, continue_final_message=True)["input_ids"]
+        whole = trained_tokenizer.apply_chat_template(turns, continue_final_message=True)["input_ids"]
     else:
-        whole = own(f"\n{said}")["input_ids"]
+        whole = trained_tokenizer(f"\n{said}")["input_ids"]
     n = len(prompt.answers[0]) + 2
     assert list(prompt.ids + prompt.answers[0])[-n:] == whole[-n:]
 
@@ -120,7 +123,7 @@ def test_a_needles_value_is_scored_as_it_follows_its_question(kind, template, wo
 @pytest.mark.parametrize(
     ("needle", "question", "gap"),
     [
-        (Wording().needle, Wording().question, " "),
+        (NeedleWording().needle, NeedleWording().question, " "),
         ("code_{key}={value};", "code_{key}=", ""),
         ("{key}的密码是{value}。", "问题：{key}的密码是什么？答案：", ""),
         ("code_{key}={value};", "What is code_{key}? Answer:", " "),
@@ -129,23 +132,26 @@ def test_a_needles_value_is_scored_as_it_follows_its_question(kind, template, wo
     ],
 )
 def test_what_stands_before_the_value_follows_the_wording(needle, question, gap):
-    assert Wording(needle=needle).gap("a", question.format(key="a")) == gap
+    assert NeedleWording(needle=needle).gap("a", question.format(key="a")) == gap
 
 
 def test_a_reply_is_scored_as_the_template_writes_it(tmp_path):
-    own = trained("metaspace", TEMPLATES[2])
-    task, tokenizer = MultiDocument(data=gold_only(tmp_path), sizes=[2], trials=1), PromptTokenizer("t", own)
-    asked = task.asked(tokenizer, unit := task.units()[0])
-    (answer,) = task.prompts(tokenizer, unit, asked, asked.cases[0])[0].answers
-    assert "".join(own.convert_ids_to_tokens(answer)) == "Ada"
+    trained_tokenizer = trained("metaspace", TEMPLATES[2])
+    task, tokenizer = (
+        MultiDocument(data=gold_only(tmp_path), sizes=[2], trials=1),
+        PromptTokenizer("t", trained_tokenizer),
+    )
+    texts = task.texts(tokenizer, task.packed(task.units()[0]))
+    (answer,) = texts.prompts(texts.cases[0], "a case")[0].answers
+    assert "".join(trained_tokenizer.convert_ids_to_tokens(answer)) == "Ada"
 
 
 @pytest.mark.parametrize("opening", ["[gMASK] <s>", "</s>"])
 def test_a_prompt_opens_with_whatever_the_tokenizer_puts_there(opening):
-    own = trained("byte-level", None, opening)
-    expected = own.convert_tokens_to_ids(opening.split())
-    model = attnshare.Model(MODEL, tokenizer=own)
-    needle = Haystack(model.prompt_tokenizer, Wording(), Recipe(0, 9, "competing", "records")).long(0)
+    trained_tokenizer = trained("byte-level", None, opening)
+    expected = trained_tokenizer.convert_tokens_to_ids(opening.split())
+    model = attnshare.Model(MODEL, tokenizer=trained_tokenizer)
+    needle = Haystack(model.prompt_tokenizer, NeedleWording(), Recipe(0, 9, "competing", "records")).long(0)
     for prompt in (needle, model.prompt("code"), model.prompt(opening.replace(" ", "") + "code")):
         assert [token for token in prompt.ids if token < 7] == expected == list(prompt.ids[: len(expected)])
     assert attnshare.check(model)["opening_tokens"] == opening.split()
@@ -154,11 +160,11 @@ def test_a_prompt_opens_with_whatever_the_tokenizer_puts_there(opening):
 @given(st.sampled_from([*KINDS, "tiny"]), st.integers(0, 2**32), st.integers(0, 200))
 def test_filler_from_recurring_halves_equals_filler_tokenized_whole(kind, seed, n):
     tokenizer = opened(kind, None).prompt_tokenizer if kind != "tiny" else TINY
-    assert (filler._halves(tokenizer, Wording().needle, KEYS) is None) == (kind in ("prepend",))
-    quick = filler.record_filler(tokenizer, Wording(), KEYS, seed, n)
+    assert (filler._halves(tokenizer, NeedleWording().needle, KEYS) is None) == (kind in ("prepend",))
+    quick = filler.record_filler(tokenizer, NeedleWording(), KEYS, seed, n)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(filler, "_halves", lambda *_: None)
-        whole = filler.record_filler(tokenizer, Wording(), KEYS, seed, n)
+        whole = filler.record_filler(tokenizer, NeedleWording(), KEYS, seed, n)
     assert (quick.ids, list(quick.records())) == (whole.ids, list(whole.records()))
 
 
@@ -166,10 +172,12 @@ TINY = PromptTokenizer("tiny", tiny_tokenizer())
 
 
 def test_decoding_stops_at_an_end_of_turn_that_only_the_template_knows():
-    own = trained("byte-level", TEMPLATES[2].replace("</s>", "[gMASK]"))
-    assert PromptTokenizer("t", own).decoding("p", (9,), 5).stop == set(own.convert_tokens_to_ids(["</s>", "[gMASK]"]))
+    trained_tokenizer = trained("byte-level", TEMPLATES[2].replace("</s>", "[gMASK]"))
+    assert PromptTokenizer("t", trained_tokenizer).end_of_turn == set(
+        trained_tokenizer.convert_tokens_to_ids(["</s>", "[gMASK]"])
+    )
 
 
 def test_filler_without_spaces_starts_elsewhere_for_each_seed():
-    wording = Wording(filler_text="".join(chr(0x4E00 + i) + "。" * (i % 9 == 0) for i in range(3000)))
+    wording = NeedleWording(filler_text="".join(chr(0x4E00 + i) + "。" * (i % 9 == 0) for i in range(3000)))
     assert len({filler.neutral_filler(TINY, wording, "text", seed, 40).ids for seed in range(6)}) == 6

@@ -19,8 +19,9 @@ import attnshare
 from attnshare.engine import memory
 from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
-from attnshare.model.loading import default_dtype, load_weights, open_checkpoint
-from attnshare.model.options import Placement, model_name
+from attnshare.model.devices import default_dtype
+from attnshare.model.loading import load_weights, open_checkpoint
+from attnshare.model.options import LoadOptions, model_name
 from attnshare.prompt import Prompt
 from tests.models import DEVICE, SHAPE, assert_matches, build, eager, tiny, tiny_tokenizer
 
@@ -28,7 +29,7 @@ PROMPT = Prompt("trial 7", tuple(range(3, 90)), {"a": (range(5, 9),)}, answers=(
 
 
 def load(path, **placement):
-    return load_weights(open_checkpoint(str(path), None, Placement(**placement)), Placement(**placement))
+    return load_weights(open_checkpoint(str(path), LoadOptions(**placement)), LoadOptions(**placement))
 
 
 def test_a_loaded_model_is_left_as_it_was_found():

@@ -26,14 +26,14 @@ def test_a_reading_equals_eager_attention(family, chat):
     model, spans = opened(family), SPANS | ({"emoji": (1, 5, 6)} if chat else {})
     weights, text = model.checkpoint.loaded, MESSAGES if chat else TEXT
     options = [{}, {"masked": "old"}, {"read_at": "answer"}, {"read_at": "old", "masked": ["chinese"]}]
-    prompts = [model.prompt(text, spans=spans, answers=[" 30", " 75"], **own) for own in options]
+    prompts = [model.prompt(text, spans=spans, answers=[" 30", " 75"], **option) for option in options]
     whole = model.tokenizer.apply_chat_template(text, add_generation_prompt=True) if chat else model.tokenizer(text)
     assert list(prompts[0].ids) == whole["input_ids"] and prompts[2].rows.start == len(prompts[2].ids)
     found = {
-        name: model.tokenizer.decode([prompts[0].ids[i] for i in indices(own)])
-        for name, own in prompts[0].spans.items()
+        name: model.tokenizer.decode([prompts[0].ids[i] for i in indices(span)])
+        for name, span in prompts[0].spans.items()
     }
-    assert {name: own.strip() for name, own in found.items()} == {
+    assert {name: words.strip() for name, words in found.items()} == {
         "old": "timeout: 30",
         "chinese": "旧的配置新的",
         "emoji": "🙂",

@@ -4,8 +4,9 @@ import pytest
 
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import indices
-from attnshare.tasks.needle.haystack import Haystack, Recipe
-from attnshare.tasks.needle.wording import Wording
+from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.recipe import Recipe
+from attnshare.tasks.needle.wording import NeedleWording
 from tests.models import CHAT, tiny_tokenizer
 
 
@@ -16,7 +17,7 @@ def encode(tokenizer, parts, chat):
 @pytest.mark.parametrize(("bos", "chat", "count"), [(True, False, 1), (True, True, 1), (False, False, 0)])
 def test_there_is_one_bos_at_most_and_it_comes_first(bos, chat, count):
     tokenizer = PromptTokenizer("tiny", tiny_tokenizer(bos))
-    needle = Haystack(tokenizer, Wording(), Recipe(0, 50, "competing", "records"), chat).long(0).ids
+    needle = Haystack(tokenizer, NeedleWording(), Recipe(0, 50, "competing", "records"), chat).long(0).ids
     for ids in (needle, encode(tokenizer, ["some text"], chat).ids):
         assert ids.count(1) == ids[:1].count(1) == count
 
@@ -31,17 +32,17 @@ def test_a_chat_prompt_has_the_tokens_of_apply_chat_template(tokenizer):
 def test_a_span_is_found_by_offset_where_its_text_occurs_twice(tokenizer, chat):
     ids, spans, *_ = astuple(encode(tokenizer, ["the apple and the ", ("apple", "a"), " river"], chat))
     (token,) = indices(spans["a"])
-    assert tokenizer.text(ids[token : token + 2]) == " apple river"
+    assert tokenizer.decode(ids[token : token + 2]) == " apple river"
 
 
 def test_the_name_of_a_special_token_in_a_document_stays_text(tokenizer):
     ids = encode(tokenizer, ["one </s> two"], chat=True).ids
-    assert ids.count(2) == 1 and "one </s> two" in tokenizer.text(ids)
+    assert ids.count(2) == 1 and "one </s> two" in tokenizer.decode(ids)
 
 
 def test_a_template_that_prints_the_date_prints_a_fixed_one():
     tokenizer = PromptTokenizer("tiny", tiny_tokenizer(chat="{{ strftime_now('%d %b %Y') }}" + CHAT))
-    assert tokenizer.text(tokenizer.frame(True)[0]).startswith("01 Jan 2025")
+    assert tokenizer.decode(tokenizer.surrounding(True)[0]).startswith("01 Jan 2025")
 
 
 @pytest.mark.parametrize(
@@ -54,4 +55,4 @@ def test_a_template_that_prints_the_date_prints_a_fixed_one():
 )
 def test_a_thinking_template_ends_where_the_answer_starts(template, ending):
     tokenizer = PromptTokenizer("tiny", tiny_tokenizer(chat=template))
-    assert tokenizer.text(tokenizer.frame(True)[1]).endswith(ending)
+    assert tokenizer.decode(tokenizer.surrounding(True)[1]).endswith(ending)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from attnshare.errors import AttnshareError
-from attnshare.sweep.experiment import read_experiment, settings_of
+from attnshare.sweep.experiment import read_experiment
 
 SHIPPED = Path(__file__).parents[2] / "experiments"
 
@@ -32,7 +32,7 @@ def test_spelling_order_and_a_lone_value_make_no_difference(tmp_path):
     typed = read(
         tmp_path, '\ufeffModels = "m"\r\nCONDITIONS = ["Neutral", " masked"]\nlengths = "64"\nchat-template = true'
     )
-    assert settings_of(typed.task) == settings_of(clean.task) and typed.entries == clean.entries
+    assert typed.task.settings() == clean.task.settings() and typed.entries == clean.entries
 
 
 def test_a_filler_file_lies_beside_the_experiment(tmp_path):

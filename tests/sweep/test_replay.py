@@ -11,9 +11,10 @@ from attnshare.api.replay import open_replay
 from attnshare.defaults import MODEL
 from attnshare.errors import AttnshareError
 from attnshare.model.model import Model
-from attnshare.model.options import Placement
-from attnshare.tasks.needle.haystack import Haystack, Recipe
-from attnshare.tasks.needle.wording import Wording
+from attnshare.model.options import LoadOptions
+from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.recipe import Recipe
+from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.task import ids_digest
 from tests.samples import write_lines
 
@@ -31,7 +32,7 @@ def test_token_ids_are_the_published_harness(real_tokenizer):
         recipe = Recipe(
             *(row[k] for k in ("seed", "length", "condition", "filler")), 1, row["depth"], row["distractors"]
         )
-        prompt = Haystack(real_tokenizer, Wording(), recipe).long(0)
+        prompt = Haystack(real_tokenizer, NeedleWording(), recipe).long(0)
         assert ids_digest(prompt.ids + prompt.answers[0]) == row["ids_sha256"]
 
 
@@ -58,7 +59,7 @@ def test_measurements_are_the_published_harness(tmp_path, cli):
     ],
 )
 def test_the_order_of_draws_never_changes(real_tokenizer, recipe, digest):
-    haystack = Haystack(real_tokenizer, Wording(), recipe)
+    haystack = Haystack(real_tokenizer, NeedleWording(), recipe)
     assert ids_digest(haystack.long(0).ids + haystack.short(recipe.needles - 1).ids) == digest
 
 
@@ -84,6 +85,6 @@ def test_any_row_of_a_folder_replays(folder, tmp_path, settings):
 
 def test_show_marks_the_spans_of_a_harness_row(folder):
     row = {"model": folder, "seed": 5, "L": 20, "depth": 0.0, "nd": 0}
-    (text,) = open_replay(pd.DataFrame([row]), Placement()).shown()
+    (text,) = open_replay(pd.DataFrame([row]), LoadOptions()).shown()
     assert "question.\n[needle: The secret code of the pillow is 8244.][filler:The secret" in text
     assert text.endswith("pillow is[answer: 8244]\n")

@@ -16,7 +16,7 @@ from filelock import SoftFileLock
 
 import attnshare
 from attnshare.errors import AttnshareError
-from attnshare.sweep import batches
+from attnshare.sweep import batches, resume
 from attnshare.sweep.store import parts, store
 from attnshare.tasks.needle.task import Needle
 from tests.models import DEFAULT_DTYPE, DEVICE, tiny
@@ -63,6 +63,8 @@ def measured(monkeypatch):
         return counted
 
     monkeypatch.setattr(Needle, "prepare", counting)
+    monkeypatch.setattr(resume, "require_same_tokens", lambda *_: None)  # test_resume.py has these two
+    monkeypatch.setattr(resume, "units_to_recheck", lambda *_: [])
     monkeypatch.setattr(batches.Batches, "take", lambda self, _: take(self, 0))  # a unit a batch
     return units
 

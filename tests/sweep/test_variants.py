@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import attnshare
@@ -60,7 +61,10 @@ def test_a_name_stands_for_one_thing(folder, tmp_path):
         attnshare.probe(folder, hooks=HOOKS, **options)
     first = attnshare.probe(folder, hooks=HOOKS, variant="a", **options)
     assert attnshare.probe(folder, hooks=HOOKS, variant="a", **options).equals(first)
-    for change, message in (({"hooks": [(HOOKS[0][0], other)]}, "hooks was"), ({"ablate": "0.1"}, "ablate was")):
+    for change, message in (
+        ({"hooks": [(HOOKS[0][0], other)]}, "hooks have changed"),
+        ({"ablate": "0.1"}, "ablate was"),
+    ):
         with pytest.raises(AttnshareError, match=f"{message}.*--variant"):
             attnshare.probe(folder, variant="a", **options | change)
     for ablate, message in (("9.0", "no head 9.0"), ([1.1], "in quotes"), ("L1", "LAYER.HEAD")):
@@ -104,3 +108,13 @@ def test_nor_does_a_model_that_was_changed_in_memory(tmp_path, change):
     change(model, tokenizer)
     with pytest.raises(AttnshareError, match="have changed"):
         attnshare.probe(model, **options)
+
+
+def test_a_variant_that_changes_nothing_is_said_to(folder, cli):
+    flags = ["--lengths", 40, "--conditions", "competing", "--trials", 12, "--out", "out"]
+    assert "equal those of the model" not in cli("probe", folder, *flags)[2]
+    _, output, errors = cli("probe", folder, *flags, "--config", "attention_dropout=0.5", "--variant", "_x")
+    assert "All 12 trials of" in errors and "equal those of the model itself" in errors
+    assert "[_x] gives the same results as the model itself" in output
+    ax = attnshare.plot.accuracy_by_length("out", ax=Figure().subplots())
+    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["_x", "base"]

@@ -1,166 +1,202 @@
-"""A measure along an axis that an experiment varies: length, rivals, dose, gap or position."""
+"""Plot a measure along an axis that an experiment varies: length, rivals, dose, gap or position."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import StrMethodFormatter
 
-from attnshare.analysis.plots import style
-from attnshare.analysis.plots.style import GREY, PUBLISHED, Series, as_text, curve, series_of, series_style, y_axis
-from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has, outcomes, table, untreated
+from attnshare.analysis.plots.series import Panel, Series, series_of
+from attnshare.analysis.plots.style import GREY, PUBLISHED, as_text, curve, length_axis, series_style, y_axis
+from attnshare.analysis.statistics.groups import (
+    ARM,
+    DESIGN,
+    Labels,
+    given,
+    groups,
+    has,
+    tabulate,
+    untreated,
+    with_planted,
+)
 from attnshare.analysis.statistics.intervals import mean, rate
-from attnshare.analysis.tables.lengths import MANY_RIVALS, by_length, by_rivals
-from attnshare.analysis.tables.positions import PUBLISHED_OPTIONS, SWEPT
+from attnshare.analysis.statistics.outcomes import outcomes
+from attnshare.analysis.tables.lengths import MANY_RIVALS, by_length, by_rivals, with_chance_rivals
+from attnshare.analysis.tables.positions import chance_of
+from attnshare.columns import LABEL_PREFIX
+from attnshare.conditions import Role
 from attnshare.errors import AttnshareError, suggest
 
-NEEDS = {"accuracy": "correct", "loss": "loss", "share": "share", "surprise": "lp_long"}
+COLUMN_OF = {"accuracy": "correct", "loss": "loss", "share": "share", "surprise": "lp_long"}  # for each measure
+# The role of each baseline of a position task, with its label and its dashes.
+BASELINE_LINES: tuple[tuple[Role, str, str], ...] = (
+    ("gold_alone", "gold alone", "--"),
+    ("no_context", "closed-book", ":"),
+)
 
 
-def _outcomes(cell: pd.DataFrame) -> Labels:
-    return outcomes(cell) | (mean("surprise", -cell["lp_long"], cell["haystack"]) if has(cell, "lp_long") else {})
+def _outcomes(trials: pd.DataFrame) -> Labels:
+    row = outcomes(trials)
+    if has(trials, "lp_long"):
+        row |= mean("surprise", -trials["lp_long"], trials["haystack"])
+    return row
 
 
-def _along(
+def _draw_along(
     trials: pd.DataFrame,
     x: str,
     measure: str,
-    ax: Axes,
-    hue: str | None,
-    place: Callable[[pd.Series, float], pd.Series] | None = None,
+    panel: Panel,
+    shifted: Callable[[pd.Series, float], pd.Series] | None = None,
     apart: Sequence[str] = ("condition", "filler"),
 ) -> list[Series]:
-    if measure not in NEEDS:
-        raise AttnshareError(f"Unknown measure {measure!r}. {suggest(str(measure), NEEDS)}")
-    if (trials := trials[given(trials, x) & given(trials, NEEDS[measure])]).empty:
-        raise AttnshareError(f"This plot needs trials with {x} and {NEEDS[measure]}, and there are none.")
-    drawn = list(series_of(trials, hue, apart))
+    """Draw a curve of the measure against x for each series. `shifted` moves a series sideways on a log axis."""
+    if measure not in COLUMN_OF:
+        raise AttnshareError(f"Unknown measure {measure!r}. {suggest(str(measure), COLUMN_OF)}")
+    trials = trials[given(trials, x) & given(trials, COLUMN_OF[measure])]
+    if trials.empty:
+        raise AttnshareError(f"This plot needs trials with {x} and {COLUMN_OF[measure]}, and there are none.")
+    drawn = series_of(trials, panel, apart)
     for series in drawn:
-        cells = table(series.trials, [x], _outcomes)
-        if place:
-            at = place(cells[x], series.shift)
-        elif pd.api.types.is_numeric_dtype(cells[x]):
-            at = cells[x] + series.shift * np.ptp(trials[x].to_numpy(float)) / 25
+        table = tabulate(series.trials, [x], _outcomes)
+        if shifted:
+            places = shifted(table[x], series.shift)
+        elif pd.api.types.is_numeric_dtype(table[x]):
+            places = table[x] + series.shift * np.ptp(trials[x].to_numpy(float)) / 25
         else:
-            at = cells[x].map(as_text)
-        curve(ax, at, cells, measure, series.name, **series.style)
-    y_axis(ax, measure)
+            places = table[x].map(as_text)
+        curve(panel.ax, places, table, measure, series.name, **series.style)
+    y_axis(panel.ax, measure)
     return drawn
 
 
-def by_axis(trials: pd.DataFrame, x: str, measure: str, ax: Axes, hue: str | None) -> None:
-    _along(untreated(trials), x, measure, ax, hue)
-    ax.set_xlabel(as_text(x))
+def _draw_published(ax: Axes, table: pd.DataFrame, x: str, y: str, series: Series) -> None:
+    if has(table, y):
+        ax.plot(table[x], table[y], label=f"{series.name}, published", **series.style | PUBLISHED)
 
 
-def length(trials: pd.DataFrame, measure: str, ax: Axes, hue: str | None) -> None:
+def along_axis(trials: pd.DataFrame, measure: str, panel: Panel, x: str) -> None:
+    """Plot along an axis of a task's own. A baseline that has no place on that axis is a level line."""
+    trials = untreated(trials)
+    _draw_along(trials, x, measure, panel)
+    level = trials[panel.declared.is_baseline(trials) & ~given(trials, x) & given(trials, COLUMN_OF[measure])]
+    for labels, baseline in groups(level if _is_one_arm(trials) else level.iloc[:0], ["task", "condition"]):
+        name = as_text(panel.declared.condition(labels).in_table)
+        panel.ax.axhline(_outcomes(baseline)[measure], color=GREY, linestyle="--", linewidth=0.8, label=name)
+    panel.ax.set_xlabel(as_text(x.removeprefix(LABEL_PREFIX)))
+
+
+def _is_one_arm(trials: pd.DataFrame) -> bool:
+    return len(trials[ARM].drop_duplicates()) == 1
+
+
+def length(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
     trials = untreated(trials[trials.reindex(columns=["length"])["length"] > 0])
-    for series in _along(trials, "length", measure, ax, hue, lambda x, shift: x * 1.1**shift):
-        if measure == "accuracy" and has(own := by_length(series.trials), "published_accuracy"):
-            ax.plot(
-                own["length"], own["published_accuracy"], label=f"{series.name}, published", **series.style | PUBLISHED
-            )
-    style.length_axis(ax, trials["length"].unique().tolist())
+    for series in _draw_along(trials, "length", measure, panel, lambda x, shift: x * 1.1**shift):
+        if measure == "accuracy":
+            _draw_published(panel.ax, by_length(series.trials), "length", "published_accuracy", series)
+    length_axis(panel.ax, trials["length"].unique().tolist())
 
 
-def accidental(trials: pd.DataFrame) -> pd.DataFrame:
-    """The conditions in which rivals arise by chance."""
-    if not has(trials, "rivals"):
-        return trials.iloc[:0]
-    trials = untreated(trials[~given(trials, "prefers")])
-    return trials[trials.groupby("condition")["rivals"].transform("max") > 0]
-
-
-def rivals(trials: pd.DataFrame, measure: str, ax: Axes, hue: str | None) -> None:
-    if not (trials := accidental(trials)).empty:
-        trials = trials.assign(rivals=trials["rivals"].clip(upper=MANY_RIVALS))
-    for series in _along(trials, "rivals", measure, ax, hue):
-        one_length = has(series.trials, "length") and series.trials["length"].nunique() == 1
-        if measure == "loss" and one_length and has(own := by_rivals(series.trials, True), "published_loss"):
-            ax.plot(own["rivals"], own["published_loss"], label=f"{series.name}, published", **series.style | PUBLISHED)
+def rivals(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
+    trials = with_chance_rivals(trials)
+    for series in _draw_along(trials, "rivals", measure, panel):
+        if measure == "loss" and has(series.trials, "length") and series.trials["length"].nunique() == 1:
+            _draw_published(panel.ax, by_rivals(series.trials, within_length=True), "rivals", "published_loss", series)
     counts = range(int(trials["rivals"].max()) + 1)
-    ax.set_xticks(counts, [f"{k}+" if k == MANY_RIVALS else str(k) for k in counts])
-    ax.set_xlabel("Rivals (records with the asked key)")
+    panel.ax.set_xticks(counts, [f"{k}+" if k == MANY_RIVALS else str(k) for k in counts])
+    panel.ax.set_xlabel("Rivals (records with the asked key)")
 
 
-def planted(trials: pd.DataFrame) -> pd.DataFrame:
+def with_planted_rivals(trials: pd.DataFrame) -> pd.DataFrame:
+    """Keep the unsteered trials in which rivals were planted."""
     return untreated(trials, ["intervention"]).drop(index=untreated(trials).index)
 
 
-def planted_rivals(trials: pd.DataFrame, measure: str, ax: Axes, hue: str | None) -> None:
-    trials = planted(trials)
-    words = {"plain": "rivals worded like the needle", "outdated": "rivals marked as outdated"}
-    trials = trials.replace({"rival_style": words})
-    _along(trials, "rivals", measure, ax, hue or "rival_style", apart=("rival_style", "condition", "filler", "length"))
-    ax.set_xticks(sorted(trials["rivals"].unique()))
-    ax.set_xlabel("Rivals planted, k")
+def planted_rivals(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
+    styles = {"plain": "rivals worded like the needle", "outdated": "rivals marked as outdated"}
+    trials = with_planted_rivals(trials).replace({"rival_style": styles})
+    by_style = replace(panel, hue=panel.hue or "rival_style")
+    _draw_along(trials, "rivals", measure, by_style, apart=("rival_style", "condition", "filler", "length"))
+    panel.ax.set_xticks(sorted(trials["rivals"].unique()))
+    panel.ax.set_xlabel("Rivals planted, k")
     if measure == "surprise":
         k = np.linspace(0, trials["rivals"].max())
-        ax.plot(k, np.log1p(k), color=GREY, linestyle="--", label="perfect reader among k alike: ln(k + 1)")
+        panel.ax.plot(k, np.log1p(k), color=GREY, linestyle="--", label="perfect reader among k alike: ln(k + 1)")
 
 
-def dose(trials: pd.DataFrame, measure: str, ax: Axes, hue: str | None) -> None:
-    """Each line passes through the same trials unsteered. A knock-out has no place on the axis, so it stands apart."""
+def dose(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
+    """Plot against the dose of steering. A knock-out has no place on the axis, so it stands apart, to the left."""
     if not has(trials, "target"):
         raise AttnshareError("This plot needs steered trials, and there are none.")
-    if has(trials, "rivals"):
-        trials = trials.assign(planted=trials["rivals"].where(trials["rival_style"] != "none"))
-    lines, none = [], untreated(trials, ["intervention"])
-    for labels, own in groups(trials.dropna(subset="target"), ["target", "intervention"]):
-        keys = [key for key in (*DESIGN, "condition", "haystack", "length", "needle_index") if key in own]
-        both = pd.concat([own, none.merge(own[keys].drop_duplicates()).assign(**labels)])
-        lines.append(both[both["rivals"] != 0] if labels["target"] == "rivals" and "rivals" in both else both)
-    both = pd.concat(lines, ignore_index=True)
-    finite = sorted(both["dose"][np.isfinite(both["dose"])].unique()) or [0]
-    apart = finite[0] - max(finite[-1] - finite[0], 1) / 3
-    keys = ["intervention", "target", "condition", "rival_style", "planted"]
-    for series in series_of(both, hue or "intervention", keys):
-        cells = table(series.trials, ["dose"], _outcomes)
-        for own, name in ((cells[np.isfinite(cells["dose"])], series.name), (cells[np.isinf(cells["dose"])], None)):
-            if len(own) and measure in own:
-                curve(ax, own["dose"].clip(lower=apart), own, measure, name, **series.style)
-    ticks = ({apart: "−∞"} if np.isinf(both["dose"]).any() else {}) | {d: f"{d:g}".replace("-", "−") for d in finite}
-    ax.set_xticks(list(ticks), list(ticks.values()))
-    ax.set_xlabel(as_text(f"Dose on the {' or '.join(both['target'].unique())} (logits)"))
-    y_axis(ax, measure)
+    trials = _through_dose_zero(with_planted(trials))
+    doses = sorted(trials["dose"][np.isfinite(trials["dose"])].unique()) or [0]
+    knock_out_at = doses[0] - max(doses[-1] - doses[0], 1) / 3
+    apart = ["intervention", "target", "condition", "rival_style", "planted"]
+    for series in series_of(trials, replace(panel, hue=panel.hue or "intervention"), apart):
+        table = tabulate(series.trials, ["dose"], _outcomes)
+        is_finite = np.isfinite(table["dose"])
+        for rows, name in ((table[is_finite], series.name), (table[~is_finite], None)):
+            if len(rows) and measure in rows:
+                curve(panel.ax, rows["dose"].clip(lower=knock_out_at), rows, measure, name, **series.style)
+    ticks = {knock_out_at: "−∞"} if np.isinf(trials["dose"]).any() else {}
+    ticks |= {value: f"{value:g}".replace("-", "−") for value in doses}
+    panel.ax.set_xticks(list(ticks), list(ticks.values()))
+    panel.ax.set_xlabel(as_text(f"Dose on the {' or '.join(trials['target'].unique())} (logits)"))
+    y_axis(panel.ax, measure)
 
 
-def gap(trials: pd.DataFrame, measure: str, ax: Axes, hue: str | None) -> None:
-    _along(trials, "gap", measure, ax, hue)
+def _through_dose_zero(trials: pd.DataFrame) -> pd.DataFrame:
+    """Give each kind of steering a copy of its own trials unsteered, so that its line passes through dose 0."""
+    unsteered = untreated(trials, ["intervention"])
+    lines = []
+    for labels, steered in groups(trials.dropna(subset="target"), ["target", "intervention"]):
+        keys = [key for key in (*DESIGN, "condition", "haystack", "length", "needle_index") if key in steered]
+        line = pd.concat([steered, unsteered.merge(steered[keys].drop_duplicates()).assign(**labels)])
+        lines.append(line[line["rivals"] != 0] if labels["target"] == "rivals" and "rivals" in line else line)
+    return pd.concat(lines, ignore_index=True)
+
+
+def gap(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
+    _draw_along(trials, "gap", measure, panel)
     if measure == "accuracy":
-        chance = (1 / trials.reindex(columns=["options"])["options"].fillna(PUBLISHED_OPTIONS)).mean()
-        ax.axhline(chance, color=GREY, linestyle="--", linewidth=0.8, label="chance")
-    ax.set_xlabel("Gap (tokens)")
-    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        panel.ax.axhline(chance_of(trials), color=GREY, linestyle="--", linewidth=0.8, label="chance")
+    panel.ax.set_xlabel("Gap (tokens)")
+    panel.ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
 def published_gaps(table: pd.DataFrame, longest: int, ax: Axes) -> None:
-    for i, (labels, own) in enumerate(groups(table[table["gap"] <= max(1.2 * longest, 3750)], ["model"])):
-        name = f"{labels['model'].split('/')[-1]}, masked, published"
-        ax.plot(own["gap"], own["accuracy"], label=name, **series_style(4 + i), **PUBLISHED)
+    """Add the study's own curves, up to about the longest gap that we measured."""
+    near = table[table["gap"] <= max(1.2 * longest, 3750)]
+    for number, (labels, rows) in enumerate(groups(near, ["model", "condition"])):
+        name = f"{labels['model'].split('/')[-1]}, {labels['condition']}, published"
+        ax.plot(rows["gap"], rows["accuracy"], label=name, **series_style(4 + number), **PUBLISHED)
 
 
-def position(trials: pd.DataFrame, measure: str, ax: Axes, hue: str | None) -> None:
-    swept = trials[trials["condition"].isin(SWEPT)]
-    _along(swept, "position", measure, ax, hue, apart=("condition", "size"))
-    if measure == "accuracy" and len(swept[["model", "variant"]].drop_duplicates()) == 1:
-        for name, words, dashes in (("oracle", "gold alone", "--"), ("closed_book", "closed-book", ":")):
-            if len(own := trials[trials["condition"] == name]):
-                ax.axhline(own["correct"].mean(), color=GREY, linestyle=dashes, linewidth=0.8, label=words)
-    ax.set_xticks(sorted(swept["position"].unique()))
-    ax.set_xlabel(f"Index of the gold item, among {' or '.join(f'{size:.0f}' for size in swept['size'].unique())}")
+def position(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
+    swept = trials[panel.declared.has_role(trials, "swept")]
+    _draw_along(swept, "position", measure, panel, apart=("condition", "size"))
+    if measure == "accuracy" and _is_one_arm(swept):
+        for role, label, dashes in BASELINE_LINES:
+            baseline = trials[panel.declared.has_role(trials, role)]
+            if len(baseline):
+                panel.ax.axhline(baseline["correct"].mean(), color=GREY, linestyle=dashes, linewidth=0.8, label=label)
+    sizes = " or ".join(f"{size:.0f}" for size in swept["size"].unique())
+    panel.ax.set_xticks(sorted(swept["position"].unique()))
+    panel.ax.set_xlabel(f"Index of the gold item, among {sizes}")
 
 
-def retrieval(trials: pd.DataFrame, ax: Axes, hue: str | None) -> None:
+def retrieval(trials: pd.DataFrame, panel: Panel) -> None:
+    """Plot the reader's accuracy and the retriever's recall, against the number of passages retrieved."""
     retrieved = trials[given(trials, "recall")]
     if retrieved.empty:
         raise AttnshareError("This plot needs trials behind a retriever, and there are none.")
-    own = pd.concat([retrieved, trials[trials["condition"] == "closed_book"]]).assign(condition="reader's accuracy")
-    n = len(_along(own, "size", "accuracy", ax, hue))
-    recall = table(
-        retrieved.drop_duplicates(["haystack", "size"]), ["size"], lambda c: rate("recall", c["recall"], c["haystack"])
-    )
-    curve(ax, recall["size"], recall, "recall", "retriever's recall", **series_style(n))
-    ax.set_xticks(sorted(own["size"].unique()))
-    ax.set(xlabel="Passages retrieved", ylabel="Questions (%)")
+    reader = pd.concat([retrieved, trials[panel.declared.has_role(trials, "no_context")]])
+    n_series = len(_draw_along(reader.assign(condition="reader's accuracy"), "size", "accuracy", panel))
+    once = retrieved.drop_duplicates(["haystack", "size"])
+    recall = tabulate(once, ["size"], lambda cell: rate("recall", cell["recall"], cell["haystack"]))
+    curve(panel.ax, recall["size"], recall, "recall", "retriever's recall", **series_style(n_series))
+    panel.ax.set_xticks(sorted(reader["size"].unique()))
+    panel.ax.set(xlabel="Passages retrieved", ylabel="Questions (%)")

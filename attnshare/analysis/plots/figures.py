@@ -1,19 +1,21 @@
-"""Lay plots out as figures: every one that the trials support. Models and variants share a figure where they can."""
+"""Draw every figure that a set of trials supports. Models and variants share a figure where they can."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from math import ceil
 from textwrap import fill
-from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from attnshare.analysis.plots import curves, maps, regression
+from attnshare.analysis.plots.layout import Drawn, canvas, with_legend
+from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import COLUMN, PAGE, as_text, paper_style
-from attnshare.analysis.report.display import cell, short_names
-from attnshare.analysis.report.findings import headline
+from attnshare.analysis.report.numbers import short_names
+from attnshare.analysis.report.phrases import headline
+from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import (
     ARM,
     DESIGN,
@@ -25,226 +27,197 @@ from attnshare.analysis.statistics.groups import (
     has,
     untreated,
     varying,
+    with_planted,
 )
-from attnshare.analysis.tables.catalogue import KNOWN_AXES, Tables
+from attnshare.analysis.tables.catalogue import Tables, further_axes
 from attnshare.analysis.tables.fits import fittable, with_share
-from attnshare.analysis.tables.positions import SWEPT
-from attnshare.analysis.tables.usable import CAUSES
-from attnshare.readers.files import slug, writing
+from attnshare.analysis.tables.lengths import with_chance_rivals
+from attnshare.output import slug
 
-# Without dates, the same trials give the same bytes.
-FORMATS: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 TABLES = ("regression", "heads", "rivals_by_length", "published_gaps")  # all that `draw` reads
-CAPTIONS = {
-    "r2": "How much of the variation in loss each predictor explains. Hollow marks are published values.",
-    "accuracy": "How often the answer is right, as the prompt grows.",
-    "loss": "Each point is a trial (at most 3,000 are drawn). Open circles are the means of bins of equal size, and "
-    "the line is the least-squares fit.",
-    "rivals": "Mean loss by the number of records that give the asked key another value.",
-    "heads": "How often each head is among a trial's top ones.",
-    "depth": "Mean loss by where the needle lies and by length.",
-    "planted": "What rivals cost at a fixed length. The dashed line is what ambiguity alone would cost.",
-    "dose": "The same trials, with a dose added to the attention scores of the top heads, or of random ones.",
-    "gap": "Multiple choice, with a gap between the problem and its options.",
-    "position": "The same questions, with the gold item at each position.",
-    "retrieval": "More passages hold the answer more often; the reader may not gain as much.",
-    "axis": "Each outcome along an axis of this task's own.",
-}
+MOST_IN_A_ROW = 4  # panels
+Plot = Callable[[pd.DataFrame, str, Panel], None]  # it is given the trials and a measure
 
 
-@dataclass(frozen=True)
-class Drawn:
-    name: str
-    kind: str
-    figure: Figure
-    about: str = ""
-    arm: str = ""  # where it shows one of several
-
-    @property
-    def caption(self) -> str:
-        return CAPTIONS[self.kind]
-
-
-def save_figures(figures: Mapping[str, Figure], out: Path, formats: Sequence[str] = tuple(FORMATS)) -> list[Path]:
-    paths = []
-    with writing(out), paper_style():
-        out.mkdir(parents=True, exist_ok=True)
-        for name, figure in figures.items():
-            for suffix in formats:
-                paths.append(out / f"{name}.{suffix}")
-                figure.savefig(paths[-1], metadata=FORMATS[suffix])
-                figure.set_layout_engine(None)  # laying out costs more than drawing, and once serves every format
-    return paths
-
-
-def draw(trials: pd.DataFrame, tables: Tables, axes: Sequence[str] = ()) -> dict[str, Drawn]:
+def draw(trials: pd.DataFrame, tables: Tables, declared: Declarations) -> dict[str, Drawn]:
+    """Draw the figures, and return them by the names of their files."""
+    models = short_names(trials["model"].unique())
     found: dict[str, Drawn] = {}
-    short = short_names(trials["model"].unique())
 
-    def add(drawings: Iterator[Drawn], labels: Labels, several: bool, one_of_many: bool = False) -> None:
-        title = describe(labels | ({"model": short[labels["model"]]} if "model" in labels else {}))
+    def add(
+        drawings: Iterable[Drawn], labels: Labels, is_one_of_several: bool = False, is_one_arm: bool = False
+    ) -> None:
+        title = describe(labels | {"model": models[labels["model"]]} if "model" in labels else labels)
         for drawn in drawings:
             if words := ", ".join(filter(None, [title, drawn.about])):
                 drawn.figure.suptitle(fill(as_text(words), int(14 * drawn.figure.get_figwidth())))
-            name = drawn.name + (f"--{slug(title)}" if several and title else "")
+            name = f"{drawn.name}--{slug(title)}" if is_one_of_several and title else drawn.name
             while name in found:
                 name += "_"
-            found[name] = replace(drawn, name=name, figure=with_legend(drawn.figure), arm=title * one_of_many)
+            arm = title if is_one_of_several and is_one_arm else ""
+            found[name] = replace(drawn, name=name, figure=with_legend(drawn.figure), arm=arm)
 
-    setups = list(groups(trials, [key for key in SETUP if key != "chat_template"]))
     with paper_style():
-        for _, setup in setups:
+        setups = [group for _, group in groups(trials, [key for key in SETUP if key != "chat_template"])]
+        for setup in setups:
             setup = setup.dropna(axis=1, how="all")
             common = {key: setup[key].iloc[0] for key in DESIGN if key in setup and key not in varying(setup, DESIGN)}
-            add(_together(setup, tables, axes), common, len(setups) > 1)
-        fits = tables.get("regression", pd.DataFrame())
-        if has(fits := fits[~given(fits, "size")], "r2_length"):
-            figure, (ax,) = canvas(COLUMN, 1.0 + 0.5 * len(headline(fits)))
-            regression.r2(fits, ax)
-            add(iter([Drawn("r2_by_model", "r2", figure)]), {}, False)
+            add(_of_all_arms(setup, tables, declared), common, len(setups) > 1)
+        add(_r2_by_model(tables.get("regression", pd.DataFrame()), declared), {})
         designs = list(groups(trials, DESIGN))
-        for labels, own in designs:
-            heads = _matching(tables.get("heads", pd.DataFrame()), labels)
-            add(_alone(own.dropna(axis=1, how="all"), heads), labels, len(designs) > 1, len(designs) > 1)
+        for labels, design in designs:
+            heads = _rows_with(tables.get("heads", pd.DataFrame()), labels)
+            add(
+                _of_one_arm(design.dropna(axis=1, how="all"), heads, declared),
+                labels,
+                len(designs) > 1,
+                is_one_arm=True,
+            )
     return found
 
 
-def _matching(table: pd.DataFrame, labels: Labels) -> pd.DataFrame:
+def _rows_with(table: pd.DataFrame, labels: Labels) -> pd.DataFrame:
     for key, value in labels.items():
         if key in table:
             table = table[table[key].isna() if value is None else table[key] == value]
     return table
 
 
-def canvas(width: float, height: float, rows: int = 1, columns: int = 1, **share: Any) -> Any:
-    figure = Figure(figsize=(width, height), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **share).ravel()
-
-
-def with_legend(figure: Figure) -> Figure:
-    """One legend under the panels, where it can hide no data."""
-    entries = {name: handle for ax in figure.axes for handle, name in zip(*ax.get_legend_handles_labels(), strict=True)}
-    for ax in figure.axes:
-        if legend := ax.get_legend():
-            legend.remove()
-    if entries:
-        columns = max(int(figure.get_figwidth() * 17 // (max(map(len, entries)) + 7)), 1)
-        figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, columnspacing=1.2)
-        figure.set_figheight(figure.get_figheight() + 0.15 * -(-len(entries) // columns))
-    return figure
-
-
-def _by_measure(trials: pd.DataFrame, plot: Callable[..., None], *measures: str, stacked: bool = False) -> Figure:
-    drawn = [measure for measure in measures if has(trials, curves.NEEDS[measure])]
+def _by_measure(
+    trials: pd.DataFrame, plot: Plot, declared: Declarations, *measures: str, stacked: bool = False
+) -> Figure:
+    """Make a figure with a panel for each of these measures that the trials have."""
+    present = [measure for measure in measures if has(trials, curves.COLUMN_OF[measure])]
     if stacked:
-        figure, axes = canvas(COLUMN, 0.4 + 1.5 * len(drawn), rows=len(drawn), sharex=True)
+        figure, axes = canvas(COLUMN, 0.4 + 1.5 * len(present), rows=len(present), sharex=True)
     else:
-        figure, axes = canvas(PAGE if len(drawn) > 1 else COLUMN, 2.3, columns=len(drawn))
-    for measure, ax in zip(drawn, axes, strict=True):
-        plot(trials, measure, ax, None)
-        ax.set_xlabel("" if stacked and ax is not axes[-1] else ax.get_xlabel())
+        figure, axes = canvas(PAGE if len(present) > 1 else COLUMN, 2.3, columns=len(present))
+    for measure, ax in zip(present, axes, strict=True):
+        plot(trials, measure, Panel(ax, declared))
+        if stacked and ax is not axes[-1]:
+            ax.set_xlabel("")
     figure.align_ylabels()
     return figure
 
 
-def _panels(trials: pd.DataFrame, plot: Callable[[pd.DataFrame, str, Axes, str | None], None], measure: str) -> Figure:
-    """Several models are overlaid, in a panel for each condition."""
-    several = bool(varying(trials, ARM))
-    panels = [own for _, own in groups(trials, ["condition"] * several)]
-    panels.sort(key=lambda own: {name: i for i, name in enumerate(CAUSES)}.get(own["condition"].iloc[0], len(CAUSES)))
-    rows = -(-len(panels) // 4)
-    figure, axes = canvas(PAGE if len(panels) > 1 else COLUMN, 2.3 * rows, rows, -(-len(panels) // rows), sharey=True)
-    for own, ax in zip(panels, axes, strict=False):
-        plot(own, measure, ax, "model" if several else None)
-        ax.set_title(as_text(cell(own.iloc[0], "condition")) * several)
-        ax.set_ylabel(ax.get_ylabel() * ax.get_subplotspec().is_first_col())
-        ax.tick_params(axis="x", labelrotation=45 * (len(panels) > 2))
-    for ax in axes[len(panels) :]:
-        ax.remove()
+def _by_condition(trials: pd.DataFrame, plot: Plot, declared: Declarations, measure: str) -> Figure:
+    """Make a figure of one measure. Several models are overlaid, and then each condition gets a panel."""
+    if not varying(trials, ARM):
+        figure, (ax,) = canvas(COLUMN, 2.3)
+        plot(trials, measure, Panel(ax, declared))
+        return figure
+    conditions = sorted(groups(trials, ["task", "condition"]), key=lambda pair: declared.place(pair[0]))
+    n_rows = ceil(len(conditions) / MOST_IN_A_ROW)
+    width = PAGE if len(conditions) > 1 else COLUMN
+    figure, axes = canvas(width, 2.3 * n_rows, n_rows, ceil(len(conditions) / n_rows), sharey=True)
+    for (labels, group), ax in zip(conditions, axes, strict=False):
+        plot(group, measure, Panel(ax, declared, hue="model"))
+        ax.set_title(as_text(declared.condition(labels).in_table))
+        if not ax.get_subplotspec().is_first_col():
+            ax.set_ylabel("")
+        if len(conditions) > 2:
+            ax.tick_params(axis="x", labelrotation=45)
+    for unused in axes[len(conditions) :]:
+        unused.remove()
     return figure
 
 
-def _together(trials: pd.DataFrame, tables: Tables, axes: Sequence[str]) -> Iterator[Drawn]:
-    sized = untreated(trials[trials["length"] > 0]) if "length" in trials else trials.iloc[:0]
-    if has(sized, "correct") and sized["length"].nunique() > 1:
-        yield Drawn("accuracy_by_length", "accuracy", _panels(sized, curves.length, "accuracy"))
-    if not (rivals := curves.accidental(trials)).empty:
-        # Rivals grow with length, so the study compares them within its longest.
-        published = _matching(tables.get("rivals_by_length", pd.DataFrame()), {})
-        published = published.dropna(subset="published_loss") if has(published, "published_loss") else None
-        length = (
-            published["length"].max()
-            if published is not None and rivals["model"].isin(published["model"]).all()
-            else None
-        )
-        at = rivals[rivals["length"] == length] if length and (rivals["length"] == length).any() else rivals
-        yield Drawn(
-            "loss_by_rivals",
-            "rivals",
-            _panels(at, curves.rivals, "loss"),
-            f"{length:,.0f} tokens" if at is not rivals else "",
-        )
-    for labels, own in groups(
-        curves.planted(trials) if has(trials, "rivals") else trials.iloc[:0], ["condition", "filler", "length"]
-    ):
-        about = f"{labels['condition']} filler" + (f" of {labels['length']:,} tokens" if labels.get("length") else "")
-        figure = _by_measure(own, curves.planted_rivals, "loss", "surprise", "accuracy")
-        yield Drawn(f"planted_rivals_{slug(labels['condition'])}_{labels.get('length')}", "planted", figure, about)
+def _of_all_arms(trials: pd.DataFrame, tables: Tables, declared: Declarations) -> Iterator[Drawn]:
+    """Draw the figures in which the models and variants of one setup stand together."""
+    with_length = untreated(trials[trials["length"] > 0]) if "length" in trials else trials.iloc[:0]
+    if has(with_length, "correct") and with_length["length"].nunique() > 1:
+        yield Drawn("accuracy_by_length", "accuracy", _by_condition(with_length, curves.length, declared, "accuracy"))
+    if has(trials, "rivals"):
+        yield from _rival_figures(trials, tables.get("rivals_by_length", pd.DataFrame()), declared)
     if "gap" in trials:
-        figure = _by_measure(trials, curves.gap, "accuracy", "loss", "share")
+        figure = _by_measure(trials, curves.gap, declared, "accuracy", "loss", "share")
         if has(trials, "correct"):
             curves.published_gaps(tables["published_gaps"], trials["gap"].max(), figure.axes[0])
         yield Drawn("accuracy_by_gap", "gap", figure)
-    swept = trials["condition"].isin(SWEPT) & given(trials, "position")
-    for labels, own in groups(trials[swept & given(trials, "size")], ["size"]):
-        figure = _by_measure(
-            pd.concat([own, trials[~swept]]), curves.position, "accuracy", "share", "loss", stacked=True
-        )
+    is_swept = declared.has_role(trials, "swept") & given(trials, "position")
+    for labels, of_size in groups(trials[is_swept & given(trials, "size")], ["size"]):
+        with_baselines = pd.concat([of_size, trials[~is_swept]])
+        figure = _by_measure(with_baselines, curves.position, declared, "accuracy", "share", "loss", stacked=True)
         yield Drawn(f"position_{labels['size']}_items", "position", figure)
     if has(trials, "recall", "correct", "size"):
         figure, (ax,) = canvas(COLUMN, 2.3)
-        curves.retrieval(trials, ax, None)
+        curves.retrieval(trials, Panel(ax, declared))
         yield Drawn("retriever_reader", "retrieval", figure)
-    for axis in (axis for axis in axes if axis not in KNOWN_AXES and axis in trials):
-        figure = _by_measure(
-            trials, lambda own, *rest, x=axis: curves.by_axis(own, x, *rest), "accuracy", "loss", "share"
-        )
+    for axis, column in further_axes(trials, declared).items():
+        figure = _by_measure(trials, partial(curves.along_axis, x=column), declared, "accuracy", "loss", "share")
         yield Drawn(f"accuracy_by_{slug(axis)}", "axis", figure)
 
 
-def _alone(trials: pd.DataFrame, heads: pd.DataFrame) -> Iterator[Drawn]:
-    plain = with_share(untreated(fittable(trials)))
-    several_lengths = has(plain, "length") and plain["length"].nunique() > 1
-    if against := ["share"] * has(plain, "share") + ["length"] * several_lengths:
-        figure, axes = canvas(PAGE if len(against) > 1 else COLUMN, 2.6, columns=len(against), sharey=True)
-        for name, ax in zip(against, axes, strict=True):
-            regression.loss(plain, name, ax, None)
+def _rival_figures(trials: pd.DataFrame, by_length: pd.DataFrame, declared: Declarations) -> Iterator[Drawn]:
+    rivals = with_chance_rivals(trials)
+    if not rivals.empty:
+        # Rivals grow with length, so the study compares them within its longest. So do we, for its own models.
+        about = ""
+        published = by_length[given(by_length, "published_loss")]
+        if not published.empty and rivals["model"].isin(published["model"]).all():
+            at_longest = rivals[rivals["length"] == published["length"].max()]
+            if not at_longest.empty:
+                rivals, about = at_longest, f"{published['length'].max():,.0f} tokens"
+        yield Drawn("loss_by_rivals", "rivals", _by_condition(rivals, curves.rivals, declared, "loss"), about)
+    for labels, planted in groups(curves.with_planted_rivals(trials), ["task", "condition", "filler", "length"]):
+        about = declared.condition(labels).in_sentence
+        if labels.get("length"):
+            about += f" of {labels['length']:,} tokens"
+        figure = _by_measure(planted, curves.planted_rivals, declared, "loss", "surprise", "accuracy")
+        yield Drawn(f"planted_rivals_{slug(labels['condition'])}_{labels.get('length')}", "planted", figure, about)
+
+
+def _r2_by_model(fits: pd.DataFrame, declared: Declarations) -> Iterator[Drawn]:
+    fits = fits[~given(fits, "size")]
+    if has(fits, "r2_length"):
+        figure, (ax,) = canvas(COLUMN, 1.0 + 0.5 * len(headline(fits, declared)))
+        regression.r2(fits, Panel(ax, declared))
+        yield Drawn("r2_by_model", "r2", figure)
+
+
+def _of_one_arm(trials: pd.DataFrame, heads: pd.DataFrame, declared: Declarations) -> Iterator[Drawn]:
+    """Draw the figures that have room for only one model or variant."""
+    fitted = with_share(untreated(fittable(trials, declared)))
+    predictors = ["share"] if has(fitted, "share") else []
+    if has(fitted, "length") and fitted["length"].nunique() > 1:
+        predictors.append("length")
+    if predictors:
+        figure, axes = canvas(PAGE if len(predictors) > 1 else COLUMN, 2.6, columns=len(predictors), sharey=True)
+        for predictor, ax in zip(predictors, axes, strict=True):
+            regression.loss(fitted, predictor, Panel(ax, declared))
             ax.label_outer()
         yield Drawn("loss_by_share_and_length", "loss", figure)
     if has(trials, "target"):
-        planted = trials["rivals"].where(trials["rival_style"] != "none") if "rivals" in trials else None
-        for labels, own in groups(trials.assign(planted=planted), ["condition", "rival_style", "planted"]):
-            about = f"{labels['condition']} filler"
-            about += "" if labels["planted"] is None else f", {labels['planted']} {labels['rival_style']} rivals"
-            for target in own["target"].dropna().unique():
-                if target != "rivals" or "rivals" not in own or own["rivals"].any():
-                    figure = _by_measure(
-                        own[own["target"].isna() | (own["target"] == target)], curves.dose, "loss", "accuracy", "share"
-                    )
-                    yield Drawn(
-                        f"dose_response_{slug(target)}_{slug(about.replace(' filler', ''))}", "dose", figure, about
-                    )
+        yield from _dose_figures(trials, declared)
     if not heads.empty:
         figure, (ax,) = canvas(COLUMN, 2.2)
         maps.chosen_heads(heads, ax)
         yield Drawn("heads", "heads", figure)
-    deep = untreated(trials[given(trials, "depth") & given(trials, "length")])
-    if has(deep, "loss") and 1 < deep["length"].nunique() <= 12 and deep["depth"].between(0, 1).all():
-        conditions = [own for _, own in groups(deep, ["condition"])]
-        means = pd.concat(map(maps.depth_grid, conditions))
-        figure, axes = canvas(PAGE if len(conditions) > 1 else COLUMN, 2.2, columns=len(conditions))
-        for own, ax in zip(conditions, axes, strict=True):
-            maps.depth(own, ax, (min(means.min().min(), 0), means.max().max()), colour_bar=ax is axes[-1])
-            ax.set_title(as_text(own["condition"].iloc[0]))
-            ax.label_outer()
-        yield Drawn("depth_by_length", "depth", figure)
+    with_depth = untreated(trials[given(trials, "depth") & given(trials, "length")])
+    if has(with_depth, "loss") and 1 < with_depth["length"].nunique() <= 12 and with_depth["depth"].between(0, 1).all():
+        yield Drawn("depth_by_length", "depth", _depth_figure(with_depth))
+
+
+def _dose_figures(trials: pd.DataFrame, declared: Declarations) -> Iterator[Drawn]:
+    for labels, group in groups(with_planted(trials), ["task", "condition", "rival_style", "planted"]):
+        rivals = "" if labels["planted"] is None else f", {labels['planted']} {labels['rival_style']} rivals"
+        for target in group["target"].dropna().unique():
+            if target == "rivals" and "rivals" in group and not group["rivals"].any():
+                continue
+            on_target = group[group["target"].isna() | (group["target"] == target)]
+            figure = _by_measure(on_target, curves.dose, declared, "loss", "accuracy", "share")
+            name = f"dose_response_{slug(target)}_{slug(labels['condition'] + rivals)}"
+            yield Drawn(name, "dose", figure, declared.condition(labels).in_sentence + rivals)
+
+
+def _depth_figure(trials: pd.DataFrame) -> Figure:
+    """Draw a heat map for each condition, all on one scale."""
+    conditions = [group for _, group in groups(trials, ["condition"])]
+    means = pd.concat(map(maps.depth_grid, conditions))
+    limits = min(means.min().min(), 0), means.max().max()
+    figure, axes = canvas(PAGE if len(conditions) > 1 else COLUMN, 2.2, columns=len(conditions))
+    for group, ax in zip(conditions, axes, strict=True):
+        maps.depth(group, ax, limits, colour_bar=ax is axes[-1])
+        ax.set_title(as_text(group["condition"].iloc[0]))
+        ax.label_outer()
+    return figure

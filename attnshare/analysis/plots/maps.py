@@ -1,4 +1,4 @@
-"""Heat maps: a model's heads, and the loss by depth and length."""
+"""Heat maps of a model's heads, and of the loss by depth and length."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ BANDS = {"0–30": 0.3, "30–50": 0.5, "50–70": 0.7, "70–100": 1}
 
 
 def heads(grid: np.ndarray, layers: Sequence[int], label: str, ax: Axes, most: float | None = None) -> None:
-    """From [layer, head]."""
+    """Draw a value for each head, from a grid of [layer, head]. `layers` gives the model's number for each row."""
     x, y = np.arange(len(grid) + 1) - 0.5, np.arange(grid.shape[1] + 1) - 0.5
     mesh = ax.pcolormesh(x, y, grid.T, cmap="Blues", vmin=0, vmax=most)
     ax.figure.colorbar(mesh, ax=ax, label=label)
@@ -30,12 +30,13 @@ def chosen_heads(table: pd.DataFrame, ax: Axes) -> None:
 
 
 def depth_grid(trials: pd.DataFrame) -> pd.DataFrame:
+    """Tabulate the mean loss, with a row for each band of depths and a column for each length."""
     bands = pd.cut(trials["depth"], [0, *BANDS.values()], include_lowest=True, labels=list(BANDS))
     return trials.groupby([bands, "length"], observed=False)["loss"].mean().unstack()
 
 
 def depth(trials: pd.DataFrame, ax: Axes, limits: tuple[float, float] | None = None, colour_bar: bool = True) -> None:
-    """A cell without trials is grey."""
+    """Draw the mean loss by the needle's depth and the length. A cell without trials is grey."""
     grid = depth_grid(trials)
     low, high = limits or (min(grid.min().min(), 0), grid.max().max())
     mesh = ax.pcolormesh(grid.to_numpy(float), cmap="OrRd", vmin=low, vmax=high)

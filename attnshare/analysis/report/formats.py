@@ -1,13 +1,16 @@
-"""A table for a paper, a README or a spreadsheet. Whatever a user wrote stays text."""
+"""Write a table for a paper, a README or a spreadsheet. Whatever a user wrote stays text."""
 
 import csv
 import io
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
-from attnshare.analysis.report.display import PERCENT, POINTS, Shown, cell, number
-from attnshare.readers.files import inert, spreadsheet_text
+from attnshare.analysis.report.display import ShownTable
+from attnshare.analysis.report.numbers import PERCENT, POINTS, cell, number
+from attnshare.output import inert, spreadsheet_text
 
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -22,78 +25,82 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }
 
 
-def _line(text: str) -> str:
+MARKDOWN_SYNTAX = re.compile(r"([\\|`*<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_]))")
+INTERVAL_ENDS = {"": "", "_low": ", low", "_high": ", high"}  # each column's suffix, and its words in a heading
+
+
+def _one_line(text: str) -> str:
     return inert(" ".join(text.split()))
 
 
-def _is_text(table: Shown, column: str) -> bool:
-    return any(isinstance(record.get(column), str) for record in table.records)
+def _text_columns(table: ShownTable) -> list[bool]:
+    """Flag the columns that hold text, as against numbers."""
+    return [any(isinstance(record.get(column), str) for record in table.records) for column in table.columns]
 
 
-def markdown(table: Shown) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"([\\|`*<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", _line(text))
+def markdown(table: ShownTable) -> str:
+    def escaped(text: str, is_text: bool = True) -> str:
+        return MARKDOWN_SYNTAX.sub(r"\\\1", _one_line(text)) if is_text else text
 
-    texts = [_is_text(table, column) for column in table.columns]
-    rows = [[escaped(value) if text else value for value, text in zip(row, texts, strict=True)] for row in table.rows]
-    lines = [list(map(escaped, table.headings)), ["---" if text else "--:" for text in texts], *rows]
+    are_text = _text_columns(table)
+    lines = [list(map(escaped, table.headings)), ["---" if is_text else "--:" for is_text in are_text]]
+    lines += [list(map(escaped, row, are_text)) for row in table.rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def latex(table: Shown) -> str:
-    """It needs the booktabs package."""
-
-    def escaped(text: str, is_text: bool = True) -> str:
-        text = "".join(LATEX.get(character, character) for character in _line(text))
-        if is_text:
-            return f"{{}}{text}" if text.startswith(("[", "*")) else text  # or the line break before it would take it
-        return re.sub(r" (\[.*\])", r" {\\scriptsize \1}", text.replace("-", "$-$").replace("knock$-$", "knock-"))
-
-    texts = [_is_text(table, column) for column in table.columns]
-    rows = [" & ".join(map(escaped, row, texts)) + r" \\" for row in table.rows]
-    head = " & ".join(escaped(heading[:1].upper() + heading[1:]) for heading in table.headings) + r" \\"
-    columns = "".join("l" if text else "r" for text in texts)
-    note = f"% {_line(table.title)}. Brackets are 95% intervals."
-    return "\n".join(
-        [
-            note,
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            head,
-            r"\midrule",
-            *rows,
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
-    )
-
-
-def spreadsheet(table: Shown) -> str:
-    """Numbers stay numbers, so each end of an interval has a column."""
-    columns = [
-        (heading.strip() + ", %" * (column in PERCENT and column != "chosen") + words, column, end)
-        for column, heading in zip(table.columns, table.headings, strict=True)
-        for end, words in (("", ""), ("_low", ", low"), ("_high", ", high"))
-        if not end or any(pd.notna(record.get(column + end)) for record in table.records)
+def latex(table: ShownTable) -> str:
+    """Write a LaTeX `tabular`. It needs the booktabs package."""
+    are_text = _text_columns(table)
+    title = _one_line(table.title)
+    alignment = "".join("l" if is_text else "r" for is_text in are_text)
+    lines = [
+        f"% {title}{'' if title.endswith('?') else '.'} Brackets are 95% intervals.",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        " & ".join(_latex_cell(heading[:1].upper() + heading[1:]) for heading in table.headings) + r" \\",
+        r"\midrule",
+        *(" & ".join(map(_latex_cell, row, are_text)) + r" \\" for row in table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
     ]
+    return "\n".join(lines)
 
-    def value(record: dict[str, object], column: str, end: str) -> str:
-        own = record.get(column + end)
-        if isinstance(own, str) or pd.isna(own):
-            return spreadsheet_text(cell(record, column)) if isinstance(own, str) else ""
-        if column in (PERCENT | POINTS) - {"chosen"}:
-            return f"{100 * own:z.1f}"  # type: ignore[operator]
-        return (
-            f"{own:.4g}"
-            if column in ("chosen", "dose") or column.endswith("_p")
-            else number(own, column).replace(",", "")
-        )
 
+def _latex_cell(text: str, is_text: bool = True) -> str:
+    text = "".join(LATEX.get(character, character) for character in _one_line(text))
+    if is_text:  # a bracket or a star at the start of a row would be taken by the line break before it
+        return f"{{}}{text}" if text.startswith(("[", "*")) else text
+    text = text.replace("-", "$-$").replace("knock$-$", "knock-")
+    return re.sub(r" (\[.*\])", r" {\\scriptsize \1}", text)
+
+
+def spreadsheet(table: ShownTable) -> str:
+    """Write CSV in which numbers stay numbers. So each end of an interval gets a column of its own."""
+    headings, columns = [], []
+    for column, heading in zip(table.columns, table.headings, strict=True):
+        unit = ", %" if column in PERCENT and column != "chosen" else ""
+        for end, words in INTERVAL_ENDS.items():
+            if not end or any(pd.notna(record.get(column + end)) for record in table.records):
+                headings.append(spreadsheet_text(heading.strip() + unit + words))
+                columns.append((column, end))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(spreadsheet_text(heading) for heading, _, _ in columns)
-    writer.writerows([value(record, column, end) for _, column, end in columns] for record in table.records)
+    writer.writerow(headings)
+    writer.writerows([_spreadsheet_cell(record, column, end) for column, end in columns] for record in table.records)
     return text.getvalue().removesuffix("\n")
+
+
+def _spreadsheet_cell(record: Mapping[str, Any], column: str, end: str) -> str:
+    value: Any = record.get(column + end)
+    if isinstance(value, str):
+        return spreadsheet_text(cell(record, column))
+    if pd.isna(value):
+        return ""
+    if column in ("chosen", "dose") or column.endswith("_p"):
+        return f"{value:.4g}"
+    if column in PERCENT | POINTS:
+        return f"{100 * value:z.1f}"
+    return number(value, column).replace(",", "")
 
 
 FORMATS = {"csv": spreadsheet, "markdown": markdown, "latex": latex}

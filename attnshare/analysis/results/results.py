@@ -1,38 +1,45 @@
-"""A set of trials, with each table and figure made once, and only if it is asked for."""
+"""Results: a set of trials with everything that is made from them. Each table and figure is made once, on demand."""
 
+import logging
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from attnshare.analysis.results.attention import Selection
-from attnshare.analysis.results.sources import Source, read_trials, run_records
-from attnshare.analysis.tables.catalogue import Tables, makers, note_silence
+from attnshare.analysis.report import display
+from attnshare.analysis.report.audit import audit_findings
+from attnshare.analysis.report.findings import findings
+from attnshare.analysis.results.labels import column_to_group_by
+from attnshare.analysis.results.selection import Selection
+from attnshare.analysis.results.sources import Source, folder_of, read_trials, record_of
+from attnshare.analysis.statistics.groups import has
+from attnshare.analysis.tables.catalogue import Tables, table_makers
 from attnshare.errors import AttnshareError, suggest
-from attnshare.folder import LABEL_PREFIX
-from attnshare.readers.files import column_name, require_output
+from attnshare.folder import arm_name
+from attnshare.output import require_output
+from attnshare.questions.judge import PUBLISHED
 
 if TYPE_CHECKING:
-    from attnshare.analysis.plots.figures import Drawn
+    from attnshare.analysis.plots.layout import Drawn
 
-MOST_GROUPS = 200
+log = logging.getLogger(__name__)
 
 
 class Results:
     def __init__(
         self, sources: Sequence[Source], selection: Selection | None = None, by: str | None = None, heads: bool = True
     ) -> None:
-        """Without `heads`, that column is not read: it is most of the time that a large table takes."""
+        """Without `heads`, that column is not read. In a large table it takes most of the time."""
         selection = selection or Selection()
-        trials = read_trials(sources, () if heads else ["heads"], partial(selection.add_shares, with_heads=heads))
-        note_silence(trials)
-        self.records = run_records(sources)
-        self.by = [] if by is None else [_label(trials, by)]
-        self.trials = selection.expanded(trials)
-        self.axes = list(dict.fromkeys(axis for record in self.records.values() for axis in record.get("axes", ())))
-        self._makers = {name: cache(make) for name, make in makers(self.trials, self.by, self.axes).items()}
+        add_shares = partial(selection.add_shares, with_heads=heads)
+        trials, self.declared = read_trials(sources, () if heads else ["heads"], add_shares)
+        _note_empty_replies(trials)
+        self.records = {str(folder_of(source)): record for source in sources if (record := record_of(source))}
+        self.by = [] if by is None else [column_to_group_by(trials, by)]
+        self.trials = selection.expanded(_with_judges_named(trials))
+        self._makers = {name: cache(make) for name, make in table_makers(self.trials, self.declared, self.by).items()}
 
     def table(self, name: str) -> pd.DataFrame:
         found = self._makers[name]() if name in self._makers else None
@@ -42,17 +49,31 @@ class Results:
 
     @cached_property
     def tables(self) -> Tables:
-        return {name: table for name, make in self._makers.items() if not (table := make()).empty}
+        made = {name: make() for name, make in self._makers.items()}
+        return {name: table for name, table in made.items() if not table.empty}
+
+    def findings(self) -> list[str]:
+        return findings(self.tables, self.declared)
+
+    def audit_findings(self) -> list[str]:
+        return audit_findings(self.records.values())
+
+    def laid_out(self, name: str) -> display.ShownTable:
+        """Lay one table out for people to read, with all of its rows."""
+        return display.laid_out(name, self.table(name), self.declared, self.by)
+
+    def summary_tables(self) -> list[display.ShownTable]:
+        return list(display.summary_tables(self.tables, self.declared, self.by))
 
     @cached_property
     def figures(self) -> dict[str, "Drawn"]:
         from attnshare.analysis.plots.figures import TABLES, draw
 
         tables = {name: self._makers[name]() for name in TABLES if name in self._makers}
-        return draw(self.trials, tables, self.axes)
+        return draw(self.trials, tables, self.declared)
 
     def save_figures(self, out: Path) -> list[Path]:
-        from attnshare.analysis.plots.figures import save_figures
+        from attnshare.analysis.plots.layout import save_figures
 
         if not self.figures:
             raise AttnshareError("These trials support no figure: they need a share column, or several lengths.")
@@ -62,16 +83,25 @@ class Results:
         from attnshare.analysis.report.page import write_report
 
         require_output(out, (".html", ".htm"))
-        return write_report(self.trials, self.tables, self.figures, self.records, out)
-
-
-def _label(trials: pd.DataFrame, field: Any) -> str:
-    """A user's field may have been renamed, to keep it from passing for one of ours."""
-    name = next((own for own in (LABEL_PREFIX + column_name(field), column_name(field)) if own in trials), None)
-    if name is None or not pd.api.types.is_scalar(next(iter(trials[name].dropna()), None)):
-        raise AttnshareError(f"The trials have no label named {field!r}. {suggest(field, trials.columns)}")
-    if (n := trials[name].nunique()) > MOST_GROUPS:
-        raise AttnshareError(
-            f"{field} has {n:,} values, and {MOST_GROUPS} groups is the limit. Put it into bands first."
+        findings = [*self.findings(), *self.audit_findings()]
+        return write_report(
+            self.trials, self.declared, findings, self.summary_tables(), self.figures, self.records, out
         )
-    return name
+
+
+def _note_empty_replies(trials: pd.DataFrame) -> None:
+    if not has(trials, "empty"):
+        return
+    for names, is_empty in trials.dropna(subset="empty").groupby(["model", "variant"])["empty"]:
+        if n_empty := int(is_empty.sum()):
+            log.warning(
+                f"{arm_name(*names)} gave no answer in {n_empty:,} of {len(is_empty):,} trials. They count as wrong."
+            )
+
+
+def _with_judges_named(trials: pd.DataFrame) -> pd.DataFrame:
+    """A trial without a judge was scored by its task's published rule. Name that where others of its task were not."""
+    if not has(trials, "judge"):
+        return trials
+    has_other_judge = trials["judge"].notna().groupby(trials["task"]).transform("any")
+    return trials.assign(judge=trials["judge"].mask(has_other_judge & trials["judge"].isna(), PUBLISHED.name))

@@ -1,49 +1,57 @@
-"""Which trials belong together, and a summary of one such cell."""
+"""Decide which trials belong together, and summarize one such group."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from attnshare.analysis.results.columns import COUNTS
-from attnshare.analysis.statistics.intervals import mean, rate, rate_change
+from attnshare.analysis.results.columns import WHOLE_NUMBERS
 from attnshare.folder import arm_name
 from attnshare.share import TOP_K
 
-Labels = dict[str, Any]
-# Trials that differ in one of these are never pooled.
+Labels = dict[str, Any]  # a group's value in each of the columns that define it
 ARM = ["model", "variant"]
 SELECTION = ["top_k", "read_at", "head_set"]  # how the share was taken
-SETUP = ["task", "needles", "wording", "chat_template", "source", *SELECTION]
-DESIGN = ["task", *ARM, *SETUP[1:]]
+SETUP = ["task", "needles", "wording", "chat_template", "source", "judge", *SELECTION]
+DESIGN = ["task", *ARM, *SETUP[1:]]  # trials that differ in one of these are never pooled
 TREATMENT = ["rival_style", "intervention", "target", "dose"]
 
 
 def has(trials: pd.DataFrame, *columns: str) -> bool:
+    """Tell whether each of these columns has a value in at least one row."""
     return all(column in trials and trials[column].notna().any() for column in columns)
 
 
 def given(trials: pd.DataFrame, *columns: str) -> pd.Series:
-    """Whether each trial has a value in one of these."""
+    """Flag the rows that have a value in any of these columns."""
     return trials.reindex(columns=list(columns)).notna().any(axis=1)
 
 
 def only(trials: pd.DataFrame, rows: pd.Series) -> pd.DataFrame:
-    """These rows, without the columns that only others have."""
+    """Keep the flagged rows, and drop the columns that only other rows have."""
     return trials[rows].dropna(axis=1, how="all") if rows.any() else trials.iloc[:0]
 
 
 def untreated(trials: pd.DataFrame, by: Sequence[str] = ("intervention", "rival_style")) -> pd.DataFrame:
-    """Without steering or planted rivals."""
-    marks = trials.reindex(columns=list(by))
-    return trials[(marks.isna() | marks.eq("none")).all(axis=1)]
+    """Keep the trials that had no steering and no planted rivals, or whichever of those `by` names."""
+    treatments = trials.reindex(columns=list(by))
+    return trials[(treatments.isna() | treatments.eq("none")).all(axis=1)]
+
+
+def with_planted(trials: pd.DataFrame) -> pd.DataFrame:
+    """Add `planted`, the number of rivals where they were planted. Rivals that arose by chance leave it blank."""
+    if "rivals" not in trials or "rival_style" not in trials:
+        return trials.assign(planted=float("nan"))
+    return trials.assign(planted=trials["rivals"].where(trials["rival_style"] != "none"))
 
 
 def varying(trials: pd.DataFrame, keys: Sequence[str]) -> list[str]:
+    """Pick out the columns that have more than one value."""
     return [key for key in keys if key in trials and trials[key].nunique(dropna=False) > 1]
 
 
 def groups(trials: pd.DataFrame, by: Sequence[str]) -> Iterator[tuple[Labels, pd.DataFrame]]:
+    """Yield each group of trials with its labels. A column that the trials lack is passed over."""
     keys = [key for key in by if key in trials]
     if trials.empty:
         return
@@ -55,54 +63,24 @@ def groups(trials: pd.DataFrame, by: Sequence[str]) -> Iterator[tuple[Labels, pd
 
 
 def _label(key: str, value: Any) -> Any:
-    """Beside another task's rows, a column of counts has gaps, and so holds floats."""
-    return None if pd.isna(value) else int(value) if key in COUNTS else value
+    if pd.isna(value):
+        return None
+    return int(value) if key in WHOLE_NUMBERS else value  # a column of counts that has gaps holds floats
 
 
-def table(
+def tabulate(
     trials: pd.DataFrame, by: Sequence[str], summary: Callable[[pd.DataFrame], Mapping[str, Any]]
 ) -> pd.DataFrame:
+    """Make a table with a row for each group, which holds its labels and its summary."""
     return pd.DataFrame([labels | dict(summary(group)) for labels, group in groups(trials, by)])
 
 
-def outcomes(cell: pd.DataFrame) -> Labels:
-    haystacks = cell["haystack"]
-    row: Labels = {"n": len(cell), "haystacks": haystacks.nunique()}
-    if has(cell, "correct"):
-        row |= rate("accuracy", cell["correct"], haystacks)
-    if has(cell, "loss"):
-        row |= mean("loss", cell["loss"], haystacks) | {"median_loss": cell["loss"].median()}
-    if has(cell, "share"):
-        row |= mean("share", cell["share"], haystacks, (0, 1))
-    if has(cell, "score"):
-        row |= rate("score", cell["score"], haystacks)
-    if has(cell, "empty"):
-        row["empty"] = int(cell["empty"].sum())
-    return row
-
-
-def changes(cell: pd.DataFrame, reference: pd.DataFrame, on: Sequence[str], suffix: str) -> Labels:
-    """Mean differences from the same trials in `reference`, with paired intervals."""
-    keys = [key for key in on if key in cell]
-    kept = keys + [column for column in ("correct", "loss", "share", "lp_long") if column in cell]
-    pairs = cell[kept].merge(reference[kept], on=keys, suffixes=("", "_reference"))
-    row: Labels = {}
-    for name, column, interval in (
-        ("accuracy", "correct", rate_change),
-        ("loss", "loss", mean),
-        ("share", "share", mean),
-        ("lp_long", "lp_long", mean),
-    ):
-        if has(pairs, column, f"{column}_reference"):
-            difference = pairs[column].astype(float) - pairs[f"{column}_reference"].astype(float)
-            row |= interval(f"{name}_{suffix}", difference, pairs["haystack"])
-    return row
-
-
-def describe(labels: Mapping[str, Any]) -> str:
-    """A design in words. What is as published goes unsaid."""
-    labels = {key: _label(key, labels[key]) for key in DESIGN if key in labels}
-    words = [arm_name(str(labels["model"]), labels.get("variant"))] if labels.get("model") else []
+def describe(row: Mapping[str, Any]) -> str:
+    """Put a row's design into words. Whatever is as published, or as by default, goes unsaid."""
+    labels = {key: _label(key, row[key]) for key in DESIGN if key in row}
+    words = []
+    if labels.get("model"):
+        words.append(arm_name(str(labels["model"]), labels.get("variant")))
     if (labels.get("needles") or 1) > 1:
         words.append(f"{labels['needles']} needles")
     if labels.get("wording") not in (None, "published"):
@@ -111,6 +89,8 @@ def describe(labels: Mapping[str, Any]) -> str:
         words.append("chat template")
     if labels.get("source") not in (None, "given", "generated"):
         words.append(str(labels["source"]))
+    if labels.get("judge") not in (None, "words"):
+        words.append("judged by the " + str(labels["judge"]).replace("published", "published rule"))
     if labels.get("head_set"):
         words.append(f"{labels['top_k']} heads from {labels['head_set']}")
     elif labels.get("top_k") not in (None, TOP_K):

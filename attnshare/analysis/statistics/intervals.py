@@ -1,7 +1,7 @@
-"""95% intervals that cluster on the haystack, since its trials are not independent.
+"""Estimates with 95% intervals that cluster on the haystack, since the trials of one haystack are not independent.
 
-All come from the delete-one-haystack jackknife with t(G - 1). Each deletion is a subtraction from
-sums, so the cost is linear in the trials however many haystacks there are.
+Every interval comes from the jackknife that deletes one haystack at a time, with t(G - 1) for G haystacks. Each
+deletion is a subtraction from sums, so the cost is linear in the trials, however many haystacks there are.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from scipy import stats
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.proportion import proportion_confint
 
-FEWEST_FOR_FITS, FEWEST_FOR_MEANS = 8, 3  # haystacks
+FEWEST_FOR_FITS, FEWEST_FOR_MEANS = 8, 3  # with fewer haystacks than this there is no interval
 Bounds = tuple[float, float]
 UNBOUNDED = (-np.inf, np.inf)
 
@@ -35,8 +35,9 @@ class Estimate:
         return float((len(self.deleted) - 1) * self.deleted.var())
 
     def columns(self, name: str, bounds: Bounds = UNBOUNDED, fewest: int = FEWEST_FOR_FITS) -> dict[str, float]:
-        groups = len(self.deleted)
-        margin = stats.t.ppf(0.975, groups - 1) * self.variance**0.5 if groups >= fewest else np.nan
+        """Give the value and its interval as the columns NAME, NAME_low and NAME_high."""
+        n_haystacks = len(self.deleted)
+        margin = stats.t.ppf(0.975, n_haystacks - 1) * self.variance**0.5 if n_haystacks >= fewest else np.nan
         return _columns(name, self.value, *np.clip([self.value - margin, self.value + margin], *bounds))
 
 
@@ -51,38 +52,46 @@ def _columns(name: str, value: float, low: float, high: float) -> dict[str, floa
 
 
 def regress(outcome: np.ndarray, predictors: np.ndarray, haystacks: np.ndarray) -> Regression | None:
-    """Least squares with an intercept, or None where the data cannot identify it. Haystacks count from 0."""
-    z = np.column_stack([np.ones(len(outcome)), predictors, outcome]).astype(float)
-    scale = z[:, 1:].std(axis=0)
-    if len(z) < z.shape[1] or (scale < 1e-9).any():
+    """Fit least squares with an intercept. Return None if the data cannot identify it. Haystacks count from 0."""
+    data = np.column_stack([np.ones(len(outcome)), predictors, outcome]).astype(float)
+    n_trials, n_columns = data.shape
+    scale = data[:, 1:].std(axis=0)
+    if n_trials < n_columns or (scale < 1e-9).any():
         return None
-    z[:, 1:] = (z[:, 1:] - z[:, 1:].mean(axis=0)) / scale
-    total = z.T @ z
-    if np.linalg.matrix_rank(total[:-1, :-1] / len(z), tol=1e-9) < z.shape[1] - 1:
+    data[:, 1:] = (data[:, 1:] - data[:, 1:].mean(axis=0)) / scale
+    if np.linalg.matrix_rank(data[:, :-1].T @ data[:, :-1] / n_trials, tol=1e-9) < n_columns - 1:
         return None
-    fitted = OLS(z[:, -1], z[:, :-1]).fit()
+    fitted = OLS(data[:, -1], data[:, :-1]).fit()
+    deleted_coefficients, deleted_r2 = _fits_without_each(data, haystacks)
+    units = scale[-1] / scale[:-1]
+    slopes = [Estimate(fitted.params[i] * unit, deleted_coefficients[:, i] * unit) for i, unit in enumerate(units, 1)]
+    return Regression(Estimate(fitted.rsquared, deleted_r2), slopes)
 
+
+def _fits_without_each(data: np.ndarray, haystacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the coefficients and the R² without each haystack. The columns of `data` are 1, the predictors, and y."""
+    total = data.T @ data
     sums = np.empty((haystacks.max() + 1, *total.shape))
     for i, j in zip(*np.triu_indices(len(total)), strict=True):
-        sums[:, i, j] = sums[:, j, i] = total[i, j] - np.bincount(haystacks, z[:, i] * z[:, j])
+        sums[:, i, j] = sums[:, j, i] = total[i, j] - np.bincount(haystacks, data[:, i] * data[:, j])
     xx, xy, yy = sums[:, :-1, :-1], sums[:, :-1, -1], sums[:, -1, -1]
-    if (np.abs(np.linalg.det(xx / len(z))) < 1e-12).any():  # one haystack carries a predictor alone
-        betas, r2 = np.full(xy.shape, np.nan), np.full(len(xy), np.nan)
-    else:
-        betas = np.linalg.solve(xx, xy[..., None])[..., 0]
-        r2 = 1 - (yy - (betas * xy).sum(axis=1)) / np.maximum(yy - xy[:, 0] ** 2 / xx[:, 0, 0], 1e-300)
-    units = scale[-1] / scale[:-1]
-    slopes = [Estimate(fitted.params[i] * unit, betas[:, i] * unit) for i, unit in enumerate(units, 1)]
-    return Regression(Estimate(fitted.rsquared, r2), slopes)
+    if (np.abs(np.linalg.det(xx / len(data))) < 1e-12).any():  # one haystack carries a predictor alone
+        return np.full(xy.shape, np.nan), np.full(len(xy), np.nan)
+    coefficients = np.linalg.solve(xx, xy[..., None])[..., 0]
+    residual = yy - (coefficients * xy).sum(axis=1)
+    around_mean = np.maximum(yy - xy[:, 0] ** 2 / xx[:, 0, 0], 1e-300)
+    return coefficients, 1 - residual / around_mean
 
 
 def mean_of(values: pd.Series, haystacks: pd.Series) -> Estimate:
-    known = values.notna()
-    numbers, groups = values[known].to_numpy(dtype=float), pd.factorize(haystacks[known])[0]
+    """Estimate the mean of the values that are not missing."""
+    is_known = values.notna()
+    numbers = values[is_known].to_numpy(dtype=float)
     if not len(numbers):
         return Estimate(np.nan, numbers)
-    remaining = np.maximum(len(numbers) - np.bincount(groups), 1)
-    return Estimate(numbers.mean(), (numbers.sum() - np.bincount(groups, numbers)) / remaining)
+    codes = pd.factorize(haystacks[is_known])[0]
+    remaining = np.maximum(len(numbers) - np.bincount(codes), 1)
+    return Estimate(numbers.mean(), (numbers.sum() - np.bincount(codes, numbers)) / remaining)
 
 
 def mean(name: str, values: pd.Series, haystacks: pd.Series, bounds: Bounds = UNBOUNDED) -> dict[str, float]:
@@ -90,49 +99,51 @@ def mean(name: str, values: pd.Series, haystacks: pd.Series, bounds: Bounds = UN
 
 
 def rate(name: str, flags: pd.Series, haystacks: pd.Series) -> dict[str, float]:
-    """Wilson's interval. Where trials share haystacks, it is taken at their effective number."""
-    estimate, n = mean_of(flags, haystacks), float(flags.notna().sum())
-    p, groups = estimate.value, len(estimate.deleted)
-    if not n or (groups < n and groups < FEWEST_FOR_MEANS):
+    """Give a rate with Wilson's interval. Where trials share haystacks, it is taken at their effective number."""
+    estimate = mean_of(flags, haystacks)
+    p, n, n_haystacks = estimate.value, float(flags.notna().sum()), len(estimate.deleted)
+    is_clustered = n_haystacks < n
+    if not n or (is_clustered and n_haystacks < FEWEST_FOR_MEANS):
         return _columns(name, p, np.nan, np.nan)
-    if groups < n:
-        n = min(p * (1 - p) / max(estimate.variance, 1e-12), n) if 0 < p < 1 else groups
-        n *= (stats.norm.ppf(0.975) / stats.t.ppf(0.975, groups - 1)) ** 2
+    if is_clustered:
+        n = min(p * (1 - p) / max(estimate.variance, 1e-12), n) if 0 < p < 1 else n_haystacks
+        n *= (stats.norm.ppf(0.975) / stats.t.ppf(0.975, n_haystacks - 1)) ** 2
     low, high = proportion_confint(p * n, n, method="wilson")
     return _columns(name, p, min(low, p), max(high, p))
 
 
 def rate_change(name: str, differences: pd.Series, haystacks: pd.Series) -> dict[str, float]:
-    """A paired change of a rate, from differences of -1, 0 or 1.
+    """Give the paired change of a rate, from differences of -1, 0 or 1.
 
     The interval adds one pair that went up and one that went down (the Bonett-Price adjustment). Without them,
     a few pairs that all went the same way would give an interval of no width.
     """
-    known = differences.notna()
-    groups, distinct = pd.factorize(haystacks[known])
-    padded = mean_of(pd.Series([*differences[known], 1, -1]), pd.Series([*groups, -1, -2]))
-    value, low, high = differences.mean(), np.nan, np.nan
-    if len(distinct) >= FEWEST_FOR_MEANS:
-        margin = stats.t.ppf(0.975, len(distinct) - 1) * padded.variance**0.5
-        low, high = np.clip([padded.value - margin, padded.value + margin], -1, 1)
-    return _columns(name, value, np.minimum(low, value), np.maximum(high, value))
+    is_known = differences.notna()
+    codes, distinct = pd.factorize(haystacks[is_known])
+    value = differences.mean()
+    if len(distinct) < FEWEST_FOR_MEANS:
+        return _columns(name, value, np.nan, np.nan)
+    padded = mean_of(pd.Series([*differences[is_known], 1, -1]), pd.Series([*codes, -1, -2]))
+    margin = stats.t.ppf(0.975, len(distinct) - 1) * padded.variance**0.5
+    low, high = np.clip([padded.value - margin, padded.value + margin], -1, 1)
+    return _columns(name, value, min(low, value), max(high, value))
 
 
 def auroc(scores: np.ndarray, positive: np.ndarray, haystacks: np.ndarray) -> Estimate | None:
-    """How often a positive trial scores above a negative one. Haystacks count from 0."""
+    """Estimate how often a positive trial scores above a negative one. Haystacks count from 0."""
     n_positive, n_negative = np.bincount(haystacks, positive), np.bincount(haystacks, ~positive)
-    pairs = (n_positive.sum() - n_positive) * (n_negative.sum() - n_negative)
-    if not pairs.all():
+    pairs_without_each = (n_positive.sum() - n_positive) * (n_negative.sum() - n_negative)
+    if not pairs_without_each.all():
         return None
     table = pd.DataFrame({"score": scores, "positive": positive, "haystack": haystacks})
 
-    def below(*within: str) -> np.ndarray:
-        """For each trial, how many of the other kind score below it. A tie counts half."""
+    def others_below(*within: str) -> np.ndarray:
+        """Count, for each trial, the trials of the other kind that score below it. A tie counts half."""
         ranks = table.groupby(list(within))["score"].rank() if within else table["score"].rank()
         return np.asarray(ranks - table.groupby([*within, "positive"])["score"].rank())
 
-    wins = np.where(positive, below(), n_positive.sum() - below())
-    total, inside = wins[positive].sum(), np.bincount(haystacks, below("haystack") * positive)
-    return Estimate(
-        total / (n_positive.sum() * n_negative.sum()), (total - np.bincount(haystacks, wins) + inside) / pairs
-    )
+    won_pairs = np.where(positive, others_below(), n_positive.sum() - others_below())  # that each trial is part of
+    total = won_pairs[positive].sum()
+    within_each = np.bincount(haystacks, others_below("haystack") * positive)  # these would be subtracted twice
+    deleted = (total - np.bincount(haystacks, won_pairs) + within_each) / pairs_without_each
+    return Estimate(total / (n_positive.sum() * n_negative.sum()), deleted)

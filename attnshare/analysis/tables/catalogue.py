@@ -1,76 +1,92 @@
-"""Every table that a set of trials supports, by name. Columns decide that, and never a task's name."""
+"""List the tables that a set of trials supports. Their columns and their tasks' declarations decide which those are."""
 
-import logging
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import pandas as pd
 
-from attnshare.analysis.statistics.groups import DESIGN, given, has, only, outcomes, table, untreated
-from attnshare.analysis.tables import comparisons, usable
-from attnshare.analysis.tables import lengths as length_tables
-from attnshare.analysis.tables import positions as position_tables
-from attnshare.analysis.tables import shares as share_tables
+from attnshare.analysis.results.declarations import Declarations
+from attnshare.analysis.results.labels import column_of
+from attnshare.analysis.statistics.groups import ARM, DESIGN, given, has, only, tabulate, untreated
+from attnshare.analysis.statistics.outcomes import outcomes
+from attnshare.analysis.tables import comparisons, lengths, positions, shares, usable
 from attnshare.analysis.tables.fits import fit, side_by_side
 from attnshare.analysis.tables.published import published
-from attnshare.folder import arm_name
+from attnshare.columns import OF_DESIGN
 
-log = logging.getLogger(__name__)
 Tables = dict[str, pd.DataFrame]
-KNOWN_AXES = ("length", "gap", "size", "position")  # these have tables of their own
+Makers = dict[str, Callable[[], pd.DataFrame]]
 
 
-def makers(
-    trials: pd.DataFrame, by: Sequence[str] = (), axes: Sequence[str] = ()
-) -> dict[str, Callable[[], pd.DataFrame]]:
-    """Under several counts of heads, the tables that are not about the share take the first."""
-    every = trials
-    trials = trials[trials["top_k"] == trials.groupby(["model", "variant"])["top_k"].transform("first")]
-    made: dict[str, Callable[[], pd.DataFrame]] = {"fits": (fits := cache(lambda: fit(every, by)))}
-    made["regression"] = lambda: side_by_side(fits(), by)
-    if not (free := only(trials, ~given(trials, "size", "gap"))).empty:
-        made |= {
-            "lengths": lambda: length_tables.by_length(free),
-            "rivals": lambda: length_tables.by_rivals(free),
-            "rivals_by_length": lambda: length_tables.by_rivals(free, within_length=True),
-            "planted_rivals": lambda: length_tables.by_planted_rivals(free),
-            "doses": lambda: length_tables.by_dose(free),
-            "usable": lambda: usable.by_usable_length(free),
-            "causes": lambda: usable.by_cause(free),
-            "hops": lambda: share_tables.by_hop(free),
-            "questions": lambda: share_tables.by_question(free),
-        }
-    if has(trials, "gap"):
-        made["gaps"] = lambda: position_tables.by_gap(only(trials, given(trials, "gap")))
-        made["published_gaps"] = lambda: published("multiple_choice")
-    if has(trials, "size"):
-        moved = only(trials, given(trials, "size"))
-        moved = moved if "position" in moved else moved.assign(position=float("nan"))
-        swept = moved[moved.groupby("model")["condition"].transform(lambda c: c.isin(position_tables.SWEPT).any())]
-        made |= {
-            "positions": lambda: position_tables.by_position(swept),
-            "position_effect": lambda: position_tables.position_effect(swept),
-            "retrieved": lambda: position_tables.by_retrieved(moved),
-        }
-    for axis in (axis for axis in axes if axis not in KNOWN_AXES and has(trials, axis)):
-        made[f"by_{axis}"] = lambda axis=axis: by_label(only(trials, given(trials, axis)), [axis])  # type: ignore[misc]
-    return made | {
-        "by": lambda: by_label(trials, by) if by else pd.DataFrame(),
-        "variants": lambda: comparisons.by_variant(trials),
-        "models": lambda: comparisons.by_model(trials),
-        "deciding": lambda: share_tables.by_row(every),
-        "heads": lambda: share_tables.by_head(every),
+def table_makers(trials: pd.DataFrame, declared: Declarations, by: Sequence[str] = ()) -> Makers:
+    """Give a function for each table, by the table's name.
+
+    A function returns an empty table if it has nothing to show.
+    """
+    # The trials are repeated for each count of heads. The tables that are not about the share take the first count.
+    once = trials[trials["top_k"] == trials.groupby(ARM)["top_k"].transform("first")]
+    fits = cache(partial(fit, trials, declared, by))
+    makers: Makers = {"fits": fits, "regression": lambda: side_by_side(fits(), by)}
+    makers |= _length_tables(only(once, ~given(once, "size", "gap")), declared)
+    if has(once, "gap"):
+        makers["gaps"] = partial(positions.by_gap, only(once, given(once, "gap")), declared)
+        makers["published_gaps"] = partial(published, "multiple_choice")
+    if has(once, "size"):
+        makers |= _position_tables(only(once, given(once, "size")), declared)
+    for axis, column in further_axes(once, declared).items():
+        makers[f"by_{axis}"] = partial(_by_axis, only(once, given(once, column)), axis, column)
+    if by:
+        makers["by"] = partial(by_label, once, by)
+    return makers | {
+        "variants": partial(comparisons.by_variant, once, declared),
+        "models": partial(comparisons.by_model, once, declared),
+        "deciding": partial(shares.by_row, trials, declared),
+        "heads": partial(shares.by_head, trials),
     }
 
 
+def _length_tables(trials: pd.DataFrame, declared: Declarations) -> Makers:
+    if trials.empty:
+        return {}
+    return {
+        "lengths": partial(lengths.by_length, trials),
+        "rivals": partial(lengths.by_rivals, trials),
+        "rivals_by_length": partial(lengths.by_rivals, trials, within_length=True),
+        "planted_rivals": partial(lengths.by_planted_rivals, trials),
+        "doses": partial(lengths.by_dose, trials),
+        "usable": partial(usable.by_usable_length, trials, declared),
+        "causes": partial(usable.by_cause, trials, declared),
+        "hops": partial(shares.by_hop, trials, declared),
+        "questions": partial(shares.by_question, trials, declared),
+    }
+
+
+def _position_tables(trials: pd.DataFrame, declared: Declarations) -> Makers:
+    if "position" not in trials:
+        trials = trials.assign(position=float("nan"))
+    of_swept_models = trials[declared.has_role(trials, "swept").groupby(trials["model"]).transform("any")]
+    return {
+        "positions": partial(positions.by_position, of_swept_models, declared),
+        "position_effect": partial(positions.position_effect, of_swept_models, declared),
+        "retrieved": partial(positions.by_retrieved, trials, declared),
+    }
+
+
+def further_axes(trials: pd.DataFrame, declared: Declarations) -> dict[str, str]:
+    """Find the axes that tasks vary beyond their design's, which has tables of its own. Give each with its column."""
+    axes = {}
+    for task in trials["task"].unique():
+        declaration = declared.by_task[task]
+        for axis in declaration.axes:
+            column = column_of(trials, axis)
+            if axis not in ("length", *OF_DESIGN[declaration.design]) and column and has(trials, column):
+                axes[axis] = column
+    return axes
+
+
+def _by_axis(trials: pd.DataFrame, axis: str, column: str) -> pd.DataFrame:
+    return by_label(trials, [column]).rename(columns={column: axis})
+
+
 def by_label(trials: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
-    return table(untreated(trials), list(dict.fromkeys([*DESIGN, "condition", *labels])), outcomes)
-
-
-def note_silence(trials: pd.DataFrame) -> None:
-    if has(trials, "empty"):
-        for arm, flags in trials.dropna(subset="empty").groupby(["model", "variant"])["empty"]:
-            if empty := int(flags.sum()):
-                log.warning(
-                    f"{arm_name(*arm)} gave no answer in {empty:,} of {len(flags):,} trials. They count as wrong."
-                )
+    return tabulate(untreated(trials), list(dict.fromkeys([*DESIGN, "condition", *labels])), outcomes)

@@ -1,4 +1,4 @@
-"""The figures that the study published, to show beside ours."""
+"""The numbers that the study published, to show beside ours."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def published(name: str) -> pd.DataFrame:
 
 
 def with_published(ours: pd.DataFrame, name: str, on: list[str], **also: str) -> pd.DataFrame:
-    """Our table with `published_` columns, filled in the rows that follow the published protocol."""
+    """Add `published_` columns to our table, and fill them in the rows that follow the published protocol."""
     if ours.empty or not set(on) <= set(ours):
         return ours
     theirs = published(name).set_index(on).add_prefix("published_")
@@ -36,7 +36,7 @@ def with_published(ours: pd.DataFrame, name: str, on: list[str], **also: str) ->
 
 
 def published_lengths(trials: pd.DataFrame) -> str:
-    """Which of the study's two regressions these trials are near enough to stand beside."""
+    """Say which of the study's two regressions, if either, has lengths like those of these trials."""
     if "length" not in trials or trials["length"].max() <= 4096:
         return "short"
     return "long" if trials["length"].min() >= 8000 else "neither"

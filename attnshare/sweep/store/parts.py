@@ -1,4 +1,4 @@
-"""One directory of a result folder's Parquet files, and which units each holds.
+"""The Parquet files in one directory of a result folder, and which units each of them holds.
 
 Every file is written under a hidden name and then renamed, so a crash leaves it whole or absent.
 """
@@ -10,15 +10,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from attnshare import format_1
 from attnshare.errors import AttnshareError
-from attnshare.folder import BASE, PART_COLUMNS, arm_name
-from attnshare.readers.files import slug
+from attnshare.folder import PART_COLUMNS, arm_name
+from attnshare.output import slug
 
 log = logging.getLogger(__name__)
 STAGED = ".compacted"
@@ -26,12 +27,21 @@ MERGED_BYTES = 128 * 2**20  # files are merged up to this size, since that is do
 INDEX = ["model", "variant", "unit", "has_attention"]
 
 
+class Stamp(NamedTuple):
+    """What tells that a file has changed."""
+
+    size: int
+    modified: int
+
+
 @dataclass(frozen=True)
 class Part:
-    stamp: tuple[int, int]  # its size and time, which tell that it has changed
+    """What is known about one file without reading it again."""
+
+    stamp: Stamp
     arm: str
-    rows: Counter[str]  # by unit
-    with_attention: frozenset[str]
+    rows: Counter[str]  # the number of rows of each unit
+    with_attention: frozenset[str]  # the units whose trials promise a row in an attention file
 
 
 class Parts:
@@ -41,6 +51,7 @@ class Parts:
         self._units: dict[str, set[str]] = {}
 
     def of(self, arm: str) -> dict[str, Part]:
+        """Give one arm's files, by name."""
         return {name: part for name, part in sorted(self.files.items()) if part.arm == arm}
 
     def units(self, arm: str) -> set[str]:
@@ -61,6 +72,7 @@ class Parts:
             self._finish_compacting()
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table | None:
+        """Read one file. A damaged file is set aside, and gives None."""
         path = self.path / name
         content = path.read_bytes()
         try:
@@ -71,10 +83,9 @@ class Parts:
             path.replace(self.folder / f"damaged-{self.path.name}-{name}.bak")
             self._forget(name)
             return None
-        if "variant" not in table.column_names:
-            table = table.append_column("variant", pa.array([BASE] * len(table), pa.string()))
-        ours = set(PART_COLUMNS) <= set(file.schema.names)
-        if not ours or not len(table["model"].unique()) == len(table["variant"].unique()) == 1:
+        table = format_1.with_variant(table)
+        has_our_columns = set(PART_COLUMNS) <= set(file.schema.names)
+        if not has_our_columns or len(table["model"].unique()) != 1 or len(table["variant"].unique()) != 1:
             raise AttnshareError(f"{path} was not written by attnshare. Move it out of {self.path}.")
         return table
 
@@ -98,32 +109,40 @@ class Parts:
     def compact(self, arm: str, schema: pa.Schema | None = None) -> None:
         """Read all of an arm's files, which finds any damage, and merge them. With `schema`, they gain its columns.
 
-        A reader in between sees too few rows, and never a row twice.
+        A reader who comes in between sees too few rows, and never a row twice.
         """
-        runs: list[list[str]] = []
-        size = MERGED_BYTES
-        for name, part in self.of(arm).items():
-            if (size := size + part.stamp[0]) > MERGED_BYTES:
-                runs, size = [*runs, []], part.stamp[0]
-            runs[-1].append(name)
         seen: set[str] = set()
-        for names in runs:
-            tables, n_rows = [], 0
+        for names in self._merge_groups(arm):
+            tables = []
+            n_rows = 0
             for name in names:
                 if table := self.read(name):
                     tables.append(_without(table, seen))  # folders that were copied together may overlap
                     seen |= self.files[name].rows.keys()
                     n_rows += len(table)
-            lacking = any(set(schema.names) - set(table.column_names) for table in tables) if schema else False
-            if len(tables) > 1 or lacking or n_rows > sum(map(len, tables)):
-                merged = pa.concat_tables(
-                    [schema.empty_table()] * bool(schema) + tables if schema else tables, promote_options="permissive"
-                )
-                if merged:
+            has_repeats = n_rows > sum(map(len, tables))
+            lacks_columns = schema is not None and any(set(schema.names) - set(t.column_names) for t in tables)
+            if len(tables) > 1 or has_repeats or lacks_columns:
+                if schema is not None:
+                    tables.insert(0, schema.empty_table())
+                if merged := pa.concat_tables(tables, promote_options="permissive"):
                     self._write(STAGED, merged.sort_by("unit"))
                     self._finish_compacting()
 
+    def _merge_groups(self, arm: str) -> list[list[str]]:
+        """Divide an arm's files into groups that are each small enough to merge in memory."""
+        groups: list[list[str]] = []
+        size = 0
+        for name, part in self.of(arm).items():
+            if not groups or size + part.stamp.size > MERGED_BYTES:
+                groups.append([])
+                size = 0
+            groups[-1].append(name)
+            size += part.stamp.size
+        return groups
+
     def _finish_compacting(self) -> None:
+        """Delete the files that the staged one replaces, and give it its name. After a crash, this is simply redone."""
         if table := self.read(STAGED):
             units = set(table["unit"].unique().to_pylist())
             for name, part in self.of(arm_of(table)).items():
@@ -144,7 +163,8 @@ class Parts:
 
 
 def replace_file(path: Path, folder: Path, write: Callable[[BinaryIO], object]) -> None:
-    draft = folder / ".draft"  # one name serves, under the lock
+    """Write a file under a hidden name in `folder`, and then rename it, so that it is either whole or absent."""
+    draft = folder / ".draft"  # one name serves, since the folder is locked
     try:
         with draft.open("wb") as file:
             write(file)
@@ -160,15 +180,16 @@ def arm_of(table: pa.Table) -> str:
 
 
 def _without(table: pa.Table, units: set[str]) -> pa.Table:
+    """Drop the rows of these units."""
     held = [unit for unit in table["unit"].unique().to_pylist() if unit in units]
     return table.filter(pc.invert(pc.is_in(table["unit"], pa.array(held)))) if held else table
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
+def _stamp(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_size, status.st_mtime_ns)
 
 
 def _file_name(table: pa.Table) -> str:
-    """Named for its trials, so that the files of different shards never collide."""
+    """Name a file for the trials in it, so that the files of different shards never collide."""
     digest = hashlib.sha256("".join(table["trial"].to_pylist()).encode()).hexdigest()[:16]
     return f"{slug(Path(table['model'][0].as_py()).name)}-{digest}.parquet"

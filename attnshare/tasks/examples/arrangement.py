@@ -1,113 +1,110 @@
-"""Lay a row's documents out in a prompt: which are gold, and where they stand among padding of a given length."""
+"""Arrange a row's documents for a prompt: find which are gold, and place them among padding."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import cycle
 
-import numpy as np
-
-from attnshare.model.tokenizer import Part
-from attnshare.questions.wording import Passage, document
-from attnshare.readers.rows import Example
-from attnshare.tasks.question_task import GOLD, ITEM, PADDING
+from attnshare.questions.judge import Judge
+from attnshare.questions.wording import GOLD, OTHER, PADDING, Item, by_document
+from attnshare.readers.data.example import Example, Passage
 from attnshare.writing_systems import sentences
 
-LONGEST_PADDING = 600  # characters in a passage that is cut from another row's context
-
-
-@dataclass(frozen=True, slots=True)
-class Item:
-    """A document, or a sentence of a row's one context."""
-
-    passage: Passage
-    span: str
-    lead: str | None = None  # in a context: the white space before it
-
-    @property
-    def gold(self) -> bool:
-        return self.span.startswith(GOLD)
+PADDING_CHARACTERS = 600  # in a passage that is cut from another row's long context
 
 
 def marked_golds(example: Example) -> list[int] | None:
-    """None where the row marks nothing."""
-    marks = next((own for own in (example.marks, example.bearing) if any(own)), example.marks or example.bearing)
-    return list(dict.fromkeys([*example.hops, *(i for i, mark in enumerate(marks) if mark)])) if marks else None
+    """List the documents that a row marks as gold, in the order of its hops. Return None if it marks nothing."""
+    marks = example.is_gold if any(example.is_gold) or not example.has_answer else example.has_answer
+    if not marks:
+        return None
+    return list(dict.fromkeys([*example.hops, *(index for index, mark in enumerate(marks) if mark)]))
 
 
-def items_of(example: Example, rng: Callable[[], np.random.Generator]) -> list[Item]:
-    passages: Sequence[Passage] = example.documents
-    leads: Sequence[str | None] = [None] * len(passages)
-    if example.one_context:
-        text = passages[0].text
-        places = sentences(text)
-        leads = [text[done:start] for (_, done), (start, _) in zip([(0, 0), *places], places, strict=False)]
-        passages = [Passage("", text[start:stop]) for start, stop in places]
-    if (golds := marked_golds(example)) is None:
-        stated = [answer for answer in example.answers if answer.strip(" .").lower() not in ("yes", "no")]
-        golds = [i for i, passage in enumerate(passages) if passage.states(stated)]
-        if not golds and example.one_context and example.documents[0].states(stated):  # across a sentence's end
-            passages, leads, golds = example.documents, [""], [0]
-    names = {i: f"{GOLD}{hop}" for hop, i in enumerate(golds)}
-    items = [
-        Item(own, names.get(i, f"{ITEM}{i}"), lead) for i, (own, lead) in enumerate(zip(passages, leads, strict=True))
-    ]
-    return [items[i] for i in rng().permutation(len(items))] if example.shuffle else items
+def sought_answers(example: Example) -> tuple[str, ...]:
+    """Give the words by which a passage holds a row's answer. With choices, those are the right option's."""
+    return (example.choices.options[example.choices.right],) if example.choices else example.answers
+
+
+def items_of(example: Example, judge: Judge) -> list[Item]:
+    """Make an item of each of a row's documents, or of each sentence of its one context, and mark the gold ones."""
+    if example.is_one_context:
+        items, golds = _sentences_of(example, judge)
+    else:
+        items = [Item(passage, "") for passage in example.documents]
+        marked = marked_golds(example)
+        golds = _holding_answer(items, example, judge) if marked is None else marked
+    names = {index: f"{GOLD}{hop}" for hop, index in enumerate(golds)}
+    return [replace(item, span=names.get(index, f"{OTHER}{index}")) for index, item in enumerate(items)]
+
+
+def _holding_answer(items: Sequence[Item], example: Example, judge: Judge) -> list[int]:
+    answers = sought_answers(example)
+    return [index for index, item in enumerate(items) if judge.finds(item.passage.text, answers)]
+
+
+def _sentences_of(example: Example, judge: Judge) -> tuple[list[Item], list[int]]:
+    """Cut a row's one context into sentences, and find those that hold the answer."""
+    (context,) = example.documents
+    places = sentences(context.text)
+    items = []
+    done = 0
+    for start, stop in places:
+        items.append(Item(Passage("", context.text[start:stop]), "", space_before=context.text[done:start]))
+        done = stop
+
+    first, answer = example.answer_start, example.answers[0]
+    if first is not None and context.text.startswith(answer, first):
+        return items, [i for i, (start, stop) in enumerate(places) if start < first + len(answer) and first < stop]
+    golds = _holding_answer(items, example, judge)
+    if not golds and judge.finds(context.text, sought_answers(example)):  # it runs across the end of a sentence
+        return [Item(context, "", space_before="")], [0]
+    return items, golds
 
 
 def as_padding(example: Example) -> Iterator[Passage]:
-    """A long passage is cut at the ends of its sentences. Of a stretch that has none, the beginning serves."""
-    most = 3 * LONGEST_PADDING
+    """Yield a row's passages as padding for other rows. A long one is cut at the ends of its sentences."""
+    most = 3 * PADDING_CHARACTERS
     for passage in example.documents:
         if len(passage.text) <= most:
             yield passage
             continue
         start = 0
         for _, stop in sentences(passage.text):
-            if stop - start >= LONGEST_PADDING:
+            if stop - start >= PADDING_CHARACTERS:
                 yield Passage(passage.title, passage.text[start:stop].strip()[:most])
                 start = stop
         if rest := passage.text[start:].strip():
             yield Passage(passage.title, rest)
 
 
-def grouped(items: Iterable[Item]) -> list[list[Item]]:
-    """By document."""
-    documents: list[list[Item]] = []
-    for item in items:
-        if item.lead is None or not documents or documents[-1][-1].lead is None:
-            documents.append([])
-        documents[-1].append(item)
-    return documents
-
-
-def rendered(items: Iterable[Item], template: str) -> list[list[Part]]:
-    documents = []
-    for index, own in enumerate(grouped(items), 1):
-        inner: list[Part] = [part for item in own for part in (item.lead or "", (item.passage.text, item.span))][1:]
-        documents.append(document(index, own[0].passage, own[0].span if own[0].lead is None else inner, template))
-    return documents
-
-
 def fillers(items: Sequence[Item], padding: Sequence[Passage]) -> Iterator[Item]:
-    """The row's own other items, then other rows' passages, round again if they run out."""
-    yield from (item for item in items if not item.gold)
-    yield from (Item(passage, f"{PADDING}{i}") for i, passage in enumerate(cycle(padding)))
+    """Yield a row's own items that are not gold, and then the padding, again and again if it runs out."""
+    yield from (item for item in items if not item.is_gold)
+    yield from (Item(passage, f"{PADDING}{number}") for number, passage in enumerate(cycle(padding)))
 
 
 def placed(items: Sequence[Item], chosen: Sequence[Item], depths: Sequence[float]) -> list[Item]:
-    """Each document with gold in it goes to its depth among the chosen fillers. A context keeps its order."""
+    """Put each document that has gold in it at its depth among the chosen fillers. A context keeps its own order."""
     kept = {item.span for item in chosen}
-    own = grouped(item for item in items if item.gold or item.span in kept)
-    golden = [document for document in own if any(item.gold for item in document)]
-    documents = [document for document in own if document not in golden] + [
-        [i] for i in chosen if i.span.startswith(PADDING)
-    ]
-    n = len(documents)
-    for depth, gold in sorted(zip(depths, golden, strict=False), key=lambda pair: -pair[0]):
-        documents.insert(round(depth * n), gold)
+    of_row = by_document(item for item in items if item.is_gold or item.span in kept)
+    with_gold = [document for document in of_row if any(item.is_gold for item in document)]
+    documents = [document for document in of_row if document not in with_gold]
+    documents += [[item] for item in chosen if item.span.startswith(PADDING)]
+    n_fillers = len(documents)
+    # The deepest goes in first, so that each index still counts fillers alone.
+    for depth, gold in sorted(zip(depths, with_gold, strict=False), key=lambda pair: -pair[0]):
+        documents.insert(round(depth * n_fillers), gold)
     return [item for document in documents for item in document]
 
 
 def spaced(items: Iterable[Item]) -> list[Item]:
-    """Sentences out of their context, each after a space."""
-    return [item if item.lead is None else replace(item, lead=item.lead or " ") for item in items]
+    """Put a space before each sentence that has none, for sentences that are taken out of their context."""
+    return [replace(item, space_before=" ") if item.space_before == "" else item for item in items]
+
+
+def depth_of_gold(items: Sequence[Item]) -> float | None:
+    """Give the mean place of the gold among the items, from 0 for the first to 1 for the last."""
+    places = [index for index, item in enumerate(items) if item.is_gold]
+    if not places or len(items) == 1:
+        return None
+    return sum(places) / len(places) / (len(items) - 1)

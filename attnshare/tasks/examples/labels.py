@@ -1,34 +1,34 @@
-"""A row's other fields, kept as columns."""
+"""Keep a row's other fields as columns of its trials, so that results can be grouped by them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from attnshare.folder import LABEL_PREFIX
-from attnshare.readers.rows import Example
-from attnshare.tasks.task import COLUMNS
+from attnshare.columns import COMMON, LABEL_PREFIX
+from attnshare.readers.data.example import Example
 
-# Analysis goes by the columns that a table has, so a label must not pass for one of another task's.
-MEANINGFUL = {
-    *("size", "position", "gap", "recall", "source", "options", "choice", "needles", "needle_index", "rivals", "seed"),
-    *("rival_style", "planted", "prefers", "intervention", "target", "dose", "distractors", "error", "masses", "hop"),
-    *("l", "l_eff", "nd", "d_sim", "lp_rival", "expected_sha256", "most_decoded", "read_at", "n", "accuracy"),
-}
+LARGEST_EXACT = 2**53  # a larger whole number would be rounded in a column of floats
 
 
-def typed_labels(examples: Sequence[Example], taken: Collection[str]) -> list[Example]:
-    """Each label gets one type in all the rows: that of its values if they agree, or else text."""
-    types: dict[str, set[type]] = {}
+def with_typed_labels(examples: Sequence[Example], taken: Collection[str]) -> list[Example]:
+    """Give each label one type in all the rows, and a prefix if a column of the trials already has its name."""
+    types_seen: dict[str, set[type]] = {}
     for example in examples:
         for name, value in example.labels.items():
-            types.setdefault(name, set()).add(str if isinstance(value, int) and abs(value) >= 2**53 else type(value))
-    common = {
-        name: float if own == {int, float} else own.pop() if len(own) == 1 else str for name, own in types.items()
-    }
-    reserved = {*MEANINGFUL, *COLUMNS, *taken}
-    names = {name: LABEL_PREFIX * (name in reserved or name.startswith(("share", "a_"))) + name for name in types}
-    return [
-        replace(example, labels={names[name]: common[name](value) for name, value in example.labels.items()})
-        if example.labels
-        else example
-        for example in examples
-    ]
+            is_too_large = isinstance(value, int) and abs(value) >= LARGEST_EXACT
+            types_seen.setdefault(name, set()).add(str if is_too_large else type(value))
+    types = {name: _common_type(seen) for name, seen in types_seen.items()}
+    names = {}
+    for name in types:
+        is_taken = name in taken or name in COMMON or name.startswith("share")
+        names[name] = LABEL_PREFIX + name if is_taken else name
+
+    def typed(example: Example) -> Example:
+        return replace(example, labels={names[name]: types[name](value) for name, value in example.labels.items()})
+
+    return [typed(example) if example.labels else example for example in examples]
+
+
+def _common_type(seen: set[type]) -> type:
+    if len(seen) == 1:
+        return next(iter(seen))
+    return float if seen == {int, float} else str

@@ -1,25 +1,24 @@
-"""The filler of a haystack: text drawn from `default_rng([seed, 1])`, tokenized, and cut to length."""
+"""The filler of a haystack. Its text is drawn from `default_rng([seed, 1])`, tokenized, and cut to length."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import chain
+from itertools import accumulate, chain
 
 import numpy as np
 
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Ids
-from attnshare.tasks.needle.wording import PUBLISHED_NEEDLE, SENTENCE, Wording
+from attnshare.tasks.needle.wording import PUBLISHED_NEEDLE, SENTENCE, NeedleWording
 
 NEUTRAL_FILLERS = ("words", "numbers", "sentence", "text")
 VALUES = (1000, 9999)
-Half = Callable[..., Ids]
 
 
 @dataclass(frozen=True)
 class Filler:
-    """Its records are those that the cut leaves a key and the start of a value."""
+    """Filler tokens. If they are records, the other fields describe each record of which the cut leaves enough."""
 
     ids: Ids
     keys: Sequence[str] = ()
@@ -31,6 +30,15 @@ class Filler:
         return zip(self.keys, self.values, self.starts, self.stops, strict=False)
 
 
+@dataclass(frozen=True)
+class RecordHalves:
+    """Cached tokenizers for the two halves of a record: up to its value, and from its value on."""
+
+    of_key: Callable[[str], Ids]
+    of_first_key: Callable[[str], Ids]  # the filler starts without a space
+    of_value: Callable[[int], Ids]
+
+
 def draw_value(rng: np.random.Generator) -> int:
     return int(rng.integers(*VALUES))
 
@@ -39,7 +47,8 @@ def draw_key(rng: np.random.Generator, keys: Sequence[str]) -> str:
     return keys[int(rng.integers(len(keys)))]
 
 
-def neutral_filler(tokenizer: PromptTokenizer, wording: Wording, kind: str, seed: int, n: int) -> Filler:
+def neutral_filler(tokenizer: PromptTokenizer, wording: NeedleWording, kind: str, seed: int, n: int) -> Filler:
+    """Make n tokens of filler that looks nothing like the needle."""
     rng = np.random.default_rng([seed, 1])
     if kind == "words":
         text = " ".join(wording.keys[i] for i in rng.choice(len(wording.keys), size=n).tolist())
@@ -47,70 +56,81 @@ def neutral_filler(tokenizer: PromptTokenizer, wording: Wording, kind: str, seed
         text = " ".join(map(str, rng.integers(0, 10000, size=n).tolist()))
     elif kind == "sentence":
         text = SENTENCE * (n // 10 + 1)
-    else:  # from a random word on, so that two seeds differ, and round again if it runs out
+    else:  # the user's text starts at a random word, so that two seeds differ, and it repeats if it runs out
         words = wording.filler_words()
         start = int(rng.integers(len(words)))
         text = "".join(words[i % len(words)] for i in range(start, start + n))
     return Filler(tokenizer.alone(text)[:n])
 
 
-def record_filler(tokenizer: PromptTokenizer, wording: Wording, choices: Sequence[str], seed: int, n: int) -> Filler:
+def record_filler(
+    tokenizer: PromptTokenizer, wording: NeedleWording, choices: Sequence[str], seed: int, n: int
+) -> Filler:
+    """Make up to n tokens of records that are worded like the needle, with keys from `choices`."""
     # The published count falls short of n on some tokenizers, and is kept. A user's record may be far shorter.
     count = n // (12 if wording.needle == PUBLISHED_NEEDLE else 3) + 1
-    # A key, then a value, record after record: the same stream as a draw for each.
+    # One draw of pairs gives the same numbers as drawing a key and then a value, record after record.
     drawn = np.random.default_rng([seed, 1]).integers((0, VALUES[0]), (len(choices), VALUES[1]), (count, 2))
-    keys, values = [choices[i] for i in drawn[:, 0].tolist()], drawn[:, 1].tolist()
+    keys = [choices[i] for i in drawn[:, 0].tolist()]
+    values = drawn[:, 1].tolist()
     halves = _halves(tokenizer, wording.needle, wording.keys)
     if not n or halves is None:
         return _tokenized_whole(tokenizer, wording.needle, keys, values, n)
-    head, tail = halves
-    records = [head(key) + tail(value) for key, value in zip(keys, values, strict=True)]
-    records[0] = head(keys[0], 1) + tail(values[0])  # the filler starts without a space
-    edges = np.minimum(np.cumsum([0, *map(len, records)]), n).tolist()
+
+    records = [halves.of_key(key) + halves.of_value(value) for key, value in zip(keys, values, strict=True)]
+    records[0] = halves.of_first_key(keys[0]) + halves.of_value(values[0])
+    edges = [0, *accumulate(map(len, records))]
     last = min(bisect_left(edges, n), count) - 1  # the record in which the cut falls
-    text = wording.needle.format(key=keys[last], value=values[last])[last == 0 :]
-    left = edges[last + 1] - edges[last]
-    read = len(text) if left == len(records[last]) else tokenizer.with_offsets(text)[1][left - 1, 1]
-    edges = edges[: last + 1 + int(_readable(text, keys[last], values[last]) <= read)]
-    return Filler(tuple(chain.from_iterable(records))[:n], keys, values, edges[:-1], edges[1:])
+    n_records = last + 1
+    if edges[last + 1] > n:
+        text = wording.needle.format(key=keys[last], value=values[last])
+        text = text if last else text[1:]
+        characters_left = tokenizer.with_offsets(text)[1][n - edges[last] - 1, 1]
+        edges[last + 1] = n
+        if characters_left < _characters_needed(text, keys[last], values[last]):
+            n_records -= 1
+    return Filler(tuple(chain.from_iterable(records))[:n], keys, values, edges[:n_records], edges[1 : n_records + 1])
 
 
 @lru_cache(maxsize=16)
-def _halves(tokenizer: PromptTokenizer, needle: str, keys: tuple[str, ...]) -> tuple[Half, Half] | None:
-    """The tokens of a record up to its value, and from there on, if a word ends with each half.
+def _halves(tokenizer: PromptTokenizer, needle: str, keys: tuple[str, ...]) -> RecordHalves | None:
+    """Prepare to tokenize records half by half, or return None if a half's tokens depend on what stands beside it.
 
-    Then a half's tokens are its own wherever it stands, and since halves recur, most filler needs no tokenizer.
+    Halves recur, so with this most filler needs no tokenizer at all.
     """
     head, value, rest = needle.partition(" {value}")
     if not value or "{key}" in rest or "{value}" in head or len(keys) > 1000:
         return None
     tail = value + rest
-    pieces = [
-        half
-        for i, key in enumerate(keys)
-        for half in (head.format(key=key), tail.format(value=VALUES[1] - 97 * i % 8999))
-    ]
-    if not tokenizer.separates((pieces[0][1:], pieces[1], *pieces)):
+    samples = []
+    for number, key in enumerate(keys):
+        samples += [head.format(key=key), tail.format(value=VALUES[1] - 97 * number % 8999)]
+    if not tokenizer.separates((samples[0][1:], samples[1], *samples)):
         return None
-    return (
-        cache(lambda key, start=0: tokenizer.alone(head.format(key=key)[start:])),
-        cache(lambda value: tokenizer.alone(tail.format(value=value))),
+    return RecordHalves(
+        of_key=cache(lambda key: tokenizer.alone(head.format(key=key))),
+        of_first_key=cache(lambda key: tokenizer.alone(head.format(key=key)[1:])),
+        of_value=cache(lambda value: tokenizer.alone(tail.format(value=value))),
     )
 
 
-def _readable(text: str, key: str, value: int) -> int:
-    """How much of a record must be left, for it to count."""
+def _characters_needed(text: str, key: str, value: int) -> int:
+    """Say how much of a record must be left for it to count: its key, and the start of its value."""
     return max(text.rindex(key) + len(key), text.rindex(str(value)) + 1)
 
 
 def _tokenized_whole(tokenizer: PromptTokenizer, needle: str, keys: list[str], values: list[int], n: int) -> Filler:
+    """Tokenize all the records as one text, and find each record's tokens from the offsets."""
     texts = [needle.format(key=key, value=value) for key, value in zip(keys, values, strict=True)]
     ids, offsets = tokenizer.with_offsets("".join(texts)[1:])
     offsets = offsets[:n]
     if not len(offsets):
         return Filler(())
-    edges = np.cumsum([-1, *map(len, texts)])
-    last = min(int(np.searchsorted(edges, offsets[-1, 1])), len(texts)) - 1
-    edges = edges[: last + 1 + int(edges[last] + _readable(texts[last], keys[last], values[last]) <= offsets[-1, 1])]
-    starts, stops = np.searchsorted(offsets[:, 1], edges[:-1], "right"), np.searchsorted(offsets[:, 0], edges[1:])
+    cut = offsets[-1, 1]
+    edges = np.cumsum([-1, *map(len, texts)])  # in characters
+    last = min(int(np.searchsorted(edges, cut)), len(texts)) - 1
+    last_counts = edges[last] + _characters_needed(texts[last], keys[last], values[last]) <= cut
+    edges = edges[: last + 2 if last_counts else last + 1]
+    starts = np.searchsorted(offsets[:, 1], edges[:-1], "right")
+    stops = np.searchsorted(offsets[:, 0], edges[1:])
     return Filler(ids[:n], keys, values, starts.tolist(), stops.tolist())

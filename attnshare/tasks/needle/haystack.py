@@ -1,11 +1,11 @@
-"""A haystack, token for token, from its seed. Stored rows replay through this, so the draws must never change.
+"""Build a haystack token for token from its seed. Stored rows replay through this, so the draws must never change.
 
-Each purpose has a generator of its own, so that condition, rivals and dose leave the needles alone:
+Each purpose has a generator of its own, so that the condition, the rivals and the dose leave the needles alone:
 
     seed          keys and values; then one needle's distractors, or several needles' depths
     [seed, 1]     the filler
     [seed, 2]     one needle's depth and number of distractors, where a row does not give them
-    [seed, 3, i]  the short prompt of needle i, above 6 needles
+    [seed, 3, i]  the short prompt of needle i, where there are more than 6 needles
     [seed, 4, i]  the values of needle i's planted rivals
     [seed, 5]     where rivals are planted
     [seed, 6, i]  the random heads that control for steering needle i
@@ -19,34 +19,16 @@ from jaxtyping import Int
 
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Ids, Prompt, stretches
-from attnshare.tasks.contrast import SINK
+from attnshare.prompt import Ids, Prompt, span_of
+from attnshare.questions.prompts import SINK
 from attnshare.tasks.needle.filler import Filler, draw_key, draw_value, neutral_filler, record_filler
-from attnshare.tasks.needle.wording import Wording
+from attnshare.tasks.needle.recipe import MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
+from attnshare.tasks.needle.wording import NeedleWording
 
-CONDITIONS = ("neutral", "masked", "competing", "lookalike", "conflict")
-NEUTRAL = CONDITIONS[:2]
-MOST_NEUTRAL_NEEDLES = 6
-FILLER, DISTRACTOR, PLANTED, NOBODY = -1, -2, -3, -1  # a needle's tokens have its index as their role
-Body = Int[np.ndarray, "token 3"]  # each token's id, its role, and the needle whose rival it is
-
-
-@dataclass(frozen=True)
-class Recipe:
-    seed: int
-    length: int
-    condition: str
-    filler: str
-    needles: int = 1
-    depth: float | None = None  # of a single needle; drawn where not given, as is the count of distractors
-    distractors: int | None = None
-    rival_style: str = "none"  # or the style of the planted rivals
-    planted: int = 0
-
-    @property
-    def plants(self) -> int:
-        """`conflict` is look-alike filler with one rival."""
-        return 1 if self.condition == "conflict" else self.planted
+Body = Int[np.ndarray, "token 3"]  # the tokens between the prefix and the question, with these three columns:
+ID, ROLE, RIVAL_OF = range(3)
+FILLER, DISTRACTOR, PLANTED = -1, -2, -3  # roles; a needle's tokens have its index as their role
+NOBODY = -1  # in RIVAL_OF, where other tokens have the index of the needle whose rival they are
 
 
 @dataclass(frozen=True)
@@ -56,75 +38,50 @@ class Fact:
     depth: float = 0.0
 
 
-def require_possible(recipe: Recipe, wording: Wording) -> None:
-    needles, keys = recipe.needles, len(wording.keys)
-    if needles > keys:
-        raise ValueError(f"{needles} needles need {needles} distinct keys, and there are {keys}. Lower needles")
-    if recipe.condition in NEUTRAL and needles > MOST_NEUTRAL_NEEDLES:
-        raise ValueError(
-            f"{recipe.condition} takes at most {MOST_NEUTRAL_NEEDLES} needles, not {needles}: the others are visible "
-            "look-alikes, and the filler would not be neutral. Lower needles, or use the competing condition alone"
-        )
-    if needles == keys and _avoids_asked_keys(recipe):
-        raise ValueError(f"{needles} needles leave no unasked key for the look-alike records. Lower needles")
-    if recipe.condition == "conflict" and recipe.rival_style != "none":
-        raise ValueError("the conflict condition plants its own rival. With rivals, use lookalike")
-    if recipe.filler == "text" and wording.filler_text is None:
-        raise ValueError("the filler is 'text', and no filler text is given")
-
-
-def _avoids_asked_keys(recipe: Recipe) -> bool:
-    """A planted count is exact, so no rival may arise by accident beside it."""
-    return recipe.condition in ("lookalike", "conflict") or (
-        recipe.condition == "competing" and recipe.rival_style != "none"
-    )
-
-
 class Haystack:
-    def __init__(self, tokenizer: PromptTokenizer, wording: Wording, recipe: Recipe, chat: bool = False) -> None:
+    def __init__(self, tokenizer: PromptTokenizer, wording: NeedleWording, recipe: Recipe, chat: bool = False) -> None:
         self.tokenizer, self.wording, self.recipe, self.chat = tokenizer, wording, recipe, chat
         self.name = f"the {recipe.condition} haystack of seed {recipe.seed} and length {recipe.length:,}"
-        self.opening = tokenizer.frame(chat)[0] + tokenizer.piece(wording.prefix)
-        self.facts, self.distractors, rng = self._draw()
-        self._after_draws = rng, rng.bit_generator.state
+        self.opening = tokenizer.surrounding(chat)[0] + tokenizer.piece(wording.prefix)
+        self._rng = np.random.default_rng(recipe.seed)
+        self.facts, self.distractors = self._draw_facts()
+        self._state_after_facts = self._rng.bit_generator.state
         self.rival_values: list[list[int]] = [[] for _ in self.facts]
         self._questions: dict[int, tuple[Ids, tuple[Ids, ...]]] = {}
-        self.bare = self._body(_tokens((), FILLER))
 
-        filler = self._filler(self._room())
-        tokens = _tokens(filler.ids, FILLER)
-        asked = {fact.key: i for i, fact in enumerate(self.facts)}
-        for key, value, start, stop in filler.records():
-            if (i := asked.get(key)) is not None and value != self.facts[i].value:
-                self.rival_values[i].append(value)
-                tokens[start:stop, 2] = i
-        self.body = self._body(tokens)
-        if recipe.plants:
-            self._plant(filler)
+        self.without_filler = self._with_facts(_tokens((), FILLER))
+        filler = self._filler(self._room_for_filler())
+        self.body = self._with_facts(self._with_rivals_marked(filler))
+        if recipe.n_planted:
+            self._plant_rivals(filler)
 
-    def _draw(self) -> tuple[list[Fact], list[Fact], np.random.Generator]:
-        """The needles, one needle's distractors, and the generator as those draws leave it."""
-        recipe, keys, rng = self.recipe, self.wording.keys, np.random.default_rng(self.recipe.seed)
+    def _draw_facts(self) -> tuple[list[Fact], list[Fact]]:
+        """Draw the needles and, for a single needle, its distractors."""
+        recipe, keys, rng = self.recipe, self.wording.keys, self._rng
         if recipe.needles > 1:
             chosen = [keys[i] for i in rng.choice(len(keys), recipe.needles, replace=False)]
             values = [draw_value(rng) for _ in chosen]
-            return [Fact(key, value, _draw_depth(rng)) for key, value in zip(chosen, values, strict=True)], [], rng
+            return [Fact(key, value, _draw_depth(rng)) for key, value in zip(chosen, values, strict=True)], []
         layout = np.random.default_rng([recipe.seed, 2])
-        depth, count = _draw_depth(layout), int(layout.integers(1, 5))
-        needle = Fact(draw_key(rng, keys), draw_value(rng), depth if recipe.depth is None else recipe.depth)
-        others = [key for key in keys if key != needle.key]
-        count = count if recipe.distractors is None else recipe.distractors
-        return [needle], [Fact(draw_key(rng, others), draw_value(rng)) for _ in range(count)], rng
+        depth = _draw_depth(layout)
+        count = int(layout.integers(1, 5))
+        if recipe.depth is not None:
+            depth = recipe.depth
+        if recipe.distractors is not None:
+            count = recipe.distractors
+        needle = Fact(draw_key(rng, keys), draw_value(rng), depth)
+        other_keys = [key for key in keys if key != needle.key]
+        return [needle], [Fact(draw_key(rng, other_keys), draw_value(rng)) for _ in range(count)]
 
-    def _room(self) -> int:
-        """The filler's tokens: the length, unless the window leaves less."""
+    def _room_for_filler(self) -> int:
+        """Give the number of filler tokens. That is the length, unless the model's window leaves less."""
         length, window, model = self.recipe.length, self.tokenizer.window, self.tokenizer.name
         if window is None:
             return length
         if length > window:
             raise AttnshareError(f"{model} has a {window:,}-token window; length {length:,} does not fit. Lower it.")
-        longest = max(len(ids) + len(answers[0]) for ids, answers in map(self.question, range(len(self.facts))))
-        room = max(window - len(self.opening) - len(self.bare) - longest, 0)
+        longest_ending = max(len(ids) + len(answers[0]) for ids, answers in map(self.question, range(len(self.facts))))
+        room = max(window - len(self.opening) - len(self.without_filler) - longest_ending, 0)
         if room < length:
             self.tokenizer.warn_once(
                 f"At length {length:,} the filler is capped, so that the whole prompt fits the {window:,}-token "
@@ -132,118 +89,138 @@ class Haystack:
             )
         return min(length, room)
 
-    def _filler(self, n: int) -> Filler:
-        recipe = self.recipe
+    def _filler(self, n_tokens: int) -> Filler:
+        recipe, keys = self.recipe, self.wording.keys
         if recipe.condition in NEUTRAL:
-            return neutral_filler(self.tokenizer, self.wording, recipe.filler, recipe.seed, n)
-        asked = {fact.key for fact in self.facts} if _avoids_asked_keys(recipe) else set()
-        keys = [key for key in self.wording.keys if key not in asked]
-        return record_filler(self.tokenizer, self.wording, keys, recipe.seed, n)
+            return neutral_filler(self.tokenizer, self.wording, recipe.filler, recipe.seed, n_tokens)
+        if recipe.avoids_asked_keys:
+            asked = {fact.key for fact in self.facts}
+            keys = tuple(key for key in keys if key not in asked)
+        return record_filler(self.tokenizer, self.wording, keys, recipe.seed, n_tokens)
+
+    def _with_rivals_marked(self, filler: Filler) -> Body:
+        """Mark the filler's records that give an asked key another value, and note those values."""
+        tokens = _tokens(filler.ids, FILLER)
+        needle_of = {fact.key: index for index, fact in enumerate(self.facts)}
+        for key, value, start, stop in filler.records():
+            index = needle_of.get(key)
+            if index is not None and value != self.facts[index].value:
+                self.rival_values[index].append(value)
+                tokens[start:stop, RIVAL_OF] = index
+        return tokens
 
     def _record(self, fact: Fact, role: int) -> Body:
         return _tokens(self.tokenizer.piece(self.wording.needle.format(key=fact.key, value=fact.value)), role)
 
-    def _body(self, filler: Body) -> Body:
+    def _with_facts(self, filler: Body) -> Body:
+        """Put the needles and the distractors into the filler."""
         if len(self.facts) == 1:
-            rng, state = self._after_draws
-            rng.bit_generator.state = state
-            return self._as_published(filler, 0, self.distractors, rng)
+            self._rng.bit_generator.state = self._state_after_facts  # the short and the long prompt draw alike
+            return self._as_published(filler, 0, self.distractors, self._rng)
         body = filler
-        # Deepest first, so that each offset still counts filler tokens alone.
-        for i in sorted(range(len(self.facts)), key=lambda i: (self.facts[i].depth, i), reverse=True):
-            body = _inserted(body, round(self.facts[i].depth * len(filler)), self._record(self.facts[i], i))
+        # The deepest goes in first, so that each offset still counts filler tokens alone.
+        for index in sorted(range(len(self.facts)), key=lambda i: (self.facts[i].depth, i), reverse=True):
+            body = _inserted(body, round(self.facts[index].depth * len(filler)), self._record(self.facts[index], index))
         return body
 
-    def _as_published(self, body: Body, i: int, distractors: Sequence[Fact], rng: np.random.Generator) -> Body:
+    def _as_published(self, body: Body, index: int, distractors: Sequence[Fact], rng: np.random.Generator) -> Body:
+        """Insert the distractors at random, and then one needle at its depth, but never inside a distractor."""
         for distractor in distractors:
             body = _inserted(body, int(rng.integers(0, len(body) + 1)), self._record(distractor, DISTRACTOR))
-        cut = round(self.facts[i].depth * len(body))
-        while 0 < cut < len(body) and body[cut, 1] == DISTRACTOR:
+        cut = round(self.facts[index].depth * len(body))
+        while 0 < cut < len(body) and body[cut, ROLE] == DISTRACTOR:
             cut += 1
-        return _inserted(body, cut, self._record(self.facts[i], i))
+        return _inserted(body, cut, self._record(self.facts[index], index))
 
-    def _plant(self, filler: Filler) -> None:
-        """Write rivals over filler. A larger count adds to those of a smaller one, and moves nothing."""
+    def _plant_rivals(self, filler: Filler) -> None:
+        """Write rivals over filler. A larger count adds to the rivals of a smaller one, and moves nothing."""
         template = self.wording.outdated if self.recipe.rival_style == "outdated" else self.wording.needle
-        free = self.body[:, 1] == FILLER
-        if filler.starts:  # over whole records, to leave few fragments
-            starts = np.flatnonzero(free)[list(filler.starts)].tolist()
+        is_free = self.body[:, ROLE] == FILLER
+        if filler.starts:  # they go over whole records, to leave few fragments
+            starts = np.flatnonzero(is_free)[list(filler.starts)].tolist()
         else:
             step = max(len(self.tokenizer.piece(template.format(key=f.key, value=f.value))) for f in self.facts)
-            starts = [start for stretch in stretches(free) for start in stretch[::step]]
+            starts = [start for stretch in span_of(is_free) for start in stretch[::step]]
         starts = np.random.default_rng([self.recipe.seed, 5]).permutation(starts).tolist()
-        generators = [np.random.default_rng([self.recipe.seed, 4, i]) for i in range(len(self.facts))]
-        for _ in range(self.recipe.plants):
-            for i, fact in enumerate(self.facts):
-                while (value := draw_value(generators[i])) in (fact.value, *self.rival_values[i]):
-                    pass
+        generators = [np.random.default_rng([self.recipe.seed, 4, index]) for index in range(len(self.facts))]
+        for _ in range(self.recipe.n_planted):
+            for index, fact in enumerate(self.facts):
+                value = draw_value(generators[index])
+                while value in (fact.value, *self.rival_values[index]):
+                    value = draw_value(generators[index])
                 ids = self.tokenizer.piece(template.format(key=fact.key, value=value))
-                start = next((s for s in starts if free[s : s + len(ids)].sum() == len(ids)), None)
+                start = next((start for start in starts if is_free[start : start + len(ids)].sum() == len(ids)), None)
                 if start is None:
                     raise AttnshareError(
-                        f"{self.recipe.plants} rivals for each of {len(self.facts)} needles do not fit in "
+                        f"{self.recipe.n_planted} rivals for each of {len(self.facts)} needles do not fit in "
                         f"{self.name}. Raise the length, or lower rivals or needles."
                     )
-                self.body[start : start + len(ids)] = _tokens(ids, PLANTED, i)
-                free[start : start + len(ids)] = False
-                self.rival_values[i].append(value)
-        self._questions.clear()
+                self.body[start : start + len(ids)] = _tokens(ids, PLANTED, index)
+                is_free[start : start + len(ids)] = False
+                self.rival_values[index].append(value)
+        self._questions.clear()  # they now have the rivals' values as further answers
 
-    def question(self, i: int) -> tuple[Ids, tuple[Ids, ...]]:
-        """Its tokens, and those of the needle's value after it, and of each planted rival's."""
-        if i not in self._questions:
-            fact, (asked, lead_in) = self.facts[i], self._asked(i)
-            values = [str(value) for value in (fact.value, *(self.rival_values[i] if self.recipe.plants else ()))]
-            gap = None if self.chat and not lead_in else self.wording.gap(fact.key, lead_in or asked)
-            self._questions[i] = self.tokenizer.ending(asked, self.chat, values, lead_in, gap)
-            self.tokenizer.require_known(self._questions[i][1][0], values[0])
-        return self._questions[i]
-
-    def _asked(self, i: int) -> tuple[str, str]:
-        """The question, and the words of it that open the model's own turn."""
-        text = self.wording.question.format(key=self.facts[i].key)
+    def question_words(self, index: int) -> tuple[str, str]:
+        """Give the question about a needle, and the words of it that open the model's own turn in a chat."""
+        text = self.wording.question.format(key=self.facts[index].key)
+        if not self.chat:
+            return text, ""
         asked, _, lead_in = text.partition("Answer:")
-        return (asked.rstrip(), lead_in.strip()) if self.chat else (text, "")
+        return asked.rstrip(), lead_in.strip()
 
-    def retokenized(self, i: int) -> bool:
-        (asked, lead_in), (ids, answers), own = self._asked(i), self.question(i), self.tokenizer
-        in_pieces = own.piece(asked) + own.frame(self.chat)[1] + own.piece(lead_in)
-        value, opens_reply = str(self.facts[i].value), self.chat and not lead_in
-        return ids != in_pieces or own.differs_from_format_1(answers[0], value, self.chat, opens_reply)
+    def question(self, index: int) -> tuple[Ids, tuple[Ids, ...]]:
+        """Tokenize the question about a needle, and each answer: the needle's value, then each planted rival's."""
+        if index not in self._questions:
+            fact = self.facts[index]
+            asked, lead_in = self.question_words(index)
+            values = [str(fact.value)]
+            if self.recipe.n_planted:
+                values += map(str, self.rival_values[index])
+            gap = None if self.chat and not lead_in else self.wording.gap(fact.key, lead_in or asked)
+            ids, answers = self.tokenizer.ending(asked, self.chat, values, lead_in, gap)
+            self.tokenizer.require_known(answers[0], values[0])
+            self._questions[index] = ids, answers
+        return self._questions[index]
 
-    def long(self, i: int) -> Prompt:
-        return self._prompt(f"needle {i}", self.body, i, self.question(i)[1])
+    def long(self, index: int) -> Prompt:
+        return self._prompt(f"needle {index}", self.body, index, self.question(index)[1], self.recipe.length)
 
-    def short(self, i: int) -> Prompt:
-        body = self.bare
+    def short(self, index: int) -> Prompt:
+        """Build a needle's prompt without filler. Of many needles, only a few stay as its distractors."""
+        body = self.without_filler
         if len(self.facts) > MOST_NEUTRAL_NEEDLES:
-            rng = np.random.default_rng([self.recipe.seed, 3, i])
-            others = self.facts[:i] + self.facts[i + 1 :]
+            rng = np.random.default_rng([self.recipe.seed, 3, index])
+            others = self.facts[:index] + self.facts[index + 1 :]
             chosen = rng.choice(len(others), int(rng.integers(1, 5)), replace=False)
-            body = self._as_published(_tokens((), FILLER), i, [others[j] for j in chosen], rng)
-        return self._prompt(f"the short prompt of needle {i}", body, i, self.question(i)[1][:1])
+            body = self._as_published(_tokens((), FILLER), index, [others[i] for i in chosen], rng)
+        return self._prompt(f"the short prompt of needle {index}", body, index, self.question(index)[1][:1], 0)
 
-    def _prompt(self, name: str, body: Body, i: int, answers: tuple[Ids, ...]) -> Prompt:
+    def _prompt(self, name: str, body: Body, index: int, answers: tuple[Ids, ...], length: int) -> Prompt:
         ids, role, rival_of = np.ascontiguousarray(body.T)
+        is_needle, is_filler, is_rival = role == index, role == FILLER, rival_of == index
         flags = {
-            "distractors": (role != i) & (role != FILLER) & (rival_of != i),
-            "filler": role == FILLER,
-            "rivals": rival_of == i,
+            "needle": is_needle,
+            "distractors": ~(is_needle | is_filler | is_rival),
+            "filler": is_filler,
+            "rivals": is_rival,
         }
-        spans = {name: stretches(own, len(self.opening)) for name, own in flags.items() if own.any()}
+        spans = {label: span for label in flags if (span := span_of(flags[label], len(self.opening)))}
         return Prompt(
             name=f"{name} in {self.name}",
-            ids=self.opening + tuple(ids.tolist()) + self.question(i)[0],
-            spans={"needle": stretches(role == i, len(self.opening)), **spans, **SINK},
+            ids=self.opening + tuple(ids.tolist()) + self.question(index)[0],
+            spans=spans | SINK,
             masked=spans.get("filler", ()) if self.recipe.condition == "masked" else (),
             answers=answers,
             deciding=self.tokenizer.deciding(answers[0]),
+            nominal_length=length,
         )
 
 
 def _tokens(ids: Ids, role: int, rival_of: int = NOBODY) -> Body:
     body = np.empty((len(ids), 3), dtype=np.int64)
-    body[:, 0], body[:, 1:] = np.fromiter(ids, np.int64, len(ids)), (role, rival_of)
+    body[:, ID] = np.fromiter(ids, np.int64, len(ids))
+    body[:, ROLE] = role
+    body[:, RIVAL_OF] = rival_of
     return body
 
 

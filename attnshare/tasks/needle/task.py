@@ -12,16 +12,10 @@ from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Read
 from attnshare.readers.files import read_text
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
-from attnshare.tasks.needle.haystack import (
-    CONDITIONS,
-    MOST_NEUTRAL_NEEDLES,
-    NEUTRAL,
-    Haystack,
-    Recipe,
-    require_possible,
-)
+from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.recipe import CONDITION_NAMES, CONDITIONS, MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
 from attnshare.tasks.needle.trial import INTERVENTIONS, TARGETS, NeedleTrial, Steering, measure_trials
-from attnshare.tasks.needle.wording import Wording
+from attnshare.tasks.needle.wording import PUBLISHED_NEEDLE, NeedleWording
 from attnshare.tasks.settings import MOST_TRIALS, Count, Several, Whole, choice
 from attnshare.tasks.task import REAL, TEXT, WHOLE, Measure, Row, Task, Unit, haystack_number
 
@@ -39,7 +33,7 @@ Dose = Annotated[float, AfterValidator(_dose)]
 Rivals = Annotated[Whole, Field(le=1000)]
 
 
-class Needle(Wording, Task):
+class Needle(NeedleWording, Task):
     name = "needle"
     columns = {
         **dict.fromkeys(["filler", "key", "value", "wording", "rival_style", "prefers", "intervention"], TEXT),
@@ -49,13 +43,16 @@ class Needle(Wording, Task):
     }
     identity = ("length", "needles", "needle_index", "rival_style", "intervention", "target", "dose")
     axes = ("length",)
-    growing = ("trials", "total_trials", "lengths")
+    known_conditions = CONDITIONS
+    growing_settings = ("trials", "total_trials", "lengths")
 
     lengths: Several[Whole] = (512, 1024, 2048)
-    conditions: Several[Annotated[str, choice(*CONDITIONS)]] = ("competing",)
+    conditions: Several[Annotated[str, choice(*CONDITION_NAMES)]] = ("competing",)
     filler: Annotated[str, choice(*NEUTRAL_FILLERS)] = "words"
     trials: Count = 32  # for each length and condition
-    total_trials: Count | None = None  # instead: for each condition, spread evenly over the lengths
+    total_trials: Count | None = (
+        None  # if given, it replaces `trials`: so many for each condition, spread evenly over the lengths
+    )
     needles: Count = 1
     rivals: Several[Rivals] | None = None
     rival_styles: Several[Annotated[str, choice(*RIVAL_STYLES)]] = ("plain",)
@@ -65,70 +62,75 @@ class Needle(Wording, Task):
 
     @model_validator(mode="before")
     @classmethod
-    def _own_filler(cls, values: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    def _read_filler_file(cls, values: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         values = dict(values)
         if "filler_file" in values:
             if "filler_text" in values:
                 raise ValueError("give filler_file or filler_text, not both")
             values["filler_text"] = read_text((info.context or Path()) / str(values.pop("filler_file")))
-        return {"filler": "text", **values} if values.get("filler_text") is not None else values
+        if values.get("filler_text") is not None:
+            values.setdefault("filler", "text")
+        return values
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        for recipe in self._recipes(0, 0):
-            require_possible(recipe, self)
-        accidental = self.rivals is None and "competing" in self.conditions
-        faults = {
-            "rival_styles needs rivals": self.rivals is None and self.rival_styles != ("plain",),
-            "targets needs doses": self.doses is None and self.targets != ("needle",),
-            "there are no rivals to steer: set rivals, or use the competing condition": "rivals" in self.targets
-            and not (accidental or any(self.rivals or ())),
-            "your own needle needs a question to match": self.needle != Wording().needle
-            and "question" not in self.model_fields_set,
-            "your own needle needs an outdated wording to match": self.needle != Wording().needle
-            and "outdated" in self.rival_styles
-            and "outdated" not in self.model_fields_set,
-            "filler text serves the neutral and masked conditions, with filler = 'text'": self.filler_text is not None
-            and not (self.filler == "text" and set(self.conditions) & set(NEUTRAL)),
-            f"that is over the limit of {MOST_TRIALS:,} haystacks a model": sum(self._haystacks()) > MOST_TRIALS,
-        }
-        for fault, found in faults.items():
-            if found:
-                raise ValueError(fault)
+        for recipe in self._recipes(seed=0, length=0):
+            recipe.require_possible(self)
+        if self.rivals is None and self.rival_styles != ("plain",):
+            raise ValueError("rival_styles needs rivals")
+        if self.doses is None and self.targets != ("needle",):
+            raise ValueError("targets needs doses")
+        has_rivals = "competing" in self.conditions if self.rivals is None else any(self.rivals)
+        if "rivals" in self.targets and not has_rivals:
+            raise ValueError("there are no rivals to steer: set rivals, or use the competing condition")
+        if self.needle != PUBLISHED_NEEDLE:
+            if "question" not in self.model_fields_set:
+                raise ValueError("your own needle needs a question to match")
+            if "outdated" in self.rival_styles and "outdated" not in self.model_fields_set:
+                raise ValueError("your own needle needs an outdated wording to match")
+        if self.filler_text is not None and not (self.filler == "text" and set(self.conditions) & set(NEUTRAL)):
+            raise ValueError("filler text serves the neutral and masked conditions, with filler = 'text'")
+        if sum(self._haystack_counts()) > MOST_TRIALS:
+            raise ValueError(f"that is over the limit of {MOST_TRIALS:,} haystacks a model")
         return self
 
-    def _haystacks(self) -> list[int]:
-        """How many at each length."""
+    def _haystack_counts(self) -> list[int]:
+        """Give the number of haystacks at each length."""
         n = len(self.lengths)
-        trials = [(self.total_trials + n - 1 - i) // n if self.total_trials else self.trials for i in range(n)]
+        trials = [(self.total_trials + n - 1 - i) // n for i in range(n)] if self.total_trials else [self.trials] * n
         return [math.ceil(count / self.needles) for count in trials]
 
     def _recipes(self, seed: int, length: int) -> list[Recipe]:
+        """List the haystacks of one unit. They share a seed, so their trials are paired."""
         plantings = list(product(self.rival_styles, self.rivals)) if self.rivals else [("none", 0)]
-        return [
-            Recipe(seed, length, condition, filler, self.needles, rival_style=style, planted=planted)
-            for condition in self.conditions
-            for filler in [self.filler if condition in NEUTRAL else "records"]
-            for style, planted in plantings
-        ]
+        recipes = []
+        for condition, (style, planted) in product(self.conditions, plantings):
+            filler = self.filler if condition in NEUTRAL else "records"
+            recipes.append(Recipe(seed, length, condition, filler, self.needles, rival_style=style, planted=planted))
+        return recipes
 
     def _steerings(self) -> list[Steering]:
-        return [Steering(), *(Steering(*own) for own in product(INTERVENTIONS[1:], self.targets, self.doses or ()))]
+        steered = product(INTERVENTIONS[1:], self.targets, self.doses or ())
+        return [Steering(), *(Steering(intervention, target, dose) for intervention, target, dose in steered)]
 
     def units(self) -> list[Unit]:
         units = []
-        for length, count in zip(self.lengths, self._haystacks(), strict=True):
-            recipes, steerings = self._recipes(0, length), len(self._steerings())
-            # Rough sizes in tokens: a record 13, a question 20, an answer 5, a short prompt's body 45.
-            visible = sum((recipe.condition != "masked") * length + 45 for recipe in recipes)
-            asked = self.needles * len(recipes) * (13 + 20 + 5 * steerings)
-            tokens = visible + asked + self.needles * (70 if self.needles > MOST_NEUTRAL_NEEDLES else 40)
-            trials, per_group = self.needles * len(recipes) * steerings, max(GROUP_TOKENS // tokens, 1)
+        n_steerings = len(self._steerings())
+        for length, count in zip(self.lengths, self._haystack_counts(), strict=True):
+            recipes = self._recipes(0, length)
+            # These are rough sizes in tokens: a record has 13, a question 20, an answer 5, a short prompt's body 45.
+            bodies = sum(45 if recipe.condition == "masked" else 45 + length for recipe in recipes)
+            questions = self.needles * len(recipes) * (13 + 20 + 5 * n_steerings)
+            short_prompts = self.needles * (70 if self.needles > MOST_NEUTRAL_NEEDLES else 40)
+            tokens = bodies + questions + short_prompts
+            trials = self.needles * len(recipes) * n_steerings
+            per_group = max(GROUP_TOKENS // tokens, 1)
             units += [Unit(length, index, trials, tokens, None, per_group, length) for index in range(count)]
         return units
 
     def haystacks(self, tokenizer: PromptTokenizer, unit: Unit) -> list[Haystack]:
-        seed, chat = haystack_number(self.seed, unit.series, unit.index), tokenizer.chats(self.chat_template)
+        seed = haystack_number(self.seed, unit.series, unit.index)
+        chat = tokenizer.uses_chat(self.chat_template)
         return [Haystack(tokenizer, self, recipe, chat) for recipe in self._recipes(seed, unit.series)]
 
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
@@ -146,7 +148,7 @@ class Needle(Wording, Task):
             for unit in units
             for haystack in self.haystacks(tokenizer, unit)
             for index in range(self.needles)
-            for trial in NeedleTrial.each(haystack, index, steerings)
+            for trial in NeedleTrial.for_each(haystack, index, steerings)
         ]
 
         def measure(read: Read) -> list[Row]:

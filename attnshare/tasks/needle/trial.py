@@ -1,10 +1,11 @@
-"""One needle asked about: its prompts, the steering that it may get, and its row."""
+"""One needle trial: its two prompts, the steering that it may get, and its row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from attnshare import format_1
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Edit, Prompt, Read, Reading
 from attnshare.share import TOP_K
@@ -18,6 +19,8 @@ TARGETS = ("needle", "rivals")
 
 @dataclass(frozen=True)
 class Steering:
+    """A dose that is added to some heads' attention scores on the needle or on its rivals."""
+
     intervention: str = "none"
     target: str | None = None
     dose: float = 0.0
@@ -26,17 +29,19 @@ class Steering:
 @dataclass(frozen=True)
 class NeedleTrial:
     haystack: Haystack
-    index: int
+    index: int  # of the needle that is asked about
     steering: Steering
     short: Prompt
     long: Prompt
 
     @classmethod
-    def each(cls, haystack: Haystack, index: int, steerings: Sequence[Steering]) -> list["NeedleTrial"]:
+    def for_each(cls, haystack: Haystack, index: int, steerings: Sequence[Steering]) -> list["NeedleTrial"]:
+        """Make a trial of one needle for each steering. They share their prompts."""
         short, long = haystack.short(index), haystack.long(index)
         return [cls(haystack, index, steering, short, long) for steering in steerings]
 
     def steered(self, short: Reading) -> Prompt:
+        """Return the long prompt with this trial's steering, in the heads that the short prompt has chosen."""
         steering = self.steering
         if steering.target is None or steering.target not in self.long.spans:  # a trial may have no rival to steer
             return self.long
@@ -50,10 +55,12 @@ class NeedleTrial:
         return replace(self.long, edits=(Edit(heads, steering.target, steering.dose),))
 
     def row(self, short: Reading, long: Reading) -> Row:
-        haystack, recipe, fact = self.haystack, self.haystack.recipe, self.haystack.facts[self.index]
-        ids, heads = self.long.ids + self.long.answers[0], short.top_heads("needle")
+        haystack, recipe = self.haystack, self.haystack.recipe
+        fact = haystack.facts[self.index]
+        ids = self.long.ids + self.long.answers[0]
+        question = haystack.question(self.index), haystack.question_words(self.index)
         row = {
-            **contrast(short, long, rivals=True),
+            **contrast(short, long, with_rivals=True),
             **vars(self.steering),
             **{column: getattr(recipe, column) for column in ("condition", "filler", "length", "needles", "seed")},
             "haystack": recipe.seed,
@@ -71,21 +78,29 @@ class NeedleTrial:
             "chat_template": haystack.chat,
             "correct": long.top1[0],
             "correct_short": short.top1[0],
-            "retokenized": haystack.retokenized(self.index),
+            **format_1.needle_mark(haystack.tokenizer, *question, str(fact.value), haystack.chat),
         }
         for span in ("rivals", "distractors", "filler"):
-            row[f"share_{span}"] = long.share(span, heads) if span in long.mass else 0.0
-        if recipe.rival_style != "none" or recipe.plants:
-            row["prefers"] = "needle" if long.top1[0] else "rival" if any(long.top1[1:]) else "neither"
+            row[f"share_{span}"] = long.share(span, row["heads"]) if span in long.mass else 0.0
+        if recipe.rival_style != "none" or recipe.n_planted:
+            row["prefers"] = _preferred(long.top1)
             row["lp_rival"] = max(long.log_probs[1:], default=None)
         return row
 
 
+def _preferred(top1: Sequence[bool]) -> str:
+    """Say whose value the model would give. The first answer is the needle's, and the others are its rivals'."""
+    if top1[0]:
+        return "needle"
+    return "rival" if any(top1[1:]) else "neither"
+
+
 def measure_trials(trials: Sequence[NeedleTrial], read: Read) -> list[Row]:
-    shorts = [trial.short for trial in trials]
+    short_prompts = [trial.short for trial in trials]
     if any(trial.steering.target for trial in trials):  # steering needs the heads, so it takes a second round
-        readings = read(shorts)
-        readings += read([trial.steered(short) for trial, short in zip(trials, readings, strict=True)])
+        shorts = read(short_prompts)
+        longs = read([trial.steered(short) for trial, short in zip(trials, shorts, strict=True)])
     else:
-        readings = read(shorts + [trial.long for trial in trials])
-    return [trial.row(readings[i], readings[len(trials) + i]) for i, trial in enumerate(trials)]
+        readings = read(short_prompts + [trial.long for trial in trials])
+        shorts, longs = readings[: len(trials)], readings[len(trials) :]
+    return [trial.row(short, long) for trial, short, long in zip(trials, shorts, longs, strict=True)]

@@ -8,8 +8,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from attnshare.model.tokenizer import space_after
 from attnshare.tasks.settings import Settings
+from attnshare.writing_systems import space_after
 
 KEYS = (
     "apple", "river", "stone", "cloud", "paper", "window", "garden", "silver", "motor", "yellow", "forest", "candle",
@@ -23,7 +23,9 @@ PUBLISHED_NEEDLE = " The secret code of the {key} is {value}."
 LONGEST_WORDS = 20  # characters, on average; beyond that, a text has no spaces between its words
 
 
-class Wording(Settings):
+class NeedleWording(Settings):
+    """The templates and the keys from which needle prompts are written."""
+
     prefix: str = "You are a careful assistant. Read the document and answer the question.\n"
     needle: str = PUBLISHED_NEEDLE
     outdated: str = " The old secret code of the {key} was {value}."
@@ -39,7 +41,7 @@ class Wording(Settings):
     @field_validator("question")
     @classmethod
     def _question(cls, template: str) -> str:
-        template = _with_fields(template, {"key"}).rstrip(" ")  # the answer brings its own: see `gap`
+        template = _with_fields(template, {"key"}).rstrip(" ")  # the answer brings its own space: see `gap`
         return template if template[0].isspace() else "\n" + template
 
     @model_validator(mode="after")
@@ -52,19 +54,21 @@ class Wording(Settings):
 
     @property
     def label(self) -> str:
-        """Tells trials of one wording from those of another."""
-        own = {name: getattr(self, name) for name in Wording.model_fields}
-        changed = {name: value for name, value in own.items() if value != Wording.model_fields[name].default}
+        """A short name that tells trials of this wording from those of any other."""
+        fields = NeedleWording.model_fields
+        changed = {name: getattr(self, name) for name in fields if getattr(self, name) != fields[name].default}
         return hashlib.sha256(repr(changed).encode()).hexdigest()[:8] if changed else "published"
 
     def filler_words(self) -> list[str]:
+        """Cut the user's filler text into words, each with the white space before it."""
         return _words(" " + (self.filler_text or "").strip())
 
     def gap(self, key: str, question: str) -> str:
-        """What stands between the question and the value: the same as in the needle, if they end alike."""
-        lead = self.needle.partition("{value}")[0].format(key=key)
-        ending = re.findall(r"\w{1,3}\Z|\W\Z", question)[-1]
-        if (found := lead.rfind(ending)) >= 0 and not re.search(r"\w", rest := lead[found + len(ending) :]):
+        """Return what stands between the question and the value. If it ends as the needle does, they share that."""
+        before_value = self.needle.partition("{value}")[0].format(key=key)
+        ending = re.findall(r"\w{1,3}\Z|\W\Z", question[-3:])[-1]
+        _, found, rest = before_value.rpartition(ending)
+        if found and not re.search(r"\w", rest):
             return rest
         return space_after(question)
 
@@ -72,9 +76,9 @@ class Wording(Settings):
 @lru_cache(maxsize=2)
 def _words(text: str) -> list[str]:
     words = re.findall(r"\s*\S+", text)
-    # In fours of characters, since each piece should make a token at least.
-    spaced = len(text) < LONGEST_WORDS * len(words)
-    return words if spaced else re.findall(r"(?s).{1,4}", text)
+    if len(text) < LONGEST_WORDS * len(words):
+        return words
+    return re.findall(r"(?s).{1,4}", text)  # each piece should make at least one token
 
 
 def _with_fields(template: str, fields: set[str]) -> str:

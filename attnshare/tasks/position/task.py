@@ -1,4 +1,4 @@
-"""What the two tasks of Lost in the Middle share: one gold item moves through a list of others."""
+"""What the two tasks of *Lost in the Middle* have in common: one gold item moves through a list of others."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -7,11 +7,16 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Discriminator, Tag, model_validator
 
-from attnshare.model.tokenizer import Part, PromptTokenizer, Text, text_of
-from attnshare.tasks.question_task import GOLD, ITEM, Asked, Case, QuestionTask
+from attnshare.conditions import Condition
+from attnshare.model.text import Part, Text, text_of
+from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.questions.prompts import Questioner, ReplyRule
+from attnshare.questions.wording import GOLD, OTHER
+from attnshare.tasks.question_task import CLOSED_BOOK, ORACLE, Case, QuestionTask, QuestionTexts, ShortTexts
 from attnshare.tasks.settings import Count, Several, Whole, choice
 from attnshare.tasks.task import FLAG, TEXT, WHOLE, Unit
 
+# One list for every size, or a list for each.
 Positions = Annotated[
     Annotated[Several[Whole], Tag("[all]")] | Annotated[dict[Count, Several[Whole]], Tag("[by size]")],
     Discriminator(lambda value: "[by size]" if isinstance(value, dict) else "[all]"),
@@ -19,7 +24,9 @@ Positions = Annotated[
 
 
 @dataclass(frozen=True)
-class Question:
+class ListQuestion:
+    """A question with its gold item and the other items of its list. An item is a passage, or a key with its value."""
+
     haystack: int
     text: str
     answers: tuple[str, ...]
@@ -31,17 +38,36 @@ class Question:
 
 @dataclass(frozen=True)
 class Order:
+    """The items of one prompt, in their order."""
+
     condition: str
     items: Sequence[Any]
-    position: int | None
-    recall: bool | None = None
+    position: int | None  # of the gold item
+    recall: bool | None = None  # behind a retriever, whether any item holds the answer
 
 
 class PositionTask(QuestionTask):
     columns = QuestionTask.columns | {"size": WHOLE, "position": WHOLE, "recall": FLAG, "source": TEXT}
     identity = ("source", "size", "position", "question")
+    known_conditions = (
+        CLOSED_BOOK,
+        ORACLE,
+        Condition(
+            "standard",
+            "The gold item at each position among the others, with the question last.",
+            role="swept",
+            colour=0,
+        ),
+        Condition(
+            "query_aware", "The same, with the question before the items too.", "query-aware", role="swept", colour=1
+        ),
+        Condition(
+            "retrieved", "The passages that a retriever ranks first, which may lack the answer.", role="retrieved"
+        ),
+    )
     axes = ("size", "position")
-    stop_at: ClassVar[str] = ""
+    design = "position"
+    reply_is_one_line: ClassVar[bool] = False
 
     sizes: Several[Count]
     positions: Positions | None = None
@@ -49,66 +75,72 @@ class PositionTask(QuestionTask):
     max_new_tokens: Count = 100
 
     @abstractmethod
-    def parts(self, question: Question, items: Sequence[tuple[Any, str]], query_aware: bool) -> list[Part]:
-        """The prompt for these items, each with the name of its span."""
+    def parts(self, question: ListQuestion, items: Sequence[tuple[Any, str]], query_aware: bool) -> list[Part]:
+        """Write the prompt for these items, each of which comes with the name of its span."""
 
     @model_validator(mode="after")
     def _positions_fit(self) -> Self:
-        listed = self.positions if isinstance(self.positions, dict) else {}
-        if listed and set(listed) != set(self.sizes):
-            raise ValueError(f"positions are given for sizes {sorted(listed)}, and sizes is {list(self.sizes)}")
-        if isinstance(self.positions, tuple):
-            listed = {min(self.sizes): self.positions[:1], max(self.sizes): self.positions}
-        for size, positions in listed.items():
+        by_size = {}
+        if isinstance(self.positions, dict):
+            by_size = self.positions
+            if by_size and set(by_size) != set(self.sizes):
+                raise ValueError(f"positions are given for sizes {sorted(by_size)}, and sizes is {list(self.sizes)}")
+        elif self.positions:  # every size needs one position, and every position needs one size
+            by_size = {min(self.sizes): self.positions[:1], max(self.sizes): self.positions}
+        for size, positions in by_size.items():
             if max(positions) >= size:
                 raise ValueError(f"position {max(positions)} is outside a list of {size}: positions count from 0")
         return self
 
     def positions_at(self, size: int) -> list[int]:
-        if self.positions is None:  # first, last, and three between
+        """List where the gold item goes in a list of this size. By default that is first, last, and three between."""
+        if self.positions is None:
             return sorted({max(size * quarter // 4 - 1, 0) for quarter in range(5)})
         listed = self.positions[size] if isinstance(self.positions, dict) else self.positions
         return [position for position in listed if position < size]
 
-    def others_at(self, question: Question, size: int) -> tuple[Any, ...]:
+    def others_at(self, question: ListQuestion, size: int) -> tuple[Any, ...]:
+        """Choose the items that stand beside the gold in a list of this size."""
         return question.others[: size - 1]
 
-    def orders(self, question: Question) -> list[Order]:
-        return [Order("oracle", (question.gold,), 0)] + [
-            Order(condition, (*others[:position], question.gold, *others[position:]), position)
-            for condition in self.conditions
-            for size in self.sizes
-            for others in [self.others_at(question, size)]
-            for position in self.positions_at(size)
-        ]
+    def orders(self, question: ListQuestion) -> list[Order]:
+        """List the prompts of one question, each of which is a trial."""
+        orders = [Order(ORACLE.name, (question.gold,), 0)]
+        for condition in self.conditions:
+            for size in self.sizes:
+                others = self.others_at(question, size)
+                for position in self.positions_at(size):
+                    orders.append(Order(condition, (*others[:position], question.gold, *others[position:]), position))
+        return orders
 
-    def unit(self, index: int, question: Question, characters_a_token: float) -> Unit:
-        sizes = [int(len(text_of(self._parts(question, own))) / characters_a_token) for own in self.orders(question)]
+    def unit(self, index: int, question: ListQuestion, characters_a_token: float) -> Unit:
+        texts = [text_of(self._parts(question, order)) for order in self.orders(question)]
+        sizes = [int(len(text) / characters_a_token) for text in texts]
         return Unit(0, index, len(sizes), sum(sizes), question, per_group=2, length=max(sizes))
 
-    def _parts(self, question: Question, order: Order) -> list[Part]:
-        named = [(item, f"{GOLD}0" if i == order.position else f"{ITEM}{i}") for i, item in enumerate(order.items)]
-        return self.parts(question, named, order.condition == "query_aware")
+    def _parts(self, question: ListQuestion, order: Order) -> list[Part]:
+        spans = [f"{GOLD}0" if index == order.position else f"{OTHER}{index}" for index in range(len(order.items))]
+        return self.parts(question, list(zip(order.items, spans, strict=True)), order.condition == "query_aware")
 
-    def asked(self, tokenizer: PromptTokenizer, unit: Unit) -> Asked:
-        question, chat = unit.item, tokenizer.chats(self.chat_template)
+    def texts(self, tokenizer: PromptTokenizer, unit: Unit) -> QuestionTexts:
+        question, chat = unit.item, tokenizer.uses_chat(self.chat_template)
 
         def text(order: Order) -> Text:
             return tokenizer.framed(self._parts(question, order), chat)
 
         cases = []
         for order in self.orders(question):
-            columns = {
-                "source": question.source,
-                "size": len(order.items),
-                "position": order.position,
-                "recall": order.recall,
-            }
+            size = len(order.items)
+            columns = {"source": question.source, "size": size, "position": order.position, "recall": order.recall}
             wording = "query_aware" if order.condition == "query_aware" else "standard"
             cases.append(Case(order.condition, text(order), columns, wording=wording))
-        among = self.selection(question.haystack, [question.gold], question.others)
-        shorts = {
-            wording: (text(Order(wording, [question.gold], 0)), text(Order(wording, among, among.index(question.gold))))
-            for wording in {case.wording for case in cases if question.gold is not None}
-        }
-        return Asked(question.answers[0], cases, shorts, chat, self.max_new_tokens, self.stop_at)
+        shorts = {}
+        if question.gold is not None:
+            selection = self.head_selection(question.haystack, [question.gold], question.others)
+            for wording in {case.wording for case in cases}:
+                gold_alone = text(Order(wording, [question.gold], 0))
+                shorts[wording] = ShortTexts(
+                    gold_alone, text(Order(wording, selection, selection.index(question.gold)))
+                )
+        rule = ReplyRule(self.max_new_tokens, self.reply_is_one_line, skips_blank_lines=False)
+        return QuestionTexts(Questioner(tokenizer, chat), question.answers[0], rule, cases, shorts)

@@ -70,7 +70,7 @@ def test_a_plot_draws_on_the_users_axes_in_the_users_style_and_never_pools_model
             attnshare.plot.accuracy_by_length([one, one.assign(model="n", correct=~one.correct)], ax=ax, hue="model")
             is ax
         )
-        lines = [own[0] for own in ax.containers]
+        lines = [container[0] for container in ax.containers]
         assert [to_hex(line.get_color()) for line in lines] == ["#111111", "#222222"] and dict(
             matplotlib.rcParams
         ) == before
@@ -111,11 +111,11 @@ def test_each_plot_draws_its_trials_and_refuses_others(name, data):
 
 def test_two_folders_give_each_figure_once_under_its_own_title():
     titles = {
-        name: own.figure.get_suptitle()
-        for name, own in Results([DATA / "rivals", DATA / "masked-mmlu"]).figures.items()
+        name: drawn.figure.get_suptitle()
+        for name, drawn in Results([DATA / "rivals", DATA / "masked-mmlu"]).figures.items()
     }
     (gap,), (rivals,) = (
-        [title for name, title in titles.items() if name.startswith(own)] for own in ("accuracy_by_gap", "planted")
+        [title for name, title in titles.items() if name.startswith(kind)] for kind in ("accuracy_by_gap", "planted")
     )
     assert "needles" not in gap and "4 needles" in rivals
 

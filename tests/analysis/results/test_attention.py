@@ -29,7 +29,7 @@ def expected(tokenizer, engine):
             (haystack,) = task.haystacks(tokenizer, unit)
             prompts = (haystack.short(i), haystack.long(i))
             rows = [[type(p)("p", p.ids + p.answers[0][:n], p.spans, answers=((4,),)) for n in (0, 1)] for p in prompts]
-            masses.append([[eager(engine.model, own)[2]["needle"].ravel() for own in pair] for pair in rows])
+            masses.append([[eager(engine.model, prompt)[2]["needle"].ravel() for prompt in pair] for pair in rows])
             losses.append(eager(engine.model, prompts[0])[0] - eager(engine.model, prompts[1])[0])
     return np.array(losses), np.array(masses)
 
@@ -100,3 +100,9 @@ def test_without_the_new_flags_the_attention_is_not_read(folder, tmp_path):
     assert not (tmp_path / "attention").exists() and len(attnshare.fit(tmp_path, read_at="answer"))
     with pytest.raises(AttnshareError, match="no attention/"):
         attnshare.read_attention(tmp_path)
+
+
+def test_an_unknown_trial_is_an_error(folder, tmp_path):
+    trials = attnshare.probe(folder, lengths=[20], conditions=["neutral"], trials=4, out=tmp_path)
+    with pytest.raises(AttnshareError, match="1 of these trials, such as 'nope'"):
+        attnshare.read_attention(tmp_path, trials=[trials.trial[0], "nope"])

@@ -11,8 +11,10 @@ from attnshare.analysis.report.findings import findings
 from attnshare.analysis.results.results import Results
 from attnshare.analysis.statistics.intervals import auroc, rate_change
 from attnshare.analysis.tables import positions as position_tables
-from attnshare.analysis.tables.usable import CAUSES
+from attnshare.tasks.needle.recipe import CONDITIONS
 from tests.samples import DATA, simulated
+
+CAUSES = {condition.name: condition.cause for condition in CONDITIONS if condition.cause}
 
 
 def test_dose_intervals_are_paired():
@@ -155,7 +157,7 @@ def test_a_cause_is_named_only_where_it_clearly_leads(steps, words):
     )
     tables = attnshare.summarize(trials)
     assert list(tables["causes"].cost) == pytest.approx(steps, abs=0.2) and any(
-        words in own for own in findings(tables)
+        words in finding for finding in findings(tables)
     )
 
 
@@ -186,8 +188,8 @@ def test_the_auroc_and_its_jackknife_equal_counting_pairs():
     trials = simulated(haystacks=9).round({"share": 2})
     found = auroc(trials.share.to_numpy(), trials.correct.to_numpy(), trials.haystack.to_numpy())
 
-    def area(own):
-        right, wrong = own.share[own.correct], own.share[~own.correct]
+    def area(rows):
+        right, wrong = rows.share[rows.correct], rows.share[~rows.correct]
         return stats.mannwhitneyu(right, wrong).statistic / len(right) / len(wrong)
 
     assert [found.value, *found.deleted] == pytest.approx([area(trials[trials.haystack != h]) for h in range(-1, 9)])

@@ -8,8 +8,9 @@ import pytest
 import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.prompt import indices
-from attnshare.questions.wording import Passage, Pool
-from attnshare.readers.rows import Data
+from attnshare.questions.padding import Pool
+from attnshare.readers.data.example import Passage
+from attnshare.readers.data.source import Data
 from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.position.multi_document import MultiDocument
 from attnshare.tasks.settings import validate
@@ -62,12 +63,12 @@ def cases(tokenizer, index=0, **settings):
     """Each case's text, the text of its gold spans, and the prompt that is scored."""
     task = validate(Examples, {"chat_template": False} | settings)
     unit = task.packed(task.units()[index])
-    asked = task.asked(tokenizer, unit)
+    asked = task.texts(tokenizer, unit)
     found = {}
     for case in asked.cases:
-        prompt = task.prompts(tokenizer, unit, asked, case)[0]
+        prompt = asked.prompts(case, "a case")[0]
         golds = [
-            tokenizer.text([prompt.ids[i] for i in indices(span)]).strip()
+            tokenizer.decode([prompt.ids[i] for i in indices(span)]).strip()
             for name, span in sorted(prompt.spans.items())
             if "gold" in name
         ]
@@ -114,7 +115,7 @@ def test_rows_follow_from_generate_and_eager_attention(folder, tokenizer, engine
         lp_long, _, mass = eager(engine.model, prompt)
         assert row.loss == pytest.approx(eager(engine.model, made["oracle", None][2])[0] - lp_long, abs=2e-4)
         if not prompt.masked:
-            assert row.output == tokenizer.text(generated(engine.model, prompt.ids, 5)).split("\n")[0]
+            assert row.output == tokenizer.decode(generated(engine.model, prompt.ids, 5)).split("\n")[0]
         if mass:
             top = tuple(np.transpose(list(row.heads)))
             assert list(row.share_golds) == pytest.approx([mass[f"gold {i}"][top].mean() for i in (0, 1)], abs=1e-5)
@@ -122,7 +123,7 @@ def test_rows_follow_from_generate_and_eager_attention(folder, tokenizer, engine
         if pd.notna(row.length):
             assert row.length - 45 < row.n_tokens <= row.length and text.count("Ada") == 1
     masked = made["masked", 400][2]
-    visible = tokenizer.text(np.delete(masked.ids, indices(masked.masked)))
+    visible = tokenizer.decode(np.delete(masked.ids, indices(masked.masked)))
     assert masked.ids == made["padded", 400][2].ids and visible.count("Document") == 3
 
     tables = attnshare.summarize(trials, by="source")
@@ -182,7 +183,7 @@ def test_ruler_is_read_by_task_and_length_and_scored_by_its_own_rule(folder, tmp
     ]
     assert "Grass" not in made["oracle", None][0] and made["oracle", None][1] == made["vt", 512][1]
     trials = attnshare.probe(folder, data=tmp_path, trials=1, dtype="float32").set_index("condition")
-    assert trials.output["vt"] == tokenizer.text(generated(engine.model, made["vt", 512][2].ids, 30))
+    assert trials.output["vt"] == tokenizer.decode(generated(engine.model, made["vt", 512][2].ids, 30))
     assert trials.share.isna().to_dict() == {"fwe": True, "vt": False} and trials.loss["fwe"] == -trials.lp_long["fwe"]
     task = Examples(data=tmp_path)
     assert [task.score(task.units()[1], reply) for reply in ("ab, cd", "x\nCD", "")] == [1, 0.5, 0]

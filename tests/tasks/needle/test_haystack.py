@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import indices
-from attnshare.tasks.needle.haystack import Haystack, Recipe
-from attnshare.tasks.needle.wording import Wording
+from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.recipe import Recipe
+from attnshare.tasks.needle.wording import NeedleWording
 from tests.models import tiny_tokenizer
 
 TOKENIZER = PromptTokenizer("tiny", tiny_tokenizer(), window=2048)
@@ -19,12 +20,12 @@ FILLERS = {"neutral": "words", "masked": "numbers", "competing": "records", "loo
 
 def build(seed, length, condition, needles=1, wording=None, **options):
     return Haystack(
-        TOKENIZER, wording or Wording(), Recipe(seed, length, condition, FILLERS[condition], needles, **options)
+        TOKENIZER, wording or NeedleWording(), Recipe(seed, length, condition, FILLERS[condition], needles, **options)
     )
 
 
 def text(prompt, span=None):
-    return TOKENIZER.text([prompt.ids[i] for i in indices(prompt.spans.get(span, ()))] if span else prompt.ids)
+    return TOKENIZER.decode([prompt.ids[i] for i in indices(prompt.spans.get(span, ()))] if span else prompt.ids)
 
 
 @given(SEEDS, st.integers(1, 51), st.integers(0, 300))
@@ -58,7 +59,7 @@ def test_planted_rivals_are_exact_whole_and_visible_and_move_nothing(seed, needl
         for haystack in (none, *planted):
             prompt, k = haystack.long(i), haystack.recipe.planted
             hidden = set(indices(prompt.masked).tolist())
-            visible = TOKENIZER.text([token for j, token in enumerate(prompt.ids) if j not in hidden])
+            visible = TOKENIZER.decode([token for j, token in enumerate(prompt.ids) if j not in hidden])
             values = set(re.findall(rival, visible)) - {str(fact.value)}
             assert len(values) == k and smaller <= values
             assert len(re.findall(rf"{fact.key} (is|was) \d", visible)) == k + 1
@@ -81,14 +82,14 @@ def test_accidental_rivals_are_counted_in_the_cut_filler_and_lookalikes_have_non
 
 def test_masked_has_the_neutral_tokens_and_hides_the_filler_alone():
     neutral = build(1, 100, "neutral", 3)
-    masked = Haystack(TOKENIZER, Wording(), replace(neutral.recipe, condition="masked")).long(1)
+    masked = Haystack(TOKENIZER, NeedleWording(), replace(neutral.recipe, condition="masked")).long(1)
     assert masked.ids == neutral.long(1).ids
     assert masked.masked == masked.spans["filler"] and len(indices(masked.masked)) == 100
 
 
 @pytest.mark.parametrize("filler", ["words", "numbers", "text"])
 def test_two_seeds_have_different_filler(filler):
-    wording = Wording(filler_text=" ".join(f"w{i}" for i in range(500)))
+    wording = NeedleWording(filler_text=" ".join(f"w{i}" for i in range(500)))
     one, two = (Haystack(TOKENIZER, wording, Recipe(seed, 80, "neutral", filler)).long(0) for seed in (1, 2))
     assert text(one, "filler") != text(two, "filler")
 

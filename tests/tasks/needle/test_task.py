@@ -71,10 +71,10 @@ def test_conditions_share_a_seed_lengths_do_not_and_trials_round_up(tokenizer, e
 
 
 def test_a_users_own_wording_is_used_and_labelled(tokenizer):
-    own = {"needle": "Room {key} opens with {value}.", "question": "Room {key} opens with", "keys": ["A", "B", "C"]}
-    task = Needle(**own, filler_text="lorem ipsum", conditions=["neutral"], lengths=[30], trials=1)
+    wording = {"needle": "Room {key} opens with {value}.", "question": "Room {key} opens with", "keys": ["A", "B", "C"]}
+    task = Needle(**wording, filler_text="lorem ipsum", conditions=["neutral"], lengths=[30], trials=1)
     (haystack,) = task.haystacks(tokenizer, task.units()[0])
-    text, fact = tokenizer.text(haystack.long(0).ids), haystack.facts[0]
+    text, fact = tokenizer.decode(haystack.long(0).ids), haystack.facts[0]
     assert f" Room {fact.key} opens with {fact.value}." in text and "secret" not in text and "rem" in text
     assert text.endswith(f"\nRoom {fact.key} opens with") and task.label != "published"
 

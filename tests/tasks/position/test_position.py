@@ -8,7 +8,7 @@ from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import indices
 from attnshare.tasks.position.key_value import KeyValue
 from attnshare.tasks.position.multi_document import MultiDocument
-from attnshare.tasks.position.task import Question
+from attnshare.tasks.position.task import ListQuestion
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Unit
 from tests.models import eager, generated
@@ -31,8 +31,8 @@ GIVEN = {
 
 def prompts(task, tokenizer):
     unit = task.units()[0]
-    asked = task.asked(tokenizer, unit)
-    return {(c.condition, c.columns["position"]): task.prompts(tokenizer, unit, asked, c)[0] for c in asked.cases}
+    texts = task.texts(tokenizer, task.packed(unit))
+    return {(case.condition, case.columns["position"]): texts.prompts(case, "a case")[0] for case in texts.cases}
 
 
 def test_qa_prompts_equal_the_protocols(tmp_path, tokenizer):
@@ -43,15 +43,17 @@ def test_qa_prompts_equal_the_protocols(tmp_path, tokenizer):
     )
     made = prompts(task, tokenizer)
     documents = "Document [1](Title: A) one\ntwo\nDocument [2](Title: B) three\nDocument [3](Title: G) Ann did."
-    assert {key: tokenizer.text(prompt.ids) for key, prompt in made.items()} == {
+    assert {key: tokenizer.decode(prompt.ids) for key, prompt in made.items()} == {
         ("standard", 2): f"{INSTRUCTION}{documents}\n\nQuestion: who\nAnswer:",
         ("query_aware", 2): f"{INSTRUCTION}Question: who\n\n{documents}\n\nQuestion: who\nAnswer:",
         ("oracle", 0): f"{INSTRUCTION}Document [1](Title: G) Ann did.\n\nQuestion: who\nAnswer:",
         ("closed_book", None): "Question: who\nAnswer:",
     }
     prompt = made["standard", 2]
-    assert tokenizer.text([prompt.ids[i] for i in indices(prompt.spans["needle"])]) == "Document [3](Title: G) Ann did."
-    assert tokenizer.text(prompt.answers[0]) == " Ann"
+    assert (
+        tokenizer.decode([prompt.ids[i] for i in indices(prompt.spans["needle"])]) == "Document [3](Title: G) Ann did."
+    )
+    assert tokenizer.decode(prompt.answers[0]) == " Ann"
 
 
 def test_key_value_prompts_equal_the_protocols(tmp_path, tokenizer):
@@ -60,15 +62,15 @@ def test_key_value_prompts_equal_the_protocols(tmp_path, tokenizer):
     made = prompts(KeyValue(data=write_lines(tmp_path / "kv.jsonl", [row]), **settings), tokenizer)
     start = "Extract the value corresponding to the specified key in the JSON object below.\n\n"
     rest = 'JSON data:\n{"a": "b",\n "k": "v",\n "c": "d"}\n\nKey: "k"\nCorresponding value:'
-    assert tokenizer.text(made["standard", 1].ids) == start + rest
-    assert tokenizer.text(made["query_aware", 1].ids) == start + 'Key: "k"\n\n' + rest
+    assert tokenizer.decode(made["standard", 1].ids) == start + rest
+    assert tokenizer.decode(made["query_aware", 1].ids) == start + 'Key: "k"\n\n' + rest
 
 
 @pytest.mark.parametrize(
     ("output", "correct"), [("It was THE  beatles.", True), ("a U.S.A band", True), ("Beetles", False), ("", False)]
 )
 def test_qa_scoring(tmp_path, output, correct):
-    question = Question(0, "who", ("The Beatles", "USA", "A"), None, (), "given")
+    question = ListQuestion(0, "who", ("The Beatles", "USA", "A"), None, (), "given")
     assert MultiDocument(data=gold_only(tmp_path)).score(Unit(0, 0, 0, 0, question), output) == correct
 
 
@@ -105,14 +107,14 @@ def test_a_list_of_questions_restricts_the_run(tmp_path):
 def test_rows_follow_from_generate_and_eager_attention(tmp_path, tokenizer, engine):
     task = MultiDocument(data=gold_only(tmp_path), sizes=[5], positions=[0, 4], trials=1, max_new_tokens=10)
     asked, made = [], prompts(task, tokenizer)
-    rows = task.measure(tokenizer, task.units(), lambda own: asked.extend(own) or engine.read(own))
+    rows = task.measure(tokenizer, task.units(), lambda batch: asked.extend(batch) or engine.read(batch))
     (selection,) = {prompt for prompt in asked if "short" in prompt.name and len(prompt.spans) == 6}
     top = (-eager(engine.model, selection)[2]["needle"]).argsort(axis=None)[:8]
     for row in rows:
         prompt = made[row["condition"], row["position"]]
         lp_long, _, mass = eager(engine.model, prompt)
-        assert row["chat_template"] and tokenizer.text(prompt.ids).endswith("assistant:")
-        assert row["output"] == tokenizer.text(generated(engine.model, prompt.ids, 10)).split("\n")[0]
+        assert row["chat_template"] and tokenizer.decode(prompt.ids).endswith("assistant:")
+        assert row["output"] == tokenizer.decode(generated(engine.model, prompt.ids, 10)).split("\n")[0]
         assert row["loss"] == pytest.approx(eager(engine.model, made["oracle", 0])[0] - lp_long, abs=2e-4)
         assert row.get("share") == (pytest.approx(mass["needle"].flat[top].mean(), abs=1e-5) if mass else None)
 
@@ -128,7 +130,7 @@ def test_a_retrievers_miss_has_no_position_or_share(tmp_path, tokenizer, engine)
 
 
 def test_faults_are_found_before_the_run(tmp_path, tokenizer):
-    data = write_lines(tmp_path / "qa.jsonl", [GIVEN, GIVEN | {"answers": []}])
+    data = write_lines(tmp_path / "qa.jsonl", [GIVEN, GIVEN | {"answers": None}])
     with pytest.raises(AttnshareError, match="qa.jsonl, line 2: it lacks answer"):
         MultiDocument(data=data, sizes=[3]).units()
     with pytest.raises(AttnshareError, match="position 3 is outside a list of 3"):

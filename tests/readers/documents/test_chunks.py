@@ -6,8 +6,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from attnshare.errors import AttnshareError
-from attnshare.inspection.questions import read_questions
-from attnshare.readers.chunks import read_chunks
+from attnshare.readers.data.questions import read_questions
+from attnshare.readers.documents.chunks import read_chunks
 
 SAVED = {
     "c.jsonl": '{"id": "007", "title": "None", "text": "NA"}\n\n{"id": "b", "text": "two\\nlines"}\n',
@@ -126,4 +126,32 @@ def test_a_faulty_export_is_not_taken_for_one_text(tmp_path, text, cause):
 
 def test_a_column_of_numeric_answers_with_a_gap_keeps_its_digits():
     table = pd.DataFrame({"question": ["How long?", "Why?"], "answer": [30, None]})
-    assert read_questions(table) == [("How long?", "30"), ("Why?", None)]
+    assert [(row.question, row.answers) for row in read_questions(table)] == [("How long?", ("30",)), ("Why?", ())]
+
+
+def test_a_fact_in_a_page_header_a_notebooks_cells_and_underscores_in_html_reach_the_model(tmp_path):
+    schema = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+    with zipfile.ZipFile(tmp_path / "a.docx", "w") as docx:
+        body = "<w:body><w:p><w:r><w:t>Refunds take 30 days.</w:t></w:r></w:p></w:body>"
+        docx.writestr("word/document.xml", f"<w:document {schema}>{body}</w:document>")
+        docx.writestr("word/header1.xml", f"<w:hdr {schema}><w:p><w:r><w:t>Valid until May</w:t></w:r></w:p></w:hdr>")
+    (tmp_path / "b.html").write_text("<p>Set max_retries to 2*3.</p>")
+    cells = [{"source": ["# Plan\n", "Go."]}, {"source": "print(7)", "outputs": [{"text": ["7\n"]}]}, {"source": []}]
+    (tmp_path / "c.ipynb").write_text(json.dumps({"cells": cells, "nbformat": 4}))
+    assert [chunk.passage.text for chunk in read_chunks([tmp_path])] == [
+        "Valid until May\n\nRefunds take 30 days.",
+        "Set max_retries to 2*3.",
+        "# Plan\nGo.",
+        "print(7)\n7",
+    ]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"kwargs": {"page_content": "one", "metadata": {"title": "T"}}},
+        {"node": {"text": "one", "metadata": {"title": "T"}}, "score": 0.5},
+    ],
+)
+def test_an_exports_title_is_found(record):
+    assert read_chunks([record])[0].passage.title == "T"

@@ -15,7 +15,7 @@ FLOAT32 = {"dtype": "float32"}
 
 @pytest.fixture(autouse=True)
 def old(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "format1", tmp_path / "old"))
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format1", tmp_path / "old"))
 
 
 def with_more_trials(name):
@@ -41,7 +41,7 @@ def test_it_opens_whole_and_is_extended_under_the_same_ids(name):
     pd.testing.assert_frame_equal(
         kept[before.columns].drop(columns="heads"), before.drop(columns="heads"), check_dtype=False
     )
-    ours, theirs = (own.set_index("trial").sort_index()[["loss", "share"]] for own in (extended, fresh))
+    ours, theirs = (trials.set_index("trial").sort_index()[["loss", "share"]] for trials in (extended, fresh))
     pd.testing.assert_frame_equal(ours, theirs, atol=1e-4)
     assert set(pd.read_parquet(f"{name}/trials").variant) == {"base"}
     assert len(attnshare.read_trials(name, "fresh")) == len(fresh)

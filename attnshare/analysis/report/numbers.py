@@ -1,0 +1,60 @@
+"""Write one value of a table as people read it: rounded to suit its column, with its interval in brackets."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+import pandas as pd
+
+from attnshare.analysis.tables.fits import PREDICTORS
+
+PERCENT = {"accuracy", "published_accuracy", "recall", "gold_first", "gold_first_short", "prefers_rival", "remaining"}
+PERCENT |= {"score", "base_accuracy", "failing_accuracy", "chosen"}
+POINTS = {"accuracy_change", "accuracy_gap", "accuracy_over_control"}  # differences between percentages
+TWO_PLACES = {"median_loss", "published_loss", "slope", "published_slope", "surprise", "ambiguity", "cost", "lead"}
+WORDS = PREDICTORS | {"at_least": "at least", "top_heads": "top heads", "random_heads": "random heads"}
+
+
+def number(value: Any, column: str) -> str:
+    if column in PERCENT:
+        return f"{value:.0%}"
+    if column in POINTS:
+        return f"{100 * value:.1f}" if column.endswith("gap") else f"{100 * value:+z.1f}"
+    if column == "dose":
+        return _dose(value)
+    if column.endswith("_p"):
+        return "<0.001" if value < 0.001 else f"{value:.3f}"
+    if column in TWO_PLACES or column.startswith(("loss", "lp_", "auroc")):
+        return f"{value:z.2f}"
+    if column.startswith(("r2", "share", "published_r2")):
+        return f"{value:z.3f}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:,.0f}" if value % 1 == 0 else f"{value:.4g}"
+
+
+def _dose(dose: float) -> str:
+    if dose == -math.inf:
+        return "knock-out"
+    return f"{dose:+g}" if dose else "0"
+
+
+def cell(row: Mapping[str, Any], column: str) -> str:
+    """Write a row's value in a column, followed by its interval if it has one."""
+    value = row.get(column)
+    if isinstance(value, str):
+        return WORDS.get(value, value) if column in ("predictor", "bound", "intervention") else value
+    if pd.isna(value):
+        return ""
+    low, high = row.get(f"{column}_low"), row.get(f"{column}_high")
+    if pd.isna(low):
+        return number(value, column)
+    interval = f"[{number(low, column)}, {number(high, column)}]".replace("%", "")
+    return f"{number(value, column)} {interval}"
+
+
+def short_names(models: Iterable[Any]) -> dict[str, str]:
+    """Drop the owner or the folder from each model's name, if that still tells the models apart."""
+    names = {model: PurePosixPath(str(model).replace("\\", "/")).name or str(model) for model in set(models)}
+    return names if len(set(names.values())) == len(names) else {model: str(model) for model in names}

@@ -1,0 +1,67 @@
+"""Findings about gaps, positions and retrieved passages."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from attnshare.analysis.report.numbers import cell
+from attnshare.analysis.results.declarations import Declarations
+from attnshare.analysis.statistics.groups import DESIGN, describe, groups, has
+
+UNITS = {"accuracy": "points of accuracy", "loss": "nats"}
+
+
+def gaps(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
+    if not has(table, "accuracy"):
+        return
+    for labels, curve in groups(table, [*DESIGN, "condition"]):
+        first, last = curve.iloc[0].to_dict(), curve.iloc[-1].to_dict()
+        finding = (
+            f"{describe(labels)}, {declared.condition(labels).in_table} gap, {first['n']:,} questions: accuracy is "
+            f"{cell(first, 'accuracy')} at {first['gap']:,} tokens and {cell(last, 'accuracy')} at {last['gap']:,}."
+        )
+        if first["accuracy_low"] <= first["chance"]:
+            finding += " That is not clearly above chance to begin with."
+        if last.get("empty", 0) > 0:
+            finding += f" Replies with no option at the longest gap: {last['empty']:,.0f}."
+        yield finding
+
+
+def position_effect(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
+    for row in table.to_dict("records"):
+        start = f"{describe(row)}, {row['size']} items, {declared.condition(row).in_sentence} prompt: "
+        clear_gaps = [
+            f"{cell(row, f'{measure}_gap')} {unit} (p {cell(row, f'{measure}_p')})"
+            for measure, unit in UNITS.items()
+            if row[f"{measure}_p"] < 0.05
+        ]
+        if not clear_gaps:
+            tests = f"p {cell(row, 'accuracy_p')} for accuracy and {cell(row, 'loss_p')} for loss"
+            yield f"{start}a sample of {row['haystacks']:,} cannot tell whether position matters ({tests})."
+            continue
+        finding = f"{start}the best position beats the worst by {' and '.join(clear_gaps)}."
+        if row["loss_p"] < 0.05 and pd.notna(row.get("remaining_low")):
+            finding += f" With the share held fixed, {cell(row, 'remaining')} of the effect on loss remains."
+        yield finding
+
+
+def gold_alone(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
+    """Warn where the model mostly fails even with the gold item alone."""
+    for row in table[declared.has_role(table, "gold_alone")].to_dict("records"):
+        if row.get("accuracy", 1) < 0.5:
+            yield (
+                f"{describe(row)}: even with the gold item alone, accuracy is {cell(row, 'accuracy')}, so most "
+                "failures are not about position."
+            )
+
+
+def retrieval(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
+    if not has(table, "recall", "accuracy"):
+        return
+    for labels, curve in groups(table[table["size"] > 0], DESIGN):
+        first, last = curve.iloc[0].to_dict(), curve.iloc[-1].to_dict()
+        yield (
+            f"{describe(labels)}: with {first['size']} and {last['size']} retrieved passages, recall is "
+            f"{cell(first, 'recall')} and {cell(last, 'recall')}, and accuracy {cell(first, 'accuracy')} and "
+            f"{cell(last, 'accuracy')}."
+        )

@@ -1,0 +1,113 @@
+"""The arithmetic of attention on a batch of rows: by PyTorch's fused kernel, or with explicit scores.
+
+The fused kernel never holds a query-by-key matrix for each head. Explicit scores do, in float32, so they serve only
+the rows that are read or hooked, and the layers that the kernel cannot express.
+
+Where several query heads share a key head, the keys are never expanded to a head stride of 0. Given such keys and a
+mask, CUDA's memory-efficient kernel applies the mask of row 0 to a last tile of one row (pytorch/pytorch#191937).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from einops import repeat
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+Batch = Float[Tensor, "head batch row dim"]
+Mask = Float[Tensor, "batch query key"]  # it is added to the scores
+Scores = Float[Tensor, "head query key"]
+Sinks = Float[Tensor, "head"]
+KEY_COST = 48  # fetching a key costs about as much as this many rows attending to it
+ALIGNMENT = 16  # the memory-efficient kernel refuses a mask whose rows start elsewhere
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    """How one layer of the model attends."""
+
+    layer: int
+    scale: float
+    mask_function: Callable[..., Tensor] | None = None  # the model's rule, where it hides more than later tokens
+    softcap: float | None = None
+    sinks: Sinks | None = None
+
+    @property
+    def fusable(self) -> bool:
+        return self.softcap is None and self.sinks is None
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy an array to the device, without waiting for the device to finish its other work."""
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+
+
+def aligned_zeros(like: Tensor, *shape: int) -> Tensor:
+    """Make a mask of zeros whose rows start at the addresses that the fused kernel accepts."""
+    n_keys = shape[-1]
+    return like.new_zeros((*shape[:-1], n_keys + -n_keys % ALIGNMENT))[..., :n_keys]
+
+
+def fused(spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, bias: Tensor | None) -> Batch:
+    """Attend with many rows. Without a bias, attention is causal. Each call takes one query head for each key head."""
+    group = len(queries) // len(keys)
+    queries, keys, values = (states.transpose(0, 1) for states in (queries, keys, values))
+    outputs = [
+        scaled_dot_product_attention(
+            queries[:, member::group], keys, values, bias, is_causal=bias is None, scale=spec.scale
+        )
+        for member in range(group)
+    ]
+    if group == 1:
+        return outputs[0].transpose(0, 1)
+    by_row = torch.stack([output.transpose(1, 2) for output in outputs], dim=3)  # [batch, row, kv_head, member, dim]
+    return by_row.flatten(2, 3).permute(2, 0, 1, 3)
+
+
+def fused_under_mask(spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, mask: Mask) -> Batch:
+    """Attend under a mask. With few rows, the query heads of a group become rows of one head, and fetch keys once."""
+    heads, batch, rows, _ = queries.shape
+    if batch == 1 and rows >= KEY_COST:
+        return fused(spec, queries, keys, values, mask[None])
+    group = heads // len(keys)
+    if group > 1:
+        mask = aligned_zeros(mask, batch, group, *mask.shape[1:]).copy_(mask[:, None]).flatten(1, 2)
+    folded = queries.transpose(0, 1).reshape(batch, len(keys), group * rows, -1)
+    output = scaled_dot_product_attention(
+        folded, keys.transpose(0, 1), values.transpose(0, 1), mask[:, None], scale=spec.scale
+    )
+    return output.reshape(batch, heads, rows, -1).transpose(0, 1)
+
+
+def explicit_scores(spec: LayerSpec, queries: Batch, keys: Batch, mask: Mask) -> Scores:
+    """Compute every score in float32. The rows of the whole batch follow each other along the query axis."""
+    products = _by_key_head(queries.float() * spec.scale, len(keys)) @ keys.float().mT
+    scores = _by_query_head(products, len(queries))
+    if spec.softcap is not None:
+        scores = torch.tanh(scores / spec.softcap) * spec.softcap
+    return scores.add_(mask).flatten(1, 2)
+
+
+def softmax(scores: Scores, sinks: Sinks | None) -> Scores:
+    """Turn scores into a pattern. A learned sink takes attention and has no key, so then rows sum to less than 1."""
+    if sinks is None:
+        return scores.softmax(-1)
+    column = repeat(sinks.to(scores), "head -> head query 1", query=scores.shape[1])
+    return torch.cat([scores, column], dim=-1).softmax(-1)[..., :-1]
+
+
+def weighted_values(pattern: Scores, values: Batch) -> Batch:
+    """Compute each head's output from its explicit pattern."""
+    batched = pattern.to(values.dtype).unflatten(1, (values.shape[1], -1))
+    return _by_query_head(_by_key_head(batched, len(values)) @ values, len(pattern))
+
+
+def _by_key_head(rows: Batch, kv_heads: int) -> Float[Tensor, "kv_head batch group_row dim"]:
+    return rows.unflatten(0, (kv_heads, -1)).transpose(1, 2).flatten(2, 3)
+
+
+def _by_query_head(rows: Float[Tensor, "kv_head batch group_row dim"], heads: int) -> Batch:
+    return rows.unflatten(2, (heads // len(rows), -1)).transpose(1, 2).flatten(0, 1)

@@ -1,0 +1,1 @@
+"""Read the rows of `probe --data` and `inspect --questions`, in our own layout or in a benchmark's."""

@@ -1,0 +1,206 @@
+"""Data: the one reader of a user's rows, whether they come from a file, a folder of RULER's files, or memory."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from attnshare.errors import AttnshareError, suggest
+from attnshare.output import brief
+from attnshare.readers.cells import is_blank, plain, structured
+from attnshare.readers.data.example import Example, Passage
+from attnshare.readers.data.layouts import OURS, WHOLE_PROMPT, field_advice, header_names, layout_of, squashed
+from attnshare.readers.data.rows import Row, documents_example, whole_prompt_example
+from attnshare.readers.data.ruler import ruler_example, ruler_files, with_one_length
+from attnshare.readers.delimited import NoHeader
+from attnshare.readers.files import column_name, read_text, sha256_of, suffix_of
+from attnshare.readers.tables import DELIMITED, TABLES, Record, frame_rows, numbered, records
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Fields = Mapping[str, str]  # the user's --field flags
+
+
+class Data:
+    """A user's rows. Their digest is taken at once, and every later reading of a file is checked against it."""
+
+    def __init__(self, source: Any, folder: Path | None = None) -> None:
+        """`folder` is where a relative path starts."""
+        self.path: Path | None = None
+        self.in_memory: list[Any] = []
+        self._is_frame = hasattr(source, "columns") and hasattr(source, "to_dict")
+        self._announced = False
+        if isinstance(source, str | PathLike):
+            self.path = (folder or Path()) / Path(source).expanduser()
+            if not self.path.exists():
+                raise AttnshareError(f"there is no file {self.path}")
+            self.digest = self._digest_of_files()
+        elif self._is_frame or (isinstance(source, Iterable) and not isinstance(source, Mapping)):
+            rows = plain(source.to_dict("records") if self._is_frame else list(source))
+            self.digest = f"sha256:{hashlib.sha256(json.dumps(rows, default=str).encode()).hexdigest()}"
+            self.in_memory = frame_rows(source) if self._is_frame else rows
+        else:
+            raise AttnshareError("expected a file, a DataFrame or a list of dicts")
+
+    def __str__(self) -> str:
+        return str(self.path or "the data")
+
+    def _files(self) -> list[Path]:
+        assert self.path
+        return ruler_files(self.path) if self.path.is_dir() else [self.path]
+
+    def _digest_of_files(self) -> str:
+        assert self.path
+        if not self.path.is_dir():
+            return f"sha256:{sha256_of(self.path)}"
+        named = [(path.parts[-3:-1], sha256_of(path)) for path in self._files()]
+        return f"sha256:{hashlib.sha256(repr(named).encode()).hexdigest()}"
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Read the files inside this block. Afterwards they must still have the digest that the run will record."""
+        yield
+        if self.path and self._digest_of_files() != self.digest:
+            raise AttnshareError(f"{self.path} was changed while it was being read. Run the command again.")
+
+    def text(self) -> str:
+        if self.path is None:
+            raise AttnshareError("This setting takes a text file, and not rows.")
+        with self.unchanged():
+            return read_text(self.path)
+
+    def rows(self, fields: Fields, path: Path | None = None, bare: str | None = None) -> Iterator[Row]:
+        """Yield the rows of one file, each with its layout.
+
+        `bare` is the column that a line of plain text stands for.
+        """
+        path = path or (self._files()[0] if self.path else None)
+        is_typed = suffix_of(path) not in (*DELIMITED, ".txt") if path else not self._is_frame
+        name = str(path or "The data")
+        for number, (place, cells) in enumerate(_unnested(self._records(path, fields, bare))):
+            if number == 0:
+                _require_columns(name, cells, fields)
+            if all(map(is_blank, cells.values())):
+                continue
+            layout = layout_of(cells, fields)
+            row = Row(cells, layout or OURS, f"{name}, {place}", is_typed)
+            if row.column(("prompt",)) and not fields and not row.has_documents() and row.layout.kind != "ruler":
+                row.layout = WHOLE_PROMPT
+            yield row
+
+    def _records(self, path: Path | None, fields: Fields, bare: str | None) -> Iterator[tuple[str, Record]]:
+        if path is None:
+            yield from numbered(self.in_memory, column_name, "The data", bare)
+            return
+        may_be_lines = bool(bare) and suffix_of(path) not in TABLES
+        try:
+            if may_be_lines and suffix_of(path) != ".txt":
+                raise NoHeader("")
+            yield from records(path, header_names(fields), bare=bare)
+        except NoHeader as error:
+            if not may_be_lines or fields:
+                advice = field_advice(
+                    error.columns, ["question", "answer"] if bare else ["question", "answer", "documents"]
+                )
+                raise AttnshareError(
+                    f"{path} has no header row with a column that attnshare knows. {advice}."
+                ) from None
+            lines = enumerate(read_text(path).split("\n"), 1)
+            yield from ((f"line {number}", {str(bare): line}) for number, line in lines if line.strip())
+
+    def read(
+        self,
+        fields: Fields,
+        understand: Callable[[Row], T],
+        describe: Callable[[T], str],
+        path: Path | None = None,
+        bare: str | None = None,
+    ) -> list[T]:
+        """Pass each row of one file to `understand`. A note tells the user how the first row was understood."""
+        found = []
+        for row in self.rows(fields, path, bare):
+            try:
+                found.append(understand(row))
+            except ValueError as error:
+                raise AttnshareError(f"{row.where}: {str(error).removesuffix('.')}.") from None
+            except (KeyError, TypeError, AttributeError, IndexError):
+                raise AttnshareError(
+                    f"{row.where}: it has the columns of {row.layout.name}, but a cell has another shape."
+                ) from None
+            if not self._announced:
+                self._announced = True
+                log.warning(f"{row.where}, read in the layout of {row.layout.name}: {describe(found[-1])}.")
+        return found
+
+    def examples(self, fields: Fields | None = None) -> list[list[Example]]:
+        """Read every row as an Example, in one list for each file."""
+        passages: dict[Passage, Passage] = {}  # benchmarks repeat their passages, and each is kept once
+
+        def of_file(path: Path | None) -> list[Example]:
+            def understand(row: Row) -> Example:
+                if row.layout.kind == "ruler":
+                    return ruler_example(row, path)
+                if row.layout.kind == "prompt" and row.column(("prompt",)):
+                    return whole_prompt_example(row)
+                return documents_example(row, lambda passage: passages.setdefault(passage, passage))
+
+            return with_one_length(self.read(fields or {}, understand, _describe, path))
+
+        with self.unchanged():
+            return [of_file(path) for path in self._files()] if self.path else [of_file(None)]
+
+
+def answerable(examples: Iterable[Example]) -> list[Example]:
+    """Leave out the rows that their data set marks as unanswerable. A note gives their number."""
+    every = list(examples)
+    left_out = [example for example in every if example.is_unanswerable]
+    if left_out:
+        log.warning(
+            f"{len(left_out):,} of {len(every):,} rows are marked as unanswerable or have no answer, and are left out. "
+            f"The first is {left_out[0].where}."
+        )
+    return [example for example in every if not example.is_unanswerable]
+
+
+def _unnested(rows: Iterable[tuple[str, Record]]) -> Iterator[tuple[str, Record]]:
+    """Give each question of SQuAD's nested layout a row, with its paragraph's context and its article's title."""
+    for place, row in rows:
+        paragraphs = None if "question" in row else structured(row.get("paragraphs"), "paragraphs")
+        paragraphs = [row] if "qas" in row else paragraphs
+        if not isinstance(paragraphs, list) or not all(isinstance(p, dict) and "qas" in p for p in paragraphs):
+            yield place, row
+            continue
+        questions = ((paragraph, question) for paragraph in paragraphs for question in paragraph["qas"])
+        for number, (paragraph, question) in enumerate(questions, 1):
+            yield (
+                f"{place}, question {number}",
+                {"title": row.get("title"), "context": paragraph.get("context"), **question},
+            )
+
+
+def _require_columns(name: str, cells: Record, fields: Fields) -> None:
+    columns = set(map(squashed, cells))
+    for field, column in fields.items():
+        if squashed(column) not in columns and squashed(column).split(".")[0] not in columns:
+            raise AttnshareError(f"{name} has no column {column!r} for the field {field}. {suggest(column, cells)}")
+
+
+def _describe(example: Example) -> str:
+    parts = [f"question {brief(example.question, 70)!r}"] if example.question else []
+    parts.append("answers " + (", ".join(repr(brief(answer, 40)) for answer in example.answers[:3]) or "none"))
+    if example.choices:
+        parts.append(f"{len(example.choices.options)} choices")
+    if example.whole:
+        parts.append(f"a prompt that begins {brief(str(example.whole.prompt), 50)!r}")
+    elif example.is_one_context:
+        parts.append(f"a context that begins {brief(example.documents[0].text, 50)!r}")
+    else:
+        first = brief(example.documents[0].text, 50)
+        parts.append(
+            f"{len(example.documents)} documents, {sum(map(bool, example.is_gold))} marked gold, first {first!r}"
+        )
+    return "; ".join(parts)

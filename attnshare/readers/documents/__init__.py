@@ -1,0 +1,1 @@
+"""Read the documents that `inspect` is given, and cut them into chunks."""

@@ -1,0 +1,95 @@
+"""A recipe is everything that fixes one haystack, apart from its wording and the tokenizer."""
+
+from dataclasses import dataclass
+
+from attnshare.conditions import Condition
+from attnshare.tasks.needle.wording import NeedleWording
+
+# Each of the first four adds one cause of loss to the one before it.
+CONDITIONS = (
+    Condition(
+        "masked",
+        "The filler is there, and hidden from attention: the needle is far away, and nothing competes with it.",
+        phrase="masked filler",
+        cause="distance",
+        colour=2,
+    ),
+    Condition(
+        "neutral",
+        "The filler is visible, and looks nothing like the needle.",
+        phrase="neutral filler",
+        role="calm",
+        cause="dilution",
+        colour=0,
+    ),
+    Condition(
+        "lookalike",
+        "The filler is records like the needle, about other keys.",
+        phrase="lookalike filler",
+        headline=1,
+        cause="look-alikes",
+        colour=4,
+    ),
+    Condition(
+        "conflict",
+        "Look-alike records, and one that gives the asked key another value. A perfect reader is right half the time, "
+        "so the usable length accepts either value, and the cost leaves out ln 2 nats.",
+        phrase="conflict filler",
+        cause="a conflicting record",
+        rivals=1,
+        colour=1,
+    ),
+    Condition(
+        "competing",
+        "The filler is records like the needle. About 1 in 51 gives the asked key another value: a rival.",
+        phrase="competing filler",
+        role="busy",
+        headline=3,
+        colour=3,
+    ),
+)
+CONDITION_NAMES = tuple(condition.name for condition in CONDITIONS)
+NEUTRAL = ("neutral", "masked")  # the conditions whose filler is not records
+MOST_NEUTRAL_NEEDLES = 6
+
+
+@dataclass(frozen=True)
+class Recipe:
+    seed: int
+    length: int
+    condition: str
+    filler: str
+    needles: int = 1
+    depth: float | None = None  # of a single needle; it is drawn from the seed if it is not given
+    distractors: int | None = None  # so is their number
+    rival_style: str = "none"  # or the style of the planted rivals
+    planted: int = 0
+
+    @property
+    def n_planted(self) -> int:
+        """The number of rivals to plant for each needle. The `conflict` condition is look-alike filler with one."""
+        return 1 if self.condition == "conflict" else self.planted
+
+    @property
+    def avoids_asked_keys(self) -> bool:
+        """Whether the filler must lack the asked keys. Beside planted rivals it must, so that their count is exact."""
+        if self.condition == "competing":
+            return self.rival_style != "none"
+        return self.condition in ("lookalike", "conflict")
+
+    def require_possible(self, wording: NeedleWording) -> None:
+        """Raise ValueError if no haystack can follow this recipe."""
+        needles, keys = self.needles, len(wording.keys)
+        if needles > keys:
+            raise ValueError(f"{needles} needles need {needles} distinct keys, and there are {keys}. Lower needles")
+        if self.condition in NEUTRAL and needles > MOST_NEUTRAL_NEEDLES:
+            raise ValueError(
+                f"{self.condition} takes at most {MOST_NEUTRAL_NEEDLES} needles, not {needles}: the others are visible "
+                "look-alikes, and the filler would not be neutral. Lower needles, or use the competing condition alone"
+            )
+        if needles == keys and self.avoids_asked_keys:
+            raise ValueError(f"{needles} needles leave no unasked key for the look-alike records. Lower needles")
+        if self.condition == "conflict" and self.rival_style != "none":
+            raise ValueError("the conflict condition plants its own rival. With rivals, use lookalike")
+        if self.filler == "text" and wording.filler_text is None:
+            raise ValueError("the filler is 'text', and no filler text is given")
