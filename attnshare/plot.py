@@ -5,7 +5,7 @@ Models, variants and conditions are never pooled: those that `hue` does not tell
 Where a function takes `y`, that may be "accuracy", "loss" or "share".
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -14,11 +14,13 @@ from matplotlib.axes import Axes
 from attnshare.analysis.plots import curves, maps, regression
 from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import as_text
+from attnshare.analysis.report.numbers import short_names
 from attnshare.analysis.results.labels import column_of
 from attnshare.analysis.results.results import Results
-from attnshare.analysis.statistics.groups import DESIGN, has, untreated, varying
+from attnshare.analysis.statistics.groups import ARM, DESIGN, groups, has, untreated, varying
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Reading
+from attnshare.folder import arm_name
+from attnshare.prompt import Reading, Reply
 
 __all__ = [
     "accuracy_by_gap",
@@ -32,6 +34,7 @@ __all__ = [
     "loss_by_share",
     "planted_rivals",
     "r2_by_model",
+    "reply",
     "retriever_reader",
 ]
 
@@ -127,10 +130,39 @@ def depth_by_length(trials: Any, *, ax: Axes | None = None, hue: str | None = No
 
 
 def heads(trials: Any, span: str | None = None, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
-    """Draw a heat map of heads: their mass on a span of a reading, or how often one model's trials choose each."""
-    if not isinstance(trials, Reading):
-        table = _one_series(_results(trials, heads=True).table("heads"), DESIGN, hue)
-        return _on(ax, lambda ax: maps.chosen_heads(table, ax))
-    name = next(iter(trials.mass)) if span is None and len(trials.mass) == 1 else str(span)
-    trials.top_heads(name)  # refuses a span that the reading lacks
-    return _on(ax, lambda ax: maps.heads(trials.mass[name], trials.layers, f"Attention on {as_text(name)}", ax))
+    """Draw a map of heads: their mass on a span of a reading, or how often trials choose each.
+
+    Trials of several models or variants are compared as dots, and so is a dict of readings by name.
+    """
+    if isinstance(trials, Reading):
+        name = _span_of(trials, span)
+        return _on(ax, lambda ax: maps.heads(trials.mass[name], trials.layers, f"Attention on {as_text(name)}", ax))
+    if isinstance(trials, Mapping) and trials and all(isinstance(reading, Reading) for reading in trials.values()):
+        name = _span_of(next(iter(trials.values())), span)
+        for reading in trials.values():
+            _span_of(reading, name)
+        frames = {str(label): reading.to_frame() for label, reading in trials.items()}
+        masses = {label: frame[frame["span"] == name] for label, frame in frames.items()}
+        return _on(ax, lambda ax: maps.compared_heads(masses, "mass", f"attention on {as_text(name)}", ax))
+    table = _results(trials, heads=True).table("heads")
+    if not varying(table, ARM):
+        return _on(ax, lambda ax: maps.chosen_heads(_one_series(table, DESIGN, hue), ax))
+    names = short_names(table["model"].unique())
+    arms = {
+        arm_name(names[labels["model"]], labels.get("variant")): _one_series(rows, DESIGN, hue)
+        for labels, rows in groups(table, ARM)
+    }
+    return _on(ax, lambda ax: maps.compared_heads(arms, "chosen", "trials that choose a head", ax))
+
+
+def _span_of(reading: Reading, span: str | None) -> str:
+    name = next(iter(reading.mass)) if span is None and len(reading.mass) == 1 else str(span)
+    reading.top_heads(name)  # refuses a span that the reading lacks
+    return name
+
+
+def reply(reply: Reply, *, ax: Axes | None = None) -> Axes:
+    """Draw a heat map of a reply's tokens against the spans of its prompt."""
+    if not isinstance(reply, Reply) or not reply.mass:
+        raise AttnshareError("This plot needs one reply from Model.generate, to a prompt that has spans.")
+    return _on(ax, lambda ax: maps.reply(reply.to_frame(), ax))

@@ -1,4 +1,4 @@
-"""Prompt and Reading, the two values that pass between the tasks and the engine.
+"""Prompt and Reading, the values that pass between the tasks and the engine, and Reply, which `generate` returns.
 
 A task builds Prompts. The engine runs them, and returns one Reading for each.
 """
@@ -50,6 +50,14 @@ class Edit:
     dose: float
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """How the tokens of a reply are drawn, where they are not simply the likeliest."""
+
+    temperature: float
+    seed: int
+
+
 @dataclass(frozen=True, repr=False)
 class Prompt:
     """One input to a model, with what to measure on it. Prompts that are equal are run once."""
@@ -61,11 +69,13 @@ class Prompt:
     rows: range | None = None  # attention is averaged over these tokens; by default it is read at the last one
     answers: tuple[Ids, ...] = ()  # each is scored alone, teacher-forced; rows past `ids` lie in the first
     edits: tuple[Edit, ...] = ()
-    decode: int = 0  # the most tokens to decode greedily
+    decode: int = 0  # the most tokens to decode
     stop: frozenset[int] = frozenset()  # decoding ends after one of these, or after the model's end of text
     deciding: int | None = None  # a second row to read, counted from the last query token
     per_token: bool = False  # whether to keep the attention on every single token too
     is_finished: Callable[[Sequence[int]], bool] | None = None  # decoding also ends once this is true of the reply
+    sampling: Sampling | None = None  # without it, decoding is greedy
+    watched: tuple[Head, ...] = ()  # with these heads, attention is read at every step of the reply; see Steps
     nominal_length: int | None = field(default=None, compare=False)  # the length that a task built it for
 
     def __post_init__(self) -> None:
@@ -112,6 +122,15 @@ class Prompt:
 
 
 @dataclass(frozen=True, repr=False)
+class Steps:
+    """The attention at each step of a reply. Step i is the row that predicts the reply's token i."""
+
+    mass: Mapping[str, Float[np.ndarray, "step layer head"]]  # for each span
+    watched: Float[np.ndarray, "step token"]  # the watched heads' mean attention on each token of the prompt
+    attention: Float[np.ndarray, "step layer head token"] | None  # on the prompt, and then on the reply so far
+
+
+@dataclass(frozen=True, repr=False)
 class Reading:
     """What the model did with one Prompt."""
 
@@ -123,6 +142,7 @@ class Reading:
     mass_deciding: Mapping[str, Mass] = field(default_factory=dict)  # as `mass`, at the deciding token
     attention: Float[np.ndarray, "layer head key"] | None = None
     decoded_log_probs: tuple[float, ...] = ()  # for each decoded token
+    steps: Steps | None = None  # only if the prompt has watched heads
 
     def top_heads(self, span: str, k: int = TOP_K) -> list[Head]:
         """Return the k (layer, head) pairs that put the most attention on a span, best first."""
@@ -153,6 +173,70 @@ class Reading:
         if len(self.mass) > MOST_SPANS_SHOWN:
             lines.append(f"  and {len(self.mass) - MOST_SPANS_SHOWN:,} more spans")
         return "\n".join(lines)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Reply:
+    """What a model wrote after a prompt, and where it looked as it wrote each token."""
+
+    text: str  # without the token or the words that ended it
+    tokens: list[str]  # the text of each generated token, including the one that ended the reply
+    ids: Ids
+    log_probs: tuple[float, ...]  # for each token, at temperature 1
+    layers: tuple[int, ...]  # the model's number for each layer of `mass`; hybrid models skip some
+    heads: tuple[Head, ...]  # the heads whose mean attention is the share
+    _spans: Mapping[str, Span]
+    _steps: Steps
+    _prompt_tokens: Callable[[], list[str]]  # it is called only for the view, since that takes a while
+
+    @property
+    def mass(self) -> Mapping[str, Float[np.ndarray, "step layer head"]]:
+        """For each span, every head's attention on it. Step i is the row that predicts token i."""
+        return self._steps.mass
+
+    @property
+    def attention(self) -> Float[np.ndarray, "step layer head token"] | None:
+        """With `per_token`, every head's attention on each token of the prompt and then of the reply so far."""
+        return self._steps.attention
+
+    @property
+    def confidence(self) -> float:
+        """The probability of the whole reply."""
+        return float(np.exp(sum(self.log_probs)))
+
+    @property
+    def source(self) -> str | None:
+        """The span that the reply attended to most, or None if there is no span or no text.
+
+        Token 0 does not count. Heads rest there whatever it says, so a span that opens the prompt would always win.
+        """
+        by_token = self._steps.watched.sum(axis=0)
+        by_token[0] = 0
+        totals = {name: float(by_token[indices(span)].sum()) for name, span in self._spans.items()}
+        if not self.text.strip() or not any(totals.values()):
+            return None
+        return max(totals, key=totals.__getitem__)
+
+    def _shares(self) -> dict[str, Float[np.ndarray, "step"]]:
+        rows = [self.layers.index(layer) for layer, _ in self.heads]
+        columns = [head for _, head in self.heads]
+        return {name: mass[:, rows, columns].mean(axis=1, dtype=float) for name, mass in self.mass.items()}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a table with one row for each step and span. Its columns are step, token, span and share."""
+        import pandas as pd
+
+        shares = self._shares()
+        rows = [(step, token, name, shares[name][step]) for step, token in enumerate(self.tokens) for name in shares]
+        return pd.DataFrame(rows, columns=["step", "token", "span", "share"])
+
+    def __repr__(self) -> str:
+        return f"Reply({self.text!r}, source={self.source!r}, confidence={self.confidence:.3g})"
+
+    def _repr_html_(self) -> str:
+        from attnshare.view import reply_view
+
+        return reply_view(self._prompt_tokens(), self.tokens, self._steps.watched, self.log_probs)
 
 
 Read = Callable[[Sequence[Prompt]], list[Reading]]  # what a task calls to have its prompts run

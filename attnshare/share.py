@@ -18,6 +18,7 @@ from jaxtyping import Float, Int
 from attnshare.errors import AttnshareError
 
 TOP_K = 8
+REPLY_HEADS = 16  # a reply's attention is taken in so many retrieval heads
 SELECTION_DISTRACTORS = 3
 READ_AT = ("query", "answer")
 Head = tuple[int, int]  # layer, head

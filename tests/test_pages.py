@@ -1,15 +1,23 @@
-"""The two pages, in a real browser."""
+"""The pages and the view of a reply, in a real browser."""
 
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
 import attnshare
 from attnshare.inspection import conflicts
+from attnshare.view import reply_view
 from tests.samples import simulated
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
+
+
+def shaded(view):
+    return view.locator(".prompt span").evaluate_all(
+        "all => all.filter(s => getComputedStyle(s).backgroundColor.slice(-4) != ', 0)').map(s => s.textContent)"
+    )
 
 
 @pytest.fixture
@@ -48,4 +56,22 @@ def test_an_inspection_shades_the_prompt_and_sets_a_conflict_side_by_side(folder
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
     assert page.locator("mark").all_inner_texts() == ["11", "22"]
     assert "%" in page.inner_text(".scale") and page.inner_text("li >> nth=1").startswith("Source:")
-    assert len(set(page.eval_on_selector_all("pre span", "all => all.map(s => s.style.background)"))) > 3
+    at_rest = shaded(page)
+    page.locator(".reply span").first.focus()
+    assert len(at_rest) > 3 and shaded(page) != at_rest
+
+
+def test_pointing_at_a_token_of_the_reply_shades_what_it_attended_to(tmp_path, visit):
+    tokens = ["<s>", MARKUP, "</script>", *(f" w{number}" for number in range(8000))]
+    attention = np.full((2, len(tokens)), 1e-7)
+    attention[:, 0], attention[0, 10], attention[1, 7000] = 0.5, 0.4, 0.1
+    view = reply_view(tokens, [" one", MARKUP], attention, [-0.1, -0.2])
+    (tmp_path / "view.html").write_text(f"<meta charset=utf-8><title>attnshare</title>{view}{view}", encoding="utf-8")
+    page = visit(tmp_path / "view.html")
+    first, second = page.locator(".attnshare-view").all()
+    assert second.locator(".prompt").text_content() == "".join(tokens) and len(view) < 2 * len("".join(tokens))
+    assert shaded(second) == [" w7", " w6997"]
+    second.locator(".reply span").nth(1).hover()
+    assert shaded(second) == [" w6997"] and "10.0% of the heads" in second.locator(".scale").inner_text()
+    assert second.locator(".prompt").evaluate("prompt => prompt.scrollTop") > 1000
+    assert shaded(first) == [" w7", " w6997"]

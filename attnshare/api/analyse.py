@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from attnshare.analysis.report.summary import Summary
 from attnshare.analysis.results import attention, sources
 from attnshare.analysis.results.selection import Selection
 from attnshare.analysis.results.sources import Source
@@ -65,7 +66,8 @@ def summarize(
     by: str | None = None,
 ) -> dict[str, pd.DataFrame]:
     """Make every table that the trials support, and return them by name. The options are those of `fit`."""
-    return open_results(results, top_k, heads, read_at, by).tables
+    opened = open_results(results, top_k, heads, read_at, by)
+    return Summary(opened.tables, [*opened.findings(), *opened.audit_findings()])
 
 
 def figures(*results: Source, out: str | Path) -> list[Path]:

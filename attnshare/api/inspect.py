@@ -17,7 +17,6 @@ from attnshare.inspection.user_prompt import subject_of_prompt
 from attnshare.model.options import LoadOptions
 from attnshare.questions.judge import BY_WORDS, judge_of
 from attnshare.questions.prompts import Questioner
-from attnshare.questions.retrieval_heads import cached_heads
 from attnshare.questions.rounds import run_to_end, together
 from attnshare.questions.wording import right_answers, with_options
 from attnshare.readers.data.example import Example
@@ -25,6 +24,7 @@ from attnshare.readers.data.layouts import checked_fields
 from attnshare.readers.data.questions import read_questions
 from attnshare.readers.documents.chunks import Chunk, Document, read_chunks
 from attnshare.readers.documents.prompt_file import is_prompt_file, messages_in, read_prompt
+from attnshare.share import REPLY_HEADS, TOP_K
 from attnshare.writing_systems import SURROGATE
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ def inspect(
     prompt: Any = None,
     model: Any = defaults.MODEL,
     answer: str | None = None,
+    heads: Any = None,
     fields: Mapping[str, str] | None = None,
     judge: Callable[[str, list[str]], bool] | None = None,
     out: str | Path | None = None,
@@ -58,6 +59,7 @@ def inspect(
     A document is a path, a dict or a DataFrame. `prompt` is instead a whole prompt of your own: a file, or chat
     messages. With `questions`, a list or a file, the result is a DataFrame with a row for each. `fields` says which of
     its columns hold the question and the answer, and `judge` is a function of a reply and its answers.
+    `heads` are pairs, or a file of them, to read in place of the model's retrieval heads.
     """
     options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer)
     given = [one for document in documents for one in (document if isinstance(document, list | tuple) else [document])]
@@ -79,24 +81,26 @@ def inspect(
     content = read_prompt(Path(prompt)) if is_prompt_file(prompt) else prompt
     if prefer is not None and chunks:
         cleaning.require_field(chunks, prefer)
-    inputs = [*given, questions, prompt if is_prompt_file(prompt) else None]
+    inputs = [*given, questions, heads, prompt if is_prompt_file(prompt) else None]
     if out is not None:
         saving.require_apart(Path(out), saving.PAGE_SUFFIXES if questions is None else saving.RECORD_SUFFIXES, inputs)
     if write is not None:
         saving.require_apart(Path(write), saving.RECORD_SUFFIXES, inputs)
 
-    from attnshare.model.model import open_model
+    from attnshare.model.model import chosen_heads, open_model
 
     opened = open_model(model, options)
     _require_fit(opened, max(asked, key=_size_in_bytes), chunks, content)
-    inspector = Inspector(cached_heads(opened), chosen_judge, keep, prefer)
+    question_heads, reply_heads = (chosen_heads(opened, heads, k) for k in (TOP_K, REPLY_HEADS))
+    inspector = Inspector(question_heads, reply_heads, chosen_judge, keep, prefer)
     found: list[Inspection] = []
     for start in range(0, len(asked), QUESTIONS_AT_ONCE):
         steps = [
             inspector.inspect(_subject(opened, example, chunks, content), right_answers(example), example.choices)
             for example in asked[start : start + QUESTIONS_AT_ONCE]
         ]
-        found += run_to_end(together(steps), opened.engine.read)
+        with opened.engine.keeping_prefill():
+            found += run_to_end(together(steps), opened.engine.read)
         if questions is not None and out is not None:  # it is saved as it grows, so that an interruption loses little
             saving.write_records(list(map(as_row, found)), Path(out))
     if questions is not None:

@@ -34,6 +34,9 @@ def inspect(
     ] = None,
     model: Annotated[str, Option(help="The model: a Hub id or a folder.")] = defaults.MODEL,
     answer: Annotated[str | None, Option(help="The right answer, to see if the model gave it, and its loss.")] = None,
+    heads: Annotated[
+        Path | None, Option(help="Read attention in the heads that this file lists, and not in the retrieval heads.")
+    ] = None,
     as_json: Json = False,
     out: Annotated[
         Path | None, Option(help="Write an HTML page. With --questions, write their rows as .csv or .jsonl.")
@@ -54,6 +57,7 @@ def inspect(
         prompt=prompt,
         model=model,
         answer=answer,
+        heads=heads,
         fields=field_mapping(field),
         out=out,
         write=write,

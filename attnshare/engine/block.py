@@ -136,6 +136,8 @@ class Masked:
     ) -> None:
         """Find the rows that need explicit scores. The plan sees to it that all groups have some, or none has."""
         self.readout: Readout | None = None
+        # In a step of a watched reply, every row is explicit. The fused kernel would then only repeat the work.
+        self.is_all_explicit = all(len(piece.explicit) == len(piece) for group in groups for piece in group.pieces)
         width = max(sum(len(piece.explicit) for piece in group.pieces) for group in groups)
         if not width:
             return
@@ -175,19 +177,22 @@ class Masked:
         queries = self.rows(queries)
         keys = self.slots(keys)[:, :, first_key:]
         values = self.slots(values)[:, :, first_key:]
-        if spec.fusable:
-            self.scatter(kernels.fused_under_mask(spec, queries, keys, values, mask), out)
-        else:
-            self.scatter(self._attend_explicitly(spec, queries, keys, values, mask), out)
-        if not self.readout:
-            return
-        explicit_mask = self.explicit_rows(mask.flatten(0, 1)[None])[0]
-        scores = kernels.explicit_scores(spec, self.explicit_rows(queries.flatten(1, 2)), keys, explicit_mask)
+        if not self.is_all_explicit:
+            attend = kernels.fused_under_mask if spec.fusable else self._attend_explicitly
+            self.scatter(attend(spec, queries, keys, values, mask), out)
+            if not self.readout:
+                return
+            queries = self.explicit_rows(queries.flatten(1, 2))
+            mask = self.explicit_rows(mask.flatten(0, 1)[None])[0]
+        assert self.readout
+        scores = kernels.explicit_scores(spec, queries, keys, mask)
         if first_key:
             scores = pad(scores, (first_key, 0), value=-torch.inf)
         pattern = self.readout.attend(spec.layer, scores, spec.sinks)
-        if spec.layer in self.readout.hooked_layers:
-            self.scatter_explicit(kernels.weighted_values(pattern[..., first_key:], values), out)
+        if self.is_all_explicit or spec.layer in self.readout.hooked_layers:
+            outputs = kernels.weighted_values(pattern[..., first_key:], values).contiguous()
+            self.readout.hook_outputs(spec.layer, outputs.flatten(1, 2))
+            self.scatter_explicit(outputs, out)
 
     def _attend_explicitly(self, spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, mask: Mask) -> Batch:
         """Attend without the fused kernel, a few rows at a time, so that the scores stay within `most_scores`."""

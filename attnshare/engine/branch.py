@@ -4,18 +4,19 @@ Each path through the model takes a list of branches, and writes its results on 
 its prompt that it may share with others. Its tail is the rest, from the first row that is read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from attnshare.engine.hooks import NO_HOOKS, Hooks
+from attnshare.engine.hooks import NO_HOOKS, HookedRows, Hooks
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Ids, Prompt, Reading, overlap
+from attnshare.prompt import Ids, Prompt, Reading, Steps, indices, overlap
 from attnshare.share import Mass
 
 
@@ -25,14 +26,16 @@ class Branch:
     hooks: Hooks
     answer: Ids = ()
     decodes: bool = False
-    is_read: bool = False  # attention is read on one branch of a prompt only
+    is_read: bool = False  # attention is read on a prompt's first branch, and on a reply that is watched
 
     log_prob: float = 0.0  # of the answer
     top1: bool = True
     mass: Float[np.ndarray, "read layer span head"] | None = None
-    attention: Float[np.ndarray, "layer head key"] | None = None
+    attention: dict[int, Float[np.ndarray, "layer head key"]] = field(default_factory=dict)  # by read
+    watched: list[Float[np.ndarray, "token"]] = field(default_factory=list)  # for each step of a watched reply
     decoded: list[int] = field(default_factory=list)
     decoded_log_probs: list[float] = field(default_factory=list)
+    hook_contexts: dict[str, dict[str, Any]] = field(default_factory=dict)  # each hook point's `hook.ctx`
 
     @property
     def ids(self) -> Ids:
@@ -41,6 +44,11 @@ class Branch:
     @property
     def last_query(self) -> int:
         return len(self.prompt.ids) - 1
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether this is a reply whose attention is read at every step."""
+        return self.decodes and bool(self.prompt.watched)
 
     @cached_property
     def tail(self) -> range:
@@ -66,8 +74,39 @@ class Branch:
             return overlap(tokens, range(self.tail.start, tokens.stop if self.decodes else self.tail.stop))
         if not self.is_read:
             return range(0)
+        if self.is_watched:
+            return overlap(tokens, range(self.last_query, tokens.stop))
         reads = self.prompt.reads
         return overlap(tokens, range(min(rows.start for rows in reads), max(rows.stop for rows in reads)))
+
+    def reads_among(self, tokens: range) -> Iterator[tuple[int, range]]:
+        """Yield the number and the rows of each read that has a row among these tokens.
+
+        A read is a set of rows whose attention is averaged. A watched reply has one for each step.
+        """
+        if self.is_watched:
+            for token in overlap(tokens, range(self.last_query, tokens.stop)):
+                yield token - self.last_query, range(token, token + 1)
+        elif self.is_read:
+            yield from ((number, rows) for number, rows in enumerate(self.prompt.reads) if overlap(rows, tokens))
+
+    def keeps_every_token(self, read: int) -> bool:
+        """Tell whether the attention of a read is kept on each single token, and not only on the spans."""
+        return self.prompt.per_token and (read == 0 or self.is_watched)
+
+    def hooked_rows(self, tokens: range) -> HookedRows:
+        return HookedRows(self.prompt, tokens, self.hook_contexts)
+
+    def drawn_or(self, targets: Ids, logits: Float[Tensor, "query vocab"]) -> Ids:
+        """Draw the next token from the first row of logits if this reply is sampled. Otherwise return `targets`."""
+        sampling = self.prompt.sampling
+        if not (self.decodes and sampling):
+            return targets
+        scores = logits[0].cpu().double().numpy()
+        cumulative = np.exp((scores - scores.max()) / sampling.temperature).cumsum()
+        # Each step has a generator of its own, so that a reply does not depend on the others in its batch.
+        drawn = np.random.default_rng([sampling.seed, len(self.decoded)]).random() * cumulative[-1]
+        return (min(int(cumulative.searchsorted(drawn, "right")), len(scores) - 1),)
 
     def targets(self, tokens: range) -> Ids:
         """Return the ids that the last of these tokens should predict. In decoding, 0 stands in for the next token."""
@@ -81,7 +120,10 @@ class Branch:
         For each target, `predictions` has its log-probability, the top token, and the top token's log-probability.
         """
         log_probs, top_tokens, top_log_probs = predictions
-        if self.decodes:
+        if self.decodes and self.prompt.sampling:
+            self.decoded.append(targets[0])
+            self.decoded_log_probs.append(float(log_probs[0]))
+        elif self.decodes:
             self.decoded.append(int(top_tokens[0]))
             self.decoded_log_probs.append(float(top_log_probs[0]))
         else:
@@ -93,24 +135,48 @@ class Branch:
         targets = self.targets(tokens)
         if not targets:
             return
+        targets = self.drawn_or(targets, logits)
         log_probs = logits[: len(targets)].float().log_softmax(-1)
         top_log_probs, top_tokens = log_probs.max(-1)
         of_targets = log_probs[range(len(targets)), targets]
         self.record(targets, torch.stack([of_targets, top_tokens, top_log_probs]).cpu().numpy())
 
     def add_mass(self, read: int, mass: Float[np.ndarray, "layer span head"]) -> None:
-        """Add what some rows contribute to one of the prompt's reads. Its rows may be spread over several passes."""
+        """Add what some rows contribute to one of the branch's reads. Its rows may be spread over several passes."""
         if self.mass is None:
-            self.mass = np.zeros((len(self.prompt.reads), *mass.shape), dtype=np.float32)
+            n_reads = self.prompt.decode if self.is_watched else len(self.prompt.reads)
+            self.mass = np.zeros((n_reads, *mass.shape), dtype=np.float32)
         self.mass[read] += mass
 
-    def add_attention(self, tokens: np.ndarray, attention: Float[np.ndarray, "layer head key"]) -> None:
-        """Add what some rows contribute to the attention on each of these tokens."""
-        if self.attention is None:
-            width = max(len(self.prompt.ids), self.prompt.reads[0].stop)
-            self.attention = np.zeros((*attention.shape[:2], width), dtype=np.float32)
-        inside = tokens < self.attention.shape[-1]
-        self.attention[..., tokens[inside]] += attention[..., inside]
+    def add_attention(self, read: int, tokens: np.ndarray, attention: Float[np.ndarray, "layer head key"]) -> None:
+        """Add what some rows of a read contribute to the attention on each of these tokens."""
+        if read not in self.attention:
+            n_prompt = len(self.prompt.ids)
+            width = n_prompt + read if self.is_watched else max(n_prompt, self.prompt.reads[0].stop)
+            self.attention[read] = np.zeros((*attention.shape[:2], width), dtype=np.float32)
+        inside = tokens < self.attention[read].shape[-1]
+        self.attention[read][..., tokens[inside]] += attention[..., inside]
+
+    def add_watched(self, tokens: np.ndarray, summed: Float[np.ndarray, "key"]) -> None:
+        """Keep the next step's attention on the prompt, given its sum over the watched heads on these tokens."""
+        inside = tokens < len(self.prompt.ids)
+        mean = np.zeros(len(self.prompt.ids), dtype=np.float32)
+        mean[tokens[inside]] = summed[inside] / len(self.prompt.watched)
+        self.watched.append(mean)
+
+    def add_patterns(self, read: int, layers: Sequence[int], patterns: Float[np.ndarray, "layer head key"]) -> None:
+        """Keep all that is wanted of one read, given every head's whole pattern. Key i is token i."""
+        n_layers, n_heads, n_keys = patterns.shape
+        mass = np.zeros((n_layers, len(self.prompt.spans), n_heads), dtype=np.float32)
+        for index, span in enumerate(self.prompt.spans.values()):
+            keys = indices(span)
+            mass[:, index] = patterns[..., keys[keys < n_keys]].sum(-1)
+        self.add_mass(read, mass)
+        if self.keeps_every_token(read):
+            self.add_attention(read, np.arange(n_keys), patterns)
+        if self.is_watched:
+            watched = [patterns[layers.index(layer), head] for layer, head in self.prompt.watched]
+            self.add_watched(np.arange(n_keys), np.sum(watched, axis=0))
 
     def has_more_to_decode(self, end_of_text: frozenset[int]) -> bool:
         if not self.decoded or len(self.decoded) >= self.prompt.decode:
@@ -126,6 +192,7 @@ def branches_of(prompt: Prompt, hooks: Hooks = NO_HOOKS) -> list[Branch]:
     if prompt.decode or not branches:
         branches.append(Branch(prompt, hooks, decodes=prompt.decode > 0))
     branches[0].is_read = bool(prompt.spans) or prompt.per_token
+    branches[-1].is_read |= branches[-1].is_watched
     return branches
 
 
@@ -151,7 +218,21 @@ def reading_of(branches: Sequence[Branch], layers: tuple[int, ...]) -> Reading:
         mass=by_span(0),
         layers=layers,
         decoded=tuple(last.decoded),
-        mass_deciding=by_span(1),
-        attention=first.attention,
+        mass_deciding={} if first.is_watched else by_span(1),
+        attention=first.attention.get(0),
         decoded_log_probs=tuple(last.decoded_log_probs),
+        steps=_steps_of(last) if last.is_watched else None,
     )
+
+
+def _steps_of(branch: Branch) -> Steps:
+    n_steps = len(branch.decoded)
+    mass = {}
+    if branch.mass is not None:
+        mass = {name: branch.mass[:n_steps, :, number] for number, name in enumerate(branch.prompt.spans)}
+    attention = None
+    if branch.attention:
+        attention = np.zeros((n_steps, *branch.attention[n_steps - 1].shape), dtype=np.float32)
+        for step, at_step in branch.attention.items():
+            attention[step, ..., : at_step.shape[-1]] = at_step
+    return Steps(mass, np.stack(branch.watched), attention)

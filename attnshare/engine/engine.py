@@ -1,7 +1,8 @@
 """The engine checks a model once, and then turns Prompts into Readings on the path that suits the model."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -133,12 +134,25 @@ class Engine:
                 return [readings[number] for number in numbers]
             self._shrink_passes(max(prompt.n_tokens for prompt in prompts))
 
+    @contextmanager
+    def keeping_prefill(self) -> Iterator[None]:
+        """While this is entered, the longest prompt that has been read is not prefilled again by a later `read`."""
+        if not isinstance(self.runner, FastPath):
+            yield
+            return
+        self.runner.keeps_prefill = True
+        try:
+            yield
+        finally:
+            self.runner.keeps_prefill = False
+            self.runner.prefill = None
+
     def _require_possible(self, prompts: Sequence[Prompt], hooks: Sequence[Hook], ablate: Sequence[Head]) -> None:
         for prompt in prompts:
             prompt.require_fit(self.name, self.window)
         if (hooks or ablate) and self.path == "encoder-decoder":
             raise AttnshareError(f"{self.name} is an encoder-decoder, and those take no hooks or ablations.")
-        for layer, head in ablate:
+        for layer, head in [*ablate, *(head for prompt in prompts for head in prompt.watched)]:
             if layer not in self.layers or head >= self.heads:
                 raise AttnshareError(f"{self.name} has no head {layer}.{head}. Layers and heads count from 0.")
         if not self._warned_of_masking and any(prompt.masked for prompt in prompts):

@@ -1,8 +1,10 @@
 """The fast path: walk the prefix tree in packed passes, and then decode the waiting branches together."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
+from dataclasses import dataclass
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,28 @@ from torch import Tensor
 
 from attnshare.engine import forward, memory, traits, tree
 from attnshare.engine.branch import Branch
-from attnshare.engine.cache import Cache
+from attnshare.engine.cache import SPARE_SLOTS, Cache
 from attnshare.engine.kernels import to_device
 from attnshare.engine.linear import lean_linears
 from attnshare.engine.plan import Plan
 from attnshare.engine.sizes import Sizes
-from attnshare.engine.tree import Piece
+from attnshare.engine.tree import Piece, Stem
+from attnshare.prompt import Ids
 
 MOST_WAITING = 64  # branches that wait to be decoded together
 FIRST_DECODED = 2**40  # decoded tokens are numbered after every token of the tree
-CPU_LOGITS = 2**18  # so many logits stay in the processor's cache while they are summed
+CPU_LOGITS = 2**20  # so many logits stay in the processor's cache while they are summed
+BITS_A_NAT = math.log2(math.e)
+GPU_LOGIT_ROWS = 256  # so many rows of logits are copied to float32 at a time
+
+
+@dataclass(frozen=True)
+class Prefill:
+    """A stem that has been run, whose keys and values are kept for a later call."""
+
+    stem: Stem
+    cache: Cache
+    anchor: int | None
 
 
 class FastPath:
@@ -34,6 +48,8 @@ class FastPath:
         self.head_shapes: set[forward.HeadShape] = set()  # so are these
         self.sizes = self.sizes_for(None)
         self.tokens_run = 0
+        self.keeps_prefill = False  # whether the longest stem of each call is kept for the next call
+        self.prefill: Prefill | None = None
 
     def sizes_for(self, free_bytes: int | None) -> Sizes:
         """Choose the sizes of passes for a GPU with so much free memory, or for a CPU if `free_bytes` is None."""
@@ -63,21 +79,34 @@ class FastPath:
 
     def _walk(self, branches: Sequence[Branch], anchor: int | None) -> None:
         sizes = self.sizes
-        pieces = list(tree.walk(branches, sizes.block_rows))
+        prefill = self.prefill if self.prefill and self.prefill.anchor == anchor else None
+        self.prefill = None  # if this walk fails half way, its cache must not be used again
+        pieces, longest = tree.walk(branches, sizes.block_rows, prefill.stem if prefill else None)
+        cache = prefill.cache if prefill else Cache(capacity=0)
         longest_path = max(len(piece.path) for piece in pieces)
-        cache = Cache(capacity=min(longest_path + sizes.pass_tokens, sum(map(len, pieces))))
+        room_for_tree = min(longest_path + sizes.pass_tokens, len(cache.numbers) + sum(map(len, pieces)))
+        room_for_replies = sum(branch.prompt.decode for branch in branches[:MOST_WAITING] if branch.decodes)
+        cache.capacity = max(cache.capacity, room_for_tree + min(room_for_replies, SPARE_SLOTS))
+
+        kept = [longest.numbers] if self.keeps_prefill else []
+        if prefill:
+            kept.append(prefill.stem.numbers)
         waiting: list[Piece] = []
         for packed in tree.passes(pieces, sizes):
-            needed = packed[0].path[: -len(packed[0])]  # the walk is depth first, so no later piece needs another token
-            cache.keep([needed, *(piece.path for piece in waiting)])
-            waiting_bytes = (len(cache.numbers) - len(needed)) * self.token_bytes
+            # The walk is depth first, so no later piece needs another token than these.
+            needed = [packed[0].path[: -len(packed[0])], *(path[path < packed[0].numbers[0]] for path in kept)]
+            cache.keep([*needed, *(piece.path for piece in waiting)])
+            waiting_bytes = (len(cache.numbers) - max(map(len, needed))) * self.token_bytes
             if len(waiting) >= MOST_WAITING or waiting_bytes > sizes.waiting_bytes:
                 self._decode(waiting, cache, anchor)
                 waiting = []
-                cache.keep([needed])
+                cache.keep(needed)
             waiting += self._pass(packed, cache, anchor)
             self.token_bytes = cache.token_bytes
         self._decode(waiting, cache, anchor)
+        if self.keeps_prefill:
+            cache.keep([longest.numbers])
+            self.prefill = Prefill(longest, cache, anchor)
 
     def _decode(self, waiting: Sequence[Piece], cache: Cache, anchor: int | None) -> None:
         """Decode the branches of these pieces to their ends. Each pass takes one token of each."""
@@ -153,18 +182,26 @@ def _logit_rows(pieces: Sequence[Piece]) -> np.ndarray:
 def _record(plan: Plan, predicting: Sequence[Piece], logits: Tensor) -> None:
     """Fetch the attention and the predictions of a pass from the device, and write them on their branches."""
     readouts = [block.readout for block in plan.short_blocks if block.readout and block.readout.reads]
-    results = [readout.result() for readout in readouts]
-    if predicting:
-        results.append(_predictions(logits, [target for piece in predicting for target in piece.targets]))
-    fetched = _fetch(results)
-    for readout, result in zip(readouts, fetched, strict=False):
-        readout.record(result)
+    results = [readout.results() for readout in readouts]
+    tensors = [tensor for result in results for tensor in result]
+    targets: list[Ids] = []
     start = 0
     for piece in predicting:
         assert piece.branch
-        stop = start + len(piece.targets)
-        piece.branch.record(piece.targets, fetched[-1][:, start:stop])
-        start = stop
+        targets.append(piece.branch.drawn_or(piece.targets, logits[start:]) if piece.branch.decodes else piece.targets)
+        start += len(piece.targets)
+    if predicting:
+        tensors.append(_predictions(logits, [target for of_piece in targets for target in of_piece]))
+
+    fetched = iter(_fetch(tensors))
+    for readout, result in zip(readouts, results, strict=True):
+        readout.record(*islice(fetched, len(result)))
+    predictions = next(fetched, np.empty((3, 0)))
+    start = 0
+    for piece, of_piece in zip(predicting, targets, strict=True):
+        assert piece.branch
+        piece.branch.record(of_piece, predictions[:, start : start + len(of_piece)])
+        start += len(of_piece)
 
 
 def _predictions(logits: Float[Tensor, "query vocab"], targets: Sequence[int]) -> Float[Tensor, "3 query"]:
@@ -174,16 +211,17 @@ def _predictions(logits: Float[Tensor, "query vocab"], targets: Sequence[int]) -
     """
     target_ids = to_device(np.array(targets), logits.device)[:, None]
     on_cpu = logits.is_cpu and logits.dtype == torch.float32
-    step = max(CPU_LOGITS // logits.shape[1], 1) if on_cpu else len(logits)
+    step = max(CPU_LOGITS // logits.shape[1], 1) if on_cpu else GPU_LOGIT_ROWS
     found = []
     for rows, target in zip(logits.split(step), target_ids.split(step), strict=True):
         # NumPy's argmax is vectorised, and PyTorch's on a CPU is not.
         top = (torch.from_numpy(rows.numpy().argmax(-1)) if on_cpu else rows.argmax(-1))[:, None]
+        # This is a log-softmax in base 2, since on a CPU exp2 is three times as fast as exp.
         rows = rows.float()
-        rows -= rows.gather(1, top)
-        below_top = rows.gather(1, target)
-        top_log_prob = -rows.exp_().sum(-1, keepdim=True).log_()
-        found.append(torch.cat([below_top + top_log_prob, top, top_log_prob], dim=1))
+        bits = torch.add(-BITS_A_NAT * rows.gather(1, top), rows, alpha=BITS_A_NAT, out=rows)
+        wanted = bits.gather(1, torch.cat([target, top], dim=1))
+        log_probs = (wanted - bits.exp2_().sum(-1, keepdim=True).log2_()) / BITS_A_NAT
+        found.append(torch.cat([log_probs[:, :1], top, log_probs[:, 1:]], dim=1))
     return torch.cat(found).T
 
 

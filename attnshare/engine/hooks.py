@@ -6,7 +6,7 @@ when there are such hooks.
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -18,8 +18,17 @@ from attnshare.errors import AttnshareError, suggest
 from attnshare.prompt import Prompt, indices
 from attnshare.share import Head
 
-Rows = Float[Tensor, "1 head query key"]
+Outputs = Float[Tensor, "query head dim"]
 SCORES, PATTERN = "blocks.{}.attn.hook_attn_scores", "blocks.{}.attn.hook_pattern"
+OUTPUTS = "blocks.{}.attn.hook_z"
+
+
+class HookedRows(NamedTuple):
+    """Which rows a hook is given."""
+
+    prompt: Prompt
+    tokens: range
+    contexts: dict[str, dict[str, Any]]  # by hook point; they last as long as the branch that the rows belong to
 
 
 class Hooks:
@@ -31,6 +40,7 @@ class Hooks:
             for name in _matching_points(wanted, layers):
                 self.functions.setdefault(name, []).append(function)
         self.user_layers = frozenset(int(name.split(".")[1]) for name in self.functions)
+        self.output_layers = frozenset(layer for layer in layers if OUTPUTS.format(layer) in self.functions)
 
     def layers_for(self, prompt: Prompt) -> frozenset[int]:
         """Return the layers in which something changes this prompt's attention."""
@@ -41,22 +51,26 @@ class Hooks:
             heads += edit.heads
         return self.user_layers.union(layer for layer, _ in heads)
 
-    def attend(self, layer: int, scores: Scores, sinks: Sinks | None, prompt: Prompt, tokens: range) -> Scores:
-        """Turn the scores of these tokens into their pattern, with every change. Key i is token i of the prompt."""
+    def attend(self, layer: int, scores: Scores, sinks: Sinks | None, hooked: HookedRows) -> Scores:
+        """Turn the scores of some rows into their pattern, with every change. Key i is token i of the prompt."""
         unseen = scores.isneginf()
-        _apply_edits(layer, scores, prompt, tokens)
-        scores = self._run_functions(SCORES.format(layer), scores, prompt, tokens)
+        _apply_edits(layer, scores, hooked.prompt, hooked.tokens)
+        scores = self._run_functions(SCORES.format(layer), scores, hooked)
         pattern = softmax(scores, sinks)
         for ablated_layer, head in self.ablated:
             if ablated_layer == layer:
                 pattern[head] = 0
-        pattern = self._run_functions(PATTERN.format(layer), pattern, prompt, tokens)
+        pattern = self._run_functions(PATTERN.format(layer), pattern, hooked)
         if layer in self.user_layers and (pattern[unseen].abs() > 0).any():
             raise AttnshareError(
-                f"{prompt.name}: a hook in layer {layer} put attention on a masked or later token. "
+                f"{hooked.prompt.name}: a hook in layer {layer} put attention on a masked or later token. "
                 "Leave keys whose score is -inf at zero weight."
             )
         return pattern
+
+    def outputs(self, layer: int, outputs: Outputs, hooked: HookedRows) -> Outputs:
+        """Pass each head's output on some rows through the user's functions on `hook_z`."""
+        return self._run_functions(OUTPUTS.format(layer), outputs.to(torch.float32, copy=True), hooked).to(outputs)
 
     @cached_property
     def _points(self) -> dict[str, Any]:
@@ -68,7 +82,7 @@ class Hooks:
             points[name].name = name
         return points
 
-    def _run_functions(self, name: str, rows: Scores, prompt: Prompt, tokens: range) -> Scores:
+    def _run_functions(self, name: str, rows: Tensor, hooked: HookedRows) -> Tensor:
         """Pass the rows through the user's functions on one hook point.
 
         A fault is blamed on the function that made it.
@@ -76,7 +90,8 @@ class Hooks:
         if name not in self.functions:
             return rows
         point = self._points[name]
-        point.ctx.update(prompt=prompt, rows=tokens)
+        point.ctx = hooked.contexts.setdefault(name, {})
+        point.ctx.update(prompt=hooked.prompt, rows=hooked.tokens)
         batched = rows[None]
         was_usable = _is_usable(name, batched)
         for function in self.functions[name]:
@@ -88,20 +103,25 @@ class Hooks:
                 fault = "gave NaN or infinity, or left a row with no key to attend to"
             if fault:
                 label = getattr(function, "__name__", type(function).__name__)
-                raise AttnshareError(f"{prompt.name}: the hook {label} on {name} {fault}.")
+                raise AttnshareError(f"{hooked.prompt.name}: the hook {label} on {name} {fault}.")
         return batched[0]
 
 
 def _matching_points(wanted: str | Callable[[str], bool], layers: Sequence[int]) -> list[str]:
-    names = [name.format(layer) for layer in layers for name in (SCORES, PATTERN)]
-    matches = [name for name in names if (wanted(name) if callable(wanted) else name == wanted)]
-    if not matches:
-        remedy = suggest(wanted, names) if isinstance(wanted, str) else "The filter accepts none."
-        raise AttnshareError(
-            f"No hook point is named {wanted!r}; there are {SCORES.format('L')} and "
-            f"{PATTERN.format('L')} for each attention layer L. {remedy}"
-        )
-    return matches
+    """List the hook points that a name or a filter picks.
+
+    Outputs have other axes than scores and patterns. So a filter gets `hook_z` only if it accepts neither of those.
+    """
+    of_attention = [name.format(layer) for layer in layers for name in (SCORES, PATTERN)]
+    of_outputs = [OUTPUTS.format(layer) for layer in layers]
+    for names in (of_attention, of_outputs):
+        if matches := [name for name in names if (wanted(name) if callable(wanted) else name == wanted)]:
+            return matches
+    remedy = suggest(wanted, of_attention + of_outputs) if isinstance(wanted, str) else "The filter accepts none."
+    raise AttnshareError(
+        f"No hook point is named {wanted!r}; there are {SCORES.format('L')}, {PATTERN.format('L')} and "
+        f"{OUTPUTS.format('L')} for each attention layer L. {remedy}"
+    )
 
 
 def _apply_edits(layer: int, scores: Scores, prompt: Prompt, tokens: range) -> None:
@@ -117,7 +137,7 @@ def _apply_edits(layer: int, scores: Scores, prompt: Prompt, tokens: range) -> N
                 scores[head, first_row:, keys] += edit.dose
 
 
-def _fault_of(returned: object, given: Rows) -> str | None:
+def _fault_of(returned: object, given: Tensor) -> str | None:
     """Say what is wrong with the type or the shape of a hook's result, if anything."""
     if returned is None:
         return None
@@ -128,7 +148,7 @@ def _fault_of(returned: object, given: Rows) -> str | None:
     return None
 
 
-def _is_usable(name: str, rows: Rows) -> bool:
+def _is_usable(name: str, rows: Tensor) -> bool:
     """Check that no NaN will come of these rows. A score may be -inf, as long as its row has a finite one too."""
     checked = rows.amax(-1) if name.endswith("scores") else rows
     return bool(torch.isfinite(checked).all())

@@ -13,26 +13,45 @@ from torch.overrides import TorchFunctionMode
 
 SOFTMAXES = {torch.softmax, torch.nn.functional.softmax, Tensor.softmax}
 PRODUCTS = {torch.matmul, Tensor.matmul, Tensor.__matmul__}
+BATCHED_PRODUCTS = {torch.bmm, Tensor.bmm}
 
 
 class SoftmaxInterceptor(TorchFunctionMode):
-    """While this is entered, `attend` turns each layer's float32 scores, [head, query, key], into its pattern."""
+    """While this is entered, `attend` turns each layer's float32 scores, [head, query, key], into its pattern.
 
-    def __init__(self, n_queries: int, dtype: torch.dtype, attend: Callable[[Tensor], Tensor]) -> None:
+    `on_outputs` is then given the product of that pattern and the values, [head, query, dim], and may change it.
+    """
+
+    def __init__(
+        self,
+        n_queries: int,
+        dtype: torch.dtype,
+        attend: Callable[[Tensor], Tensor],
+        on_outputs: Callable[[Tensor], None] = lambda outputs: None,
+    ) -> None:
         super().__init__()
-        self.n_queries, self.dtype, self.attend = n_queries, dtype, attend
+        self.n_queries, self.dtype, self.attend, self.on_outputs = n_queries, dtype, attend, on_outputs
+        self._awaited: torch.Size | None = None  # the heads and the queries of a pattern that has not met its values
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in SOFTMAXES:
             scores = args[0]
             if self._has_a_row_for_each_query(scores):
-                return self.attend(scores[0].float())[None].to(self.dtype)
+                return self._pattern(scores[0])[None]
             if scores.ndim == 3 and len(scores) > 1 and self._has_a_row_for_each_query(scores[None]):
-                return self.attend(scores.float()).to(self.dtype)  # older models fold the batch into the heads
+                return self._pattern(scores)  # older models fold the batch into the heads
         if func in PRODUCTS and self._has_a_row_for_each_query(args[0]) and _is_transposed(args[1]):
             # These are the queries and the keys. In float16 their product overflows on some models.
             return func(args[0].float(), args[1].float())
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        if func in PRODUCTS | BATCHED_PRODUCTS and result.shape[-3:-1] == self._awaited:
+            self._awaited = None
+            self.on_outputs(result if result.ndim == 3 else result[0])
+        return result
+
+    def _pattern(self, scores: Tensor) -> Tensor:
+        self._awaited = scores.shape[:2]
+        return self.attend(scores.float()).to(self.dtype)
 
     def _has_a_row_for_each_query(self, tensor: Tensor) -> bool:
         return tensor.ndim == 4 and tensor.shape[0] == 1 and tensor.shape[2] == self.n_queries

@@ -52,9 +52,15 @@ def aligned_zeros(like: Tensor, *shape: int) -> Tensor:
 
 
 def fused(spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, bias: Tensor | None) -> Batch:
-    """Attend with many rows. Without a bias, attention is causal. Each call takes one query head for each key head."""
+    """Attend with many rows. Without a bias, attention is causal."""
     group = len(queries) // len(keys)
     queries, keys, values = (states.transpose(0, 1) for states in (queries, keys, values))
+    if bias is None and queries.is_cpu:  # one call with every head divides the causal triangle evenly among threads
+        output = scaled_dot_product_attention(
+            queries, keys, values, None, is_causal=True, scale=spec.scale, enable_gqa=group > 1
+        )
+        return output.transpose(0, 1)
+    # Not every GPU kernel takes grouped heads, so each call takes one query head for each key head.
     outputs = [
         scaled_dot_product_attention(
             queries[:, member::group], keys, values, bias, is_causal=bias is None, scale=spec.scale

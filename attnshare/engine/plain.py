@@ -16,7 +16,8 @@ from torch import Tensor
 from attnshare.engine import traits
 from attnshare.engine.branch import Branch
 from attnshare.engine.interceptor import SoftmaxInterceptor
-from attnshare.prompt import indices, overlap
+from attnshare.errors import AttnshareError
+from attnshare.prompt import overlap
 
 # How a prompt is given to the model:
 #   chunks   a few hundred tokens at a time, over transformers' cache
@@ -89,14 +90,15 @@ class PlainPath:
             with traits.using_attention(self.model, "sdpa"):
                 output = self.model(**inputs)
         else:
-            softmax = _Softmax(self, branch, tokens, explicit, visible)
-            interceptor = SoftmaxInterceptor(len(tokens), self.model.dtype, softmax.attend)
+            softmax = _Softmax(self, branch, tokens, explicit, overlap(explicit, new), visible)
+            interceptor = SoftmaxInterceptor(len(tokens), self.model.dtype, softmax.attend, softmax.hook_outputs)
             with traits.using_attention(self.model, "eager"), interceptor:
                 output = self.model(**inputs)
             if softmax.layers_done != len(self.layers):
                 raise NotImplementedError("its attention weights cannot be read")
-            if new == tokens:
-                softmax.record()
+            if explicit and softmax.output_layers_done != branch.hooks.output_layers:
+                raise AttnshareError("This model's code does not show its heads' outputs, so it takes no hook_z.")
+            softmax.record()
         logits = output.logits[0]
         return logits[len(logits) - n_logits :], output.past_key_values if keep_cache else None
 
@@ -137,8 +139,10 @@ class _Softmax:
     branch: Branch
     tokens: range  # those of the pass
     explicit: range  # those that are read or hooked
+    unread: range  # those of them that no earlier pass has read
     visible: np.ndarray
     layers_done: int = 0
+    output_layers_done: set[int] = field(default_factory=set)
     read_rows: dict[int, list[Tensor]] = field(default_factory=lambda: defaultdict(list))  # by read, then by layer
 
     def attend(self, scores: Tensor) -> Tensor:
@@ -157,12 +161,18 @@ class _Softmax:
             rows = self._rows(self.explicit)
             hooked = self._through_hooks(layer, scores[:, rows], has_sink, n_forgotten)
             pattern[:, rows, : self.explicit.stop - n_forgotten] = hooked[..., n_forgotten:]
-        if self.branch.is_read:
-            for number, read in enumerate(self.branch.prompt.reads):
-                if present := overlap(read, self.explicit):
-                    part_of_mean = pattern[:, self._rows(present), :n_keys].sum(1) / len(read)
-                    self.read_rows[number].append(torch.nn.functional.pad(part_of_mean, (n_forgotten, 0)).cpu())
+        for number, read in self.branch.reads_among(self.unread):
+            part_of_mean = pattern[:, self._rows(overlap(read, self.unread)), :n_keys].sum(1) / len(read)
+            self.read_rows[number].append(torch.nn.functional.pad(part_of_mean, (n_forgotten, 0)).cpu())
         return pattern
+
+    def hook_outputs(self, outputs: Tensor) -> None:
+        """Let the hooks on `hook_z` change the latest layer's outputs, [head, query, dim], in place."""
+        layer = self.path.layers[self.layers_done - 1]
+        if self.explicit and layer in self.branch.hooks.output_layers:
+            by_row = outputs[:, self._rows(self.explicit)].transpose(0, 1)
+            by_row.copy_(self.branch.hooks.outputs(layer, by_row, self.branch.hooked_rows(self.explicit)))
+            self.output_layers_done.add(layer)
 
     def _rows(self, tokens: range) -> slice:
         return slice(tokens.start - self.tokens.start, tokens.stop - self.tokens.start)
@@ -175,18 +185,9 @@ class _Softmax:
             sinks = scores.new_zeros(len(scores))
         scores = scores.masked_fill(scores < torch.finfo(self.path.model.dtype).min / 2, -torch.inf)
         scores = torch.nn.functional.pad(scores, (n_forgotten, 0), value=-torch.inf)[..., : self.explicit.stop]
-        return self.branch.hooks.attend(layer, scores, sinks, self.branch.prompt, self.explicit)
+        return self.branch.hooks.attend(layer, scores, sinks, self.branch.hooked_rows(self.explicit))
 
     def record(self) -> None:
-        """Sum the rows that were kept over each span, and write the sums on the branch."""
-        prompt = self.branch.prompt
+        """Write the rows that were kept on the branch."""
         for number, rows in self.read_rows.items():
-            attention = torch.stack(rows).numpy()  # [layer, head, key]
-            n_layers, n_heads, n_keys = attention.shape
-            mass = np.zeros((n_layers, len(prompt.spans), n_heads), dtype=np.float32)
-            for index, span in enumerate(prompt.spans.values()):
-                keys = indices(span)
-                mass[:, index] = attention[..., keys[keys < n_keys]].sum(-1)
-            self.branch.add_mass(number, mass)
-            if prompt.per_token and number == 0:
-                self.branch.add_attention(np.arange(n_keys), attention)
+            self.branch.add_patterns(number, self.path.layers, torch.stack(rows).numpy())

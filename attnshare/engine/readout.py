@@ -15,7 +15,7 @@ from torch.nn.functional import embedding_bag
 
 from attnshare.engine.branch import Branch
 from attnshare.engine.kernels import Scores, Sinks, softmax, to_device
-from attnshare.prompt import indices, overlap
+from attnshare.prompt import overlap
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class View:
         prompt = self.branch.prompt
         column_of = np.full(max(len(prompt.ids), int(self.key_tokens[-1]) + 1), -1)
         column_of[self.key_tokens] = self.columns
-        spans = [column_of[indices(span)] for span in prompt.spans.values()]
+        spans = [np.concatenate([column_of[part.start : part.stop] for part in span]) for span in prompt.spans.values()]
         return [columns[columns >= 0] for columns in spans]
 
 
@@ -46,7 +46,7 @@ class _Read:
     """One set of a branch's rows, whose attention is averaged and then summed over bags of columns."""
 
     view: View
-    number: int  # which of the prompt's reads this is
+    number: int  # which of the branch's reads this is
     bags: slice  # first one bag for each span, and then, if wanted, one for each token
 
 
@@ -64,16 +64,14 @@ class Readout:
             if not view.branch.is_read:
                 continue
             span_columns = view.span_columns()
-            for number, rows in enumerate(view.branch.prompt.reads):
+            for number, rows in view.branch.reads_among(view.tokens):
                 present = overlap(rows, view.tokens)
-                if not present:
-                    continue
                 weights = np.zeros(n_rows, dtype=np.float32)
                 first = view.first_row + present.start - view.tokens.start
                 weights[first : first + len(present)] = 1 / len(rows)
                 row_weights.append(weights)
                 columns, sizes = list(span_columns), list(map(len, span_columns))
-                if view.branch.prompt.per_token and number == 0:
+                if view.branch.keeps_every_token(number):
                     columns.append(view.columns)
                     sizes += [1] * len(view.columns)
                 if columns:
@@ -82,8 +80,19 @@ class Readout:
                 bag_sizes += sizes
         if self.reads:
             self.row_weights = to_device(np.stack(row_weights), device)
-            self.entries = to_device(np.concatenate(entries), device)
-            self.offsets = to_device(np.cumsum([0, *bag_sizes[:-1]]), device)
+            self.entries = to_device(np.concatenate(entries or [np.empty(0, dtype=np.int64)]), device)
+            self.offsets = to_device(np.cumsum([0, *bag_sizes])[:-1], device)
+        self._prepare_watching(n_keys, device)
+
+    def _prepare_watching(self, n_keys: int, device: torch.device) -> None:
+        """Note, for each layer, which heads are watched for which read."""
+        pairs: dict[int, list[tuple[int, int]]] = {}
+        for index, read in enumerate(self.reads):
+            if read.view.branch.is_watched:
+                for layer, head in read.view.branch.prompt.watched:
+                    pairs.setdefault(layer, []).append((head, index))
+        self.watched_pairs = {layer: to_device(np.array(listed).T, device) for layer, listed in pairs.items()}
+        self.watched = torch.zeros((len(self.reads), n_keys), dtype=torch.float32, device=device) if pairs else None
 
     def attend(self, layer: int, scores: Scores, sinks: Sinks | None) -> Scores:
         """Turn one layer's scores into its pattern, and note the pattern's mass on each span."""
@@ -94,25 +103,41 @@ class Readout:
                     columns = to_device(view.columns, scores.device)
                     pattern[:, view.rows, columns] = _through_hooks(layer, view, scores[:, view.rows, columns], sinks)
         if self.reads:
-            device = pattern.device
-            means = (self.row_weights.to(device) @ pattern).permute(1, 2, 0).reshape(-1, len(pattern))
-            self.sums.append(
-                embedding_bag(self.entries.to(device), means.contiguous(), self.offsets.to(device), mode="sum")
-            )
+            self._add_up(layer, self.row_weights.to(pattern.device) @ pattern)
         return pattern
 
-    def result(self) -> Float[Tensor, "layer bag head"]:
-        return torch.stack([sums.to(self.sums[0].device) for sums in self.sums])
+    def _add_up(self, layer: int, means: Float[Tensor, "head read key"]) -> None:
+        by_key = means.permute(1, 2, 0).reshape(-1, len(means)).contiguous()
+        self.sums.append(
+            embedding_bag(self.entries.to(means.device), by_key, self.offsets.to(means.device), mode="sum")
+        )
+        if self.watched is not None and layer in self.watched_pairs:
+            heads, reads = self.watched_pairs[layer]
+            self.watched.index_add_(0, reads, means.to(self.watched.device)[heads, reads])
 
-    def record(self, result: Float[np.ndarray, "layer bag head"]) -> None:
-        """Write the result on the branches, once it has been fetched from the device."""
-        for read in self.reads:
-            branch = read.view.branch
+    def hook_outputs(self, layer: int, outputs: Float[Tensor, "head query dim"]) -> None:
+        """Let each branch's hooks on `hook_z` change its own rows of the heads' outputs, in place."""
+        for view in self.views:
+            if layer in view.branch.hooks.output_layers:
+                by_row = outputs[:, view.rows].transpose(0, 1)
+                by_row.copy_(view.branch.hooks.outputs(layer, by_row, view.branch.hooked_rows(view.tokens)))
+
+    def results(self) -> list[Tensor]:
+        """Return the sums as [layer, bag, head], and then, if any heads are watched, their attention as [read, key]."""
+        sums = torch.stack([sums.to(self.sums[0].device) for sums in self.sums])
+        return [sums] if self.watched is None else [sums, self.watched]
+
+    def record(self, sums: np.ndarray, watched: np.ndarray | None = None) -> None:
+        """Write the results on the branches, once they have been fetched from the device."""
+        for index, read in enumerate(self.reads):
+            view, branch = read.view, read.view.branch
             n_spans = len(branch.prompt.spans)
-            bags = result[:, read.bags]
+            bags = sums[:, read.bags]
             branch.add_mass(read.number, bags[:, :n_spans])
             if bags.shape[1] > n_spans:
-                branch.add_attention(read.view.key_tokens, bags[:, n_spans:].swapaxes(1, 2))
+                branch.add_attention(read.number, view.key_tokens, bags[:, n_spans:].swapaxes(1, 2))
+            if watched is not None and branch.is_watched:
+                branch.add_watched(view.key_tokens, watched[index, view.columns])
 
 
 def _through_hooks(layer: int, view: View, scores: Scores, sinks: Sinks | None) -> Scores:
@@ -121,5 +146,5 @@ def _through_hooks(layer: int, view: View, scores: Scores, sinks: Sinks | None) 
     n_tokens = max(view.tokens.stop, int(view.key_tokens[-1]) + 1)
     spread = scores.new_full((*scores.shape[:2], n_tokens), -torch.inf)
     spread[..., key_tokens] = scores
-    pattern = view.branch.hooks.attend(layer, spread, sinks, view.branch.prompt, view.tokens)
+    pattern = view.branch.hooks.attend(layer, spread, sinks, view.branch.hooked_rows(view.tokens))
     return pattern[..., key_tokens]

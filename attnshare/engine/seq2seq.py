@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-import numpy as np
 import torch
 
 from attnshare.engine import traits
@@ -38,22 +37,22 @@ class Seq2SeqPath:
     def _run_decoder(self, branch: Branch, context: dict[str, Any]) -> None:
         ids = torch.tensor([(self.start_token, *branch.answer[:-1])], device=self.device)
         output = self.model(decoder_input_ids=ids, output_attentions=branch.is_read, **context)
-        if branch.is_read:
-            _record_attention(branch, output.cross_attentions)
+        for number, rows in branch.reads_among(branch.tail):
+            # The decoder's first step stands for any row that lies in the prompt.
+            _record_step(branch, number, output.cross_attentions, max(rows.start - branch.last_query, 0))
         branch.record_logits(branch.tail, output.logits[0])
         while branch.has_more_to_decode(traits.end_of_text(self.model)):
             ids = torch.tensor([branch.decoded[-1:]], device=self.device)
-            output = self.model(decoder_input_ids=ids, past_key_values=output.past_key_values, **context)
+            cache = output.past_key_values
+            output = self.model(
+                decoder_input_ids=ids, past_key_values=cache, output_attentions=branch.is_watched, **context
+            )
+            if branch.is_watched:
+                _record_step(branch, len(branch.decoded), output.cross_attentions, 0)
             branch.record_logits(branch.tail, output.logits[0])
 
 
-def _record_attention(branch: Branch, cross_attentions: Sequence[torch.Tensor]) -> None:
-    """Read each set of rows at its first step of the decoder. Step 0 stands for any row that lies in the prompt."""
-    prompt = branch.prompt
-    steps = [max(rows.start - branch.last_query, 0) for rows in prompt.reads]
-    layers = [layer[0, :, steps].float().cpu() for layer in cross_attentions]
-    pattern = torch.stack(layers).permute(2, 0, 1, 3).numpy()  # [read, layer, head, key]
-    if prompt.spans:
-        branch.mass = np.stack([pattern[..., indices(span)].sum(-1) for span in prompt.spans.values()], 2)
-    if prompt.per_token:
-        branch.attention = pattern[0]
+def _record_step(branch: Branch, read: int, cross_attentions: Sequence[torch.Tensor], row: int) -> None:
+    """Write one row of the decoder's cross-attention on the branch, as one of its reads."""
+    patterns = torch.stack([layer[0, :, row].float().cpu() for layer in cross_attentions]).numpy()
+    branch.add_patterns(read, range(len(patterns)), patterns)

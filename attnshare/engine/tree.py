@@ -8,6 +8,7 @@ there changes that branch alone.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,21 +49,34 @@ class Piece:
         return self.branch.explicit_among(self.tokens) if self.branch else range(0)
 
 
-def walk(branches: Sequence[Branch], most_tokens: int) -> Iterator[Piece]:
-    """Yield every token that has to be run, once, depth first, in pieces of at most `most_tokens`."""
-    previous_stem = np.empty(0, dtype=np.int64)
-    previous_path = np.empty(0, dtype=np.int64)
-    next_number = 0
+class Stem(NamedTuple):
+    """The visible tokens of a branch before its tail."""
+
+    tokens: np.ndarray  # the position and the id of each, packed by `_stem`
+    numbers: np.ndarray
+
+
+def walk(branches: Sequence[Branch], most_tokens: int, known: Stem | None = None) -> tuple[list[Piece], Stem]:
+    """List every token that has to be run, once, depth first, in pieces of at most `most_tokens`.
+
+    The tokens of a `known` stem were run before, and are left out. The longest stem of all is returned too.
+    """
+    nothing = Stem(np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
+    previous = nothing
+    longest = known = known or nothing
+    next_number = int(known.numbers.max(initial=-1)) + 1
+    pieces = []
     for sort_key, branch in sorted(((_stem(branch), branch) for branch in branches), key=lambda pair: pair[0]):
         stem = np.frombuffer(sort_key, dtype=np.int64)
-        n_shared = _common_length(stem, previous_stem)
+        shared = max((other.numbers[: _common_length(stem, other.tokens)] for other in (previous, known)), key=len)
+        n_shared = len(shared)
         visible_in_tail = branch.visible(branch.tail.stop)[branch.tail.start :]
         n_new = len(stem) - n_shared + int(visible_in_tail.sum())
-        path = np.concatenate([previous_path[:n_shared], np.arange(next_number, next_number + n_new)])
+        path = np.concatenate([shared, np.arange(next_number, next_number + n_new)])
 
         for start in range(n_shared, len(stem), most_tokens):
             tokens = stem[start : start + most_tokens]
-            yield Piece(path[: start + len(tokens)], ids=tokens & 0xFFFFFFFF, positions=tokens >> 32)
+            pieces.append(Piece(path[: start + len(tokens)], ids=tokens & 0xFFFFFFFF, positions=tokens >> 32))
 
         ids = branch.ids
         path_length = len(stem)
@@ -70,10 +84,13 @@ def walk(branches: Sequence[Branch], most_tokens: int) -> Iterator[Piece]:
             for start in stretch[::most_tokens]:
                 stop = min(start + most_tokens, stretch.stop)
                 path_length += stop - start
-                yield Piece(path[:path_length], np.array(ids[start:stop]), np.arange(start, stop), branch)
+                pieces.append(Piece(path[:path_length], np.array(ids[start:stop]), np.arange(start, stop), branch))
 
-        previous_stem, previous_path = stem, path
+        previous = Stem(stem, path[: len(stem)])
+        if len(stem) > len(longest.tokens):
+            longest = previous
         next_number += n_new
+    return pieces, longest
 
 
 def _stem(branch: Branch) -> bytes:

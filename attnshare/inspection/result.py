@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from attnshare.inspection.conflicts import Conflicts
 from attnshare.inspection.subject import Subject
-from attnshare.model.text import Characters
 from attnshare.output import render_page, write_page
+from attnshare.prompt import Reading
 from attnshare.questions.source import Support
 from attnshare.readers.tables import Record
-from attnshare.writing_systems import WORD
-
-MOST_SHADES = 1500  # beyond this many words, neighbours are shaded together
+from attnshare.view import reply_view, script_hash
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +30,7 @@ class Inspection:
     source: str | None  # the id of the chunk that the model's answer rests on most
     sentence: str | None  # the sentence of that chunk which the answer attends to most
     _subject: Subject
+    _reading: Reading  # of the reply
     _support: Support
     _conflicts: Conflicts
 
@@ -91,11 +89,10 @@ def as_row(found: Inspection) -> Record:
 
 
 def write_inspection(found: Inspection, out: Path) -> None:
-    pieces = _pieces(found._subject)
-    mass = np.array([found._support.attention_on(place) if is_shaded else 0.0 for place, is_shaded in pieces])
-    # The root keeps weaker words visible beside the one or two that take most of the attention.
-    depths = np.sqrt(mass / max(mass.max(), 1e-12)).round(2).tolist()
-    text = found._subject.text.text
+    tokenizer, reading = found._subject.questioner.tokenizer, found._reading
+    assert reading.steps
+    prompt_tokens = tokenizer.token_texts(found._support.tokens.ids)
+    reply_tokens = tokenizer.token_texts(reading.decoded)
     write_page(
         "inspection.html",
         out,
@@ -103,20 +100,6 @@ def write_inspection(found: Inspection, out: Path) -> None:
         findings=findings(found),
         ranked=ranked_chunks(found),
         groups=found._conflicts.groups,
-        shades=[(text[slice(*place)], depth) for (place, _), depth in zip(pieces, depths, strict=True)],
-        scale=[(depth, depth**2 * mass.max()) for depth in (0.1, 0.25, 0.5, 0.75, 1)] if mass.any() else [],
+        view=reply_view(prompt_tokens, reply_tokens, reading.steps.watched, reading.decoded_log_probs),
+        script_hash=script_hash(),
     )
-
-
-def _pieces(subject: Subject) -> list[tuple[Characters, bool]]:
-    """Cut the whole prompt into the words of its chunks, which are shaded, and the text between the chunks."""
-    text = subject.text.text
-    step = len(WORD.findall(text)) // MOST_SHADES + 1
-    pieces = []
-    done = 0
-    for start, stop in subject.places():
-        edges = [match.end() for match in WORD.finditer(text, start, stop)][step - 1 : -1 : step]
-        pieces.append(((done, start), False))
-        pieces += [(place, True) for place in zip([start, *edges], [*edges, stop], strict=True)]
-        done = stop
-    return [*pieces, ((done, len(text)), False)]

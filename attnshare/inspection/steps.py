@@ -1,7 +1,7 @@
 """The work of one inspection: get the model's reply and its source, the chunks' relevance, the loss, and conflicts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -10,6 +10,7 @@ from attnshare.inspection.cleaning import clean
 from attnshare.inspection.conflicts import find_conflicts
 from attnshare.inspection.result import Inspection
 from attnshare.inspection.subject import REPLY, Subject
+from attnshare.prompt import Reading
 from attnshare.questions.judge import BY_WORDS, Judge
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.relevance import relevance
@@ -26,7 +27,8 @@ SHORT_CANDIDATES = 5  # chunks that are tried alone, to find the one that makes 
 class Inspector:
     """Inspects prompts with one set of options."""
 
-    heads: Sequence[Head]
+    question_heads: tuple[Head, ...]  # in which the question's attention is read
+    reply_heads: tuple[Head, ...]
     judge: Judge = BY_WORDS
     keep: int | None = None
     prefer: str | None = None
@@ -37,12 +39,13 @@ class Inspector:
         """Inspect one prompt. `answers` are those that the user counts as right, and the first is scored."""
         chunks = subject.chunks
         steps: list[Step[Any]] = [
-            reply_with_support(subject, self.heads),
-            relevance(subject.questioner, subject.text, self.heads),
+            reply_with_support(subject, self.reply_heads),
+            relevance(subject.questioner, subject.text, self.question_heads),
             _loss(subject, answers),
             find_conflicts(_in_our_wording(subject), subject.question, chunks),
         ]
-        (reply, support), shares, (lp_long, loss), conflicts = yield from together(steps)
+        (reading, support), shares, (lp_long, loss), conflicts = yield from together(steps)
+        reply = subject.questioner.reply(reading, REPLY).strip()
         table = {
             "id": [chunk.id for chunk in chunks],
             "title": [chunk.passage.title for chunk in chunks],
@@ -62,6 +65,7 @@ class Inspector:
             source=None if support.source is None else chunks[support.source].id,
             sentence=_source_sentence(subject, support),
             _subject=subject,
+            _reading=reading,
             _support=support,
             _conflicts=conflicts,
         )
@@ -73,12 +77,13 @@ def _in_our_wording(subject: Subject) -> Questioner:
     return Questioner(tokenizer, tokenizer.uses_chat(None))
 
 
-def reply_with_support(subject: Subject, heads: Sequence[Head]) -> Step[tuple[str, Support]]:
+def reply_with_support(subject: Subject, heads: tuple[Head, ...]) -> Step[tuple[Reading, Support]]:
     """Let the model reply, and then measure how much each chunk supports that reply."""
     questioner = subject.questioner
-    (reading,) = yield [subject.reply_prompt()]
-    support = yield from find_support(questioner, subject.text, questioner.reply_ids(reading), heads)
-    return questioner.reply(reading, REPLY).strip(), support
+    (reading,) = yield [replace(subject.reply_prompt(), watched=heads)]
+    assert reading.steps
+    support = yield from find_support(questioner, subject.text, questioner.reply_ids(reading), reading.steps.watched)
+    return reading, support
 
 
 def _source_sentence(subject: Subject, support: Support) -> str | None:

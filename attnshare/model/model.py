@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from os import PathLike
 from typing import Any, overload
 
@@ -12,12 +13,15 @@ from attnshare.engine.engine import Engine
 from attnshare.engine.hook_list import Hook, listed_hooks
 from attnshare.errors import AttnshareError
 from attnshare.model import identity, loading
+from attnshare.model.decoding import REPLY_TOKENS, Decoding
 from attnshare.model.devices import resolve
 from attnshare.model.options import LoadOptions, as_recorded, model_name
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.model.user_prompt import Content, user_prompt
-from attnshare.prompt import Prompt, Reading
-from attnshare.share import parse_heads
+from attnshare.prompt import Prompt, Reading, Reply
+from attnshare.questions.retrieval_heads import cached_ranking
+from attnshare.readers.head_lists import read_head_list
+from attnshare.share import REPLY_HEADS, Head, parse_heads
 
 
 class Model:
@@ -93,6 +97,56 @@ class Model:
         readings = self.engine.read(listed, hooks, ablate) if listed else []
         return readings[0] if isinstance(prompts, Prompt) else readings
 
+    @overload
+    def generate(self, prompts: Prompt, max_new_tokens: int = REPLY_TOKENS, **options: Any) -> Reply: ...
+
+    @overload
+    def generate(
+        self, prompts: Iterable[Prompt], max_new_tokens: int = REPLY_TOKENS, **options: Any
+    ) -> list[Reply]: ...
+
+    def generate(  # type: ignore[misc]
+        self,
+        prompts: Any,
+        max_new_tokens: int = REPLY_TOKENS,
+        *,
+        hooks: Sequence[Hook] = (),
+        ablate: Any = (),
+        heads: Any = None,
+        stop: str | Iterable[str] = (),
+        per_token: bool = False,
+        temperature: float = 0.0,
+        seed: int | None = None,
+    ) -> Reply | list[Reply]:
+        """Let the model reply, and read every head's attention on each span at each step. A list shares its prefixes.
+
+        The reply is greedy unless `temperature` is above 0, and it ends before any text in `stop`. Its shares are
+        taken in `heads`, which are pairs or a file of them, and by default the retrieval heads. `hooks`, `ablate` and
+        `per_token` are those of `read`.
+        """
+        decoding = Decoding(self.prompt_tokenizer, max_new_tokens, tuple(_as_list(stop or ())), temperature, seed)
+        listed = [decoding.applied_to(prompt) for prompt in _listed_prompts(prompts, "generate")]
+        hooks, ablate = listed_hooks(hooks), parse_heads(ablate)
+        if not listed:
+            return []
+        watched = chosen_heads(self, heads, REPLY_HEADS)
+        listed = [replace(prompt, watched=watched, per_token=per_token) for prompt in listed]
+        replies = list(map(decoding.reply, listed, self.engine.read(listed, hooks, ablate)))
+        return replies[0] if isinstance(prompts, Prompt) else replies
+
+    def retrieval_heads(self, k: int = REPLY_HEADS) -> list[Head]:
+        """Return the k (layer, head) pairs that best find the passage which answers a question, best first.
+
+        They are measured once for each model, on generated passages, and kept on disk.
+        """
+        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+            raise AttnshareError(f"k must be a whole number, 1 or more; got {k!r}.")
+        return list(self._ranked_heads[:k])
+
+    @cached_property
+    def _ranked_heads(self) -> tuple[Head, ...]:
+        return cached_ranking(self.prompt_tokenizer, self.identity()["identity"], lambda some: self.engine.read(some))
+
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
 
@@ -145,6 +199,15 @@ def _listed_prompts(prompts: Any, method: str) -> list[Prompt]:
     if not all(isinstance(prompt, Prompt) for prompt in listed):
         raise AttnshareError(f"{method} takes what Model.prompt returns, or a list of those.")
     return listed
+
+
+def chosen_heads(model: Model, heads: Any, k: int) -> tuple[Head, ...]:
+    """Take all the pairs that a user lists, or else the first k of their file or table, or of the retrieval heads."""
+    if heads is None:
+        return tuple(model.retrieval_heads(k))
+    listed = read_head_list(heads).of_model(model.name, model.checkpoint.attention_heads())
+    is_ranking = isinstance(heads, str | PathLike | Mapping) or hasattr(heads, "columns")
+    return listed[:k] if is_ranking else listed
 
 
 def open_model(model: Any, options: LoadOptions) -> Model:

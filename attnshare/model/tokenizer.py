@@ -23,6 +23,7 @@ from attnshare.prompt import Ids
 from attnshare.writing_systems import SURROGATE, space_after
 
 log = logging.getLogger(__name__)
+MOST_CHARACTER_BYTES = 4
 LONG_TEXT = 1000  # characters; from here on, it pays to let other threads run while a text is tokenized
 
 
@@ -111,6 +112,24 @@ class PromptTokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         with self._lock:
             return str(self.tokenizer.decode(list(ids), skip_special_tokens=True))
+
+    def token_texts(self, ids: Sequence[int]) -> list[str]:
+        """Give the text of each token, with special ones by name. A character of several tokens goes to its last."""
+
+        def decoded(start: int, stop: int) -> str:
+            with self._lock:
+                return str(self.tokenizer.decode(list(ids[start:stop]), clean_up_tokenization_spaces=False))
+
+        texts = []
+        context = done = 0  # a token is decoded after the one before it, since some tokenizers drop a leading space
+        for stop in range(1, len(ids) + 1):
+            text = decoded(context, stop)
+            if text.endswith("\ufffd") and stop - done < MOST_CHARACTER_BYTES and stop < len(ids):
+                texts.append("")
+            else:
+                texts.append(text[len(decoded(context, done)) :])
+                context, done = done, stop
+        return texts
 
     def reply_text(self, decoded: Ids) -> str:
         """Turn a decoded reply into text, without the token that ended the model's turn."""

@@ -10,24 +10,23 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from attnshare import share
+from attnshare.errors import AttnshareError
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt, Read
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.wording import as_items
 from attnshare.readers.data.example import Passage
 from attnshare.share import Head
 
-if TYPE_CHECKING:
-    from attnshare.model.model import Model
-
 log = logging.getLogger(__name__)
 
-METHOD = 2  # raise this with any change here, so that cached heads are chosen again
+METHOD = 3  # raise this with any change here, so that cached heads are chosen again
 ROUNDS = 3
+PASSAGE_COUNTS = (8, 4, 2)  # the first that fits the model's window serves
 SYLLABLES = ("bel", "cor", "dan", "fen", "gar", "hol", "kes", "lor", "mar", "nev", "pol", "ras", "tor", "vel", "win")
 SUBJECTS = {
     "{place} is a market town in a wide valley. It was founded in {year} by {person}, a wool merchant.": (
@@ -49,14 +48,14 @@ SUBJECTS = {
 }
 
 
-def _generated_prompts(questioner: Questioner) -> Iterator[tuple[Prompt, str]]:
-    """Yield prompts of eight passages and one question, each with the name of the span that answers it."""
+def _generated_prompts(questioner: Questioner, n_passages: int) -> Iterator[tuple[Prompt, str]]:
+    """Yield prompts of some passages and one question, each with the name of the span that answers it."""
     rng = np.random.default_rng(0)
     names = [(first + second).title() for first in SYLLABLES for second in SYLLABLES if first != second]
     for _ in range(ROUNDS):
         drawn = iter(rng.permutation(names).tolist())
         passages, questions = [], []
-        for text in rng.permutation([*SUBJECTS, *SUBJECTS]).tolist():
+        for text in rng.permutation([*SUBJECTS, *SUBJECTS]).tolist()[:n_passages]:
             facts = {"place": next(drawn), "person": f"{next(drawn)} {next(drawn)}", "year": rng.integers(1700, 2000)}
             passages.append(Passage(str(facts["place"]), text.format(**facts)))
             questions.append(SUBJECTS[text][int(rng.integers(2))].format(**facts))
@@ -65,27 +64,33 @@ def _generated_prompts(questioner: Questioner) -> Iterator[tuple[Prompt, str]]:
             yield questioner.relevance_prompt(questioner.text(question, items)), gold.span
 
 
-def find_heads(questioner: Questioner, read: Read) -> tuple[Head, ...]:
-    """Measure which heads attend most to the right passage."""
-    prompts, golds = zip(*_generated_prompts(questioner), strict=True)
-    readings = read(prompts)
-    masses = [reading.mass[gold] for reading, gold in zip(readings, golds, strict=True)]
-    return tuple(share.retrieval_heads(masses, readings[0].layers))
+def rank_heads(questioner: Questioner, read: Read) -> tuple[Head, ...]:
+    """Order all of a model's heads by their attention on the right passage, the best first."""
+    window = questioner.tokenizer.window
+    for n_passages in PASSAGE_COUNTS:
+        prompts, golds = zip(*_generated_prompts(questioner, n_passages), strict=True)
+        if window is None or max(prompt.n_tokens for prompt in prompts) <= window:
+            readings = read(prompts)
+            masses = [reading.mass[gold] for reading, gold in zip(readings, golds, strict=True)]
+            return tuple(share.retrieval_heads(masses, readings[0].layers, k=masses[0].size))
+    raise AttnshareError(
+        f"The {window:,}-token window of {questioner.tokenizer.name} is too small to choose its retrieval heads. "
+        "Name some with heads=."
+    )
 
 
-def cached_heads(model: "Model") -> tuple[Head, ...]:
-    """Find a model's retrieval heads once, and keep them on disk. A cache that cannot be used only costs time."""
+def cached_ranking(tokenizer: PromptTokenizer, identity: str, read: Read) -> tuple[Head, ...]:
+    """Rank a model's heads once, and keep them on disk under its identity. A cache that fails only costs time."""
     from huggingface_hub.constants import HF_ASSETS_CACHE
 
-    tokenizer = model.prompt_tokenizer
     questioner = Questioner(tokenizer, tokenizer.uses_chat(None))
-    key = repr((METHOD, model.identity()["identity"], tokenizer.surrounding(questioner.chat)))
+    key = repr((METHOD, identity, tokenizer.surrounding(questioner.chat)))
     path = Path(HF_ASSETS_CACHE) / "attnshare" / f"heads-{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
     with suppress(OSError, ValueError, TypeError):
         if heads := tuple((int(layer), int(head)) for layer, head in json.loads(path.read_text())):
             return heads
-    log.warning(f"Choosing the heads of {model.name}. This is done once.")
-    heads = find_heads(questioner, model.engine.read)
+    log.warning(f"Choosing the heads of {tokenizer.name}. This is done once.")
+    heads = rank_heads(questioner, read)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(heads))

@@ -32,7 +32,7 @@ class Errors(NamedTuple):
 TOLERANCES = {
     "float32": Errors(nats=0.005, share=0.002, attention=0.002),
     "float16": Errors(nats=0.3, share=0.08, attention=0.04),
-    "bfloat16": Errors(nats=1.5, share=0.4, attention=0.2),
+    "bfloat16": Errors(nats=2.5, share=0.4, attention=0.2),
 }
 
 

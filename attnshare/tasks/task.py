@@ -147,12 +147,16 @@ def _sha(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-_decimal = cache(str)
+@cache
+def _decimals(bits: int) -> list[str]:
+    """Spell every number of so many bits once, since looking one up is faster than spelling it."""
+    return list(map(str, range(2**bits)))
 
 
 def ids_digest(ids: Ids) -> str:
     """Digest a prompt's tokens as the published harness does, from their ids joined by commas."""
-    return _sha(",".join(map(_decimal, ids)))
+    decimals = _decimals(max(ids, default=0).bit_length())
+    return _sha(",".join([decimals[token] for token in ids]))
 
 
 def haystack_number(*parts: object) -> int:

@@ -2,15 +2,16 @@
 
 import sys
 
-from experiments.benchmark import footprint, host, speed
+from experiments.benchmark import footprint, generation, host, speed
 
 SECTIONS = {
     "protocol": speed.protocol,
+    "protocol-mkl": speed.protocol_as_on_intel,
     "needles": speed.needles,
     "audit": speed.audit,
     "sharing": speed.sharing,
-    "attribution": speed.attribution,
     "chunks": speed.chunks,
+    "generation": generation.generation,
     "precision": speed.precision,
     "olmo": speed.olmo,
     "paper": speed.paper,

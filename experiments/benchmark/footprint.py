@@ -26,19 +26,19 @@ from attnshare.share import READ_AT
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-def _peak() -> int:
+def peak_bytes() -> int:
     status = Path("/proc/self/status")
     if status.exists():  # getrusage would count the parent's memory too
         return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT
 
 
-def _alone(work: Callable[..., str], *arguments: Any) -> str:
+def in_own_process(work: Callable[..., str], *arguments: Any) -> str:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 
 
-def _engine(name: str | None, length: int) -> str:
+def _engine(name: str | None, length: int, width: int) -> str:
     import torch
     from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
@@ -47,27 +47,27 @@ def _engine(name: str | None, length: int) -> str:
     from attnshare.tasks.needle.task import Needle
     from experiments.benchmark.models import open_arm
 
-    libraries = _peak()
+    libraries = peak_bytes()
     if name:
         arm = open_arm(name)
     else:
         tokenizer = AutoTokenizer.from_pretrained(MODEL)
-        shape = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 4, "num_attention_heads": 4}
+        shape = {"hidden_size": width, "intermediate_size": 3 * width, "num_hidden_layers": 4, "num_attention_heads": 4}
         config = LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=32768, num_key_value_heads=2, **shape)
         arm = Arm(Model(LlamaForCausalLM(config), tokenizer=tokenizer), "small")
     task = Needle(lengths=(length,), trials=1)
     arm.measure(task, task.units())
     device = arm.model.engine.model.device.type
-    used = torch.cuda.max_memory_reserved() if device == "cuda" else _peak() - libraries
+    used = torch.cuda.max_memory_reserved() if device == "cuda" else peak_bytes() - libraries
     return (
-        f"{device} memory, {name or 'a small random model'}, {length:,} tokens: {used / 1e9:.2f} GB; "
+        f"{device} memory, {name or f'a random Llama of width {width}'}, {length:,} tokens: {used / 1e9:.2f} GB; "
         f"the bound is {arm.model.engine.memory.needed(length) / 1e9:.2f}"
     )
 
 
 def memory() -> Iterator[str]:
-    for name, length in ((None, 3200), (None, 32000), (MODEL, 8000)):
-        yield _alone(_engine, name, length)
+    for name, length, width in ((None, 32000, 32), (None, 32000, 128), (MODEL, 8000, 0)):
+        yield in_own_process(_engine, name, length, width)
 
 
 def _simulated(n: int) -> pd.DataFrame:
@@ -113,12 +113,12 @@ def fit() -> Iterator[str]:
     with TemporaryDirectory() as scratch:
         for n in (126_473, 1_264_730):
             _simulated(n).to_parquet(path := Path(scratch) / "trials.parquet")
-            yield _alone(_command, f"fit, {n:,} rows", "fit", path)
+            yield in_own_process(_command, f"fit, {n:,} rows", "fit", path)
         _with_heads(_simulated(126_473), folder := Path(scratch) / "folder")
-        yield _alone(_command, "fit --top-k 4,8,32, 126,473 rows", "fit", folder, "--top-k", "4,8,32")
-        yield _alone(_command, "figures, 126,473 rows", "figures", folder, "--out", folder / "figures")
+        yield in_own_process(_command, "fit --top-k 4,8,32, 126,473 rows", "fit", folder, "--top-k", "4,8,32")
+        yield in_own_process(_command, "figures, 126,473 rows", "figures", folder, "--out", folder / "figures")
         yield f"  the largest file is {max(path.stat().st_size for path in folder.glob('figures/*')) / 1e6:.2f} MB"
-        yield _alone(_command, "report, 126,473 rows", "report", folder, "--out", folder / "report.html")
+        yield in_own_process(_command, "report, 126,473 rows", "report", folder, "--out", folder / "report.html")
 
 
 def rows() -> Iterator[str]:
@@ -139,4 +139,4 @@ def rows() -> Iterator[str]:
                     ]
                     row = {"question": f"What is code {i}?", "answer": str(i), "documents": [*texts, f"It is {i}."]}
                     print(json.dumps(row), file=lines)
-            yield _alone(_command, f"run --dry-run, {n:,} rows of 6 documents", "run", file, "--dry-run")
+            yield in_own_process(_command, f"run --dry-run, {n:,} rows of 6 documents", "run", file, "--dry-run")

@@ -56,7 +56,7 @@ def host() -> Iterator[str]:
         task, ratios = Needle(lengths=lengths, total_trials=900), []
         prompts = [task.haystacks(arm.model.prompt_tokenizer, unit)[0].long(0) for unit in task.units()[::10]]
         texts = [arm.model.tokenizer.decode(prompt.ids) for prompt in prompts]
-        for _ in range(3):
+        for _ in range(5):
             start = time.process_time()
             for text in texts:
                 arm.model.tokenizer(text)

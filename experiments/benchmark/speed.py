@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -17,14 +18,13 @@ import attnshare
 from attnshare.analysis.statistics.intervals import mean_of, regress
 from attnshare.analysis.tables.fits import log_inverse
 from attnshare.defaults import MODEL
+from attnshare.engine import linear
 from attnshare.engine.fast import FastPath
 from attnshare.engine.traits import using_attention
 from attnshare.folder import BASE
 from attnshare.prompt import Prompt, indices
 from attnshare.questions.prompts import Questioner
-from attnshare.questions.rounds import run_to_end
-from attnshare.questions.source import find_support
-from attnshare.questions.wording import OTHER, Item, as_items
+from attnshare.questions.wording import Item
 from attnshare.readers.data.example import Passage
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.audit import Auditor
@@ -35,7 +35,7 @@ from experiments.benchmark.models import open_arm
 
 OLMO = "allenai/OLMo-2-0425-1B-Instruct"
 DATA = Path(__file__).parents[2] / "data"
-AUDIT_SECONDS = 240
+AUDIT_SECONDS = 180
 HALF_WIDTH = {"mean loss": 0.1, "slope": 0.1}
 
 
@@ -88,6 +88,12 @@ def protocol() -> Iterator[str]:
     yield race(loaded(MODEL), 9, lengths=(2048,))[0]
 
 
+def protocol_as_on_intel() -> Iterator[str]:
+    """Time the protocol with the matrix product that Intel's processors get, which is also the baseline's."""
+    with patch.object(linear, "ONE_DNN_ROWS", linear.DECODING_ROWS):
+        yield f"{race(loaded(MODEL), 9, lengths=(2048,))[0]}, with MKL's product"
+
+
 def needles() -> Iterator[str]:
     arm = loaded(MODEL)
     yield race(arm, 3, lengths=(2048,), needles=24)[0]
@@ -96,7 +102,7 @@ def needles() -> Iterator[str]:
 
 
 def audit() -> Iterator[str]:
-    """Run trials of 256 and 512 tokens for four minutes, and give the part of that time which the audit took."""
+    """Run trials of 256 and 512 tokens for three minutes, and give the part of that time which the audit took."""
     arm = replace(loaded(MODEL), auditor=Auditor(Variant(BASE)))
     task = Needle(lengths=(256, 512), trials=1000)
     in_turn = iter(sorted(task.units(), key=lambda unit: unit.index))
@@ -133,24 +139,6 @@ def sharing() -> Iterator[str]:
     apart = sum(seconds(partial(arm.model.engine.read, [prompt])) for prompt in prompts)
     together = seconds(partial(arm.model.engine.read, prompts))
     yield f"5 positions, 20 passages ({len(prompts[0].ids):,} tokens), shared against apart: {apart / together:.2f} x"
-
-
-def attribution() -> Iterator[str]:
-    """Time `inspect`'s support for ten chunks, prefill included, against a full pass with each one masked."""
-    model, rng = loaded(MODEL).model, np.random.default_rng(0)
-    questioner = Questioner(model.prompt_tokenizer, chat=True)
-    text = questioner.text("which is it", as_items(Passage("", " ".join(rng.choice(KEYS, 110))) for _ in range(10)))
-    tokens = questioner.tokenizer.tokens(text)
-    reply = questioner.tokenizer.alone("It is the river by the old stone bridge.")
-    passes = [
-        Prompt("a pass", tokens.ids, masked=tokens.spans.get(f"{OTHER}{i}", ()), answers=(reply,)) for i in range(11)
-    ]
-    ratios = [
-        seconds(partial(published_method, model.engine.model, passes))
-        / seconds(partial(run_to_end, find_support(questioner, text, reply, [(0, 0)]), model.engine.read))
-        for _ in range(2)
-    ]
-    yield f"attribution, 10 chunks ({len(tokens.ids):,} tokens, a reply of {len(reply)}): {median(ratios):.1f} x"
 
 
 def chunks() -> Iterator[str]:

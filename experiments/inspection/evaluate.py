@@ -17,16 +17,15 @@ import attnshare
 from attnshare.analysis.statistics.intervals import rate
 from attnshare.inspection.conflicts import find_conflicts
 from attnshare.inspection.steps import reply_with_support
-from attnshare.inspection.subject import Subject
+from attnshare.inspection.subject import REPLY, Subject
 from attnshare.questions.padding import Pool
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.published_rule import contains
 from attnshare.questions.relevance import relevance
-from attnshare.questions.retrieval_heads import cached_heads
 from attnshare.questions.rounds import Step, run_to_end, together
 from attnshare.readers.documents.chunks import read_chunks
 from attnshare.readers.tables import records
-from attnshare.share import Head
+from attnshare.share import TOP_K, Head
 from attnshare.tasks.task import Row
 from experiments.inspection.prompts import planted
 
@@ -52,9 +51,10 @@ def _ramdocs_row(questioner: Questioner, heads: Heads, index: int, row: Row) -> 
     agreeing = [chunk for chunk, answer in zip(chunks, answers, strict=True) if answer in (None, commonest)]
     subject = Subject.of(questioner, question, chunks)
     steps: list[Step[Any]] = [find_conflicts(questioner, question, some) for some in (chunks, chunks[::-1], agreeing)]
-    (said, support), share, *found = yield from together(
-        [reply_with_support(subject, heads), relevance(questioner, subject.text, heads), *steps]
+    (reading, support), share, *found = yield from together(
+        [reply_with_support(subject, heads), relevance(questioner, subject.text, heads[:TOP_K]), *steps]
     )
+    said = questioner.reply(reading, REPLY)
     held = [answer for answer in counts if contains(said, [answer])]
     right = np.array([answer == held[0] for answer in answers]) if len(held) == 1 else None
     return {
@@ -81,7 +81,9 @@ def planted_conflicts(questioner: Questioner, heads: Heads, data: Path) -> Itera
 def ranks(questioner: Questioner, heads: Heads, data: Path) -> Iterator[Step[Row]]:
     def step(case: Any) -> Step[Row]:
         chunks, question = read_chunks(case.chunks), case.question.text
-        scores = {"rank": (yield from relevance(questioner, Subject.of(questioner, question, chunks).text, heads))}
+        scores = {
+            "rank": (yield from relevance(questioner, Subject.of(questioner, question, chunks).text, heads[:TOP_K]))
+        }
         scores["bm25_rank"] = Pool(chunk.passage for chunk in chunks).scores(question)
         right = np.array([chunk.id in ("gold", "copy") for chunk in chunks])
         return {"question": case.index} | {
@@ -122,7 +124,7 @@ def main(study: str, data: str, out: str, count: str) -> None:
     if len(rows) < int(count):
         questioner = Questioner(model.prompt_tokenizer, model.prompt_tokenizer.uses_chat(None))
         every = {"ramdocs": ramdocs, "planted": planted_conflicts, "ranks": ranks}[study](
-            questioner, cached_heads(model), Path(data)
+            questioner, tuple(model.retrieval_heads()), Path(data)
         )
         waiting = islice(every, len(rows), int(count))
         while steps := list(islice(waiting, AT_ONCE)):

@@ -238,3 +238,12 @@ def test_with_a_gpus_passes_long_stretches_have_no_mask_and_the_rest_are_aligned
 
 def test_a_model_whose_positions_do_not_start_at_0_keeps_its_own():
     assert architectures.verdict("roberta")[0] == "exact, plain"
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "phi3", "gpt-neox", "gpt-oss", "mixtral"])
+def test_feed_forward_blocks_in_slices_change_nothing(family, monkeypatch):
+    engine = Engine(tiny(family))
+    monkeypatch.setattr("attnshare.engine.linear.SLICE_BYTES", 0)
+    monkeypatch.setattr("attnshare.engine.linear.FEWEST_SLICE_ROWS", 16)
+    prompt = Prompt("p", tuple(range(3, 160)), {"a": (range(140, 150),)}, answers=((4, 5),))
+    assert_matches(engine.read([prompt])[0], eager(engine.model, prompt))

@@ -61,12 +61,12 @@ def test_answer_support_shares_and_loss_follow_from_the_model(folder, tokenizer,
         questioner.relevance_prompt(questioner.text(text, as_items(passages))) for text in (found.question, "N/A")
     ]
     assert tokenizer.decode([prompts[0].ids[i] for i in prompts[0].rows]).strip() == found.question
-    top = tuple(np.transpose(retrieval_heads.find_heads(questioner, engine.read)))
+    top = tuple(np.transpose(retrieval_heads.rank_heads(questioner, engine.read)[:8]))
     asked, prior = (np.array([m[top].mean() for m in eager(engine.model, p, (4,))[2].values()]) for p in prompts)
     excess = np.maximum(asked - prior, 0.01 * asked)
     np.testing.assert_allclose(found.chunks.share, excess / excess.sum(), atol=1e-3)
 
-    monkeypatch.setattr(retrieval_heads, "find_heads", lambda *_: pytest.fail("the heads were not cached"))
+    monkeypatch.setattr(retrieval_heads, "rank_heads", lambda *_: pytest.fail("the heads were not cached"))
     assert attnshare.inspect(CHUNKS, question=found.question, model=folder, dtype="float32").answer == found.answer
 
 
@@ -79,10 +79,10 @@ def test_two_chunks_that_say_the_same_do_not_hide_each_other(tokenizer, needed, 
 
     def reader(prompt: Prompt):  # it needs any one of these chunks
         lost = starts and set(starts) <= set(indices(prompt.spans.get("out", ())).tolist())
-        return Reading((-9.0 * bool(lost),), (True,), {}, (0,), attention=np.ones((1, 1, len(prompt.ids))))
+        return Reading((-9.0 * bool(lost),), (True,), {}, (0,))
 
     found = run_to_end(
-        find_support(asked.questioner, asked.text, (5,), [(0, 0)]), lambda prompts: list(map(reader, prompts))
+        find_support(asked.questioner, asked.text, (5,), np.ones((1, 999))), lambda prompts: list(map(reader, prompts))
     )
     assert (list(found.nats), found.source) == (nats, source)
 
@@ -119,10 +119,8 @@ def test_many_questions_share_the_documents_and_get_a_row_each(folder, tmp_path)
     assert list(rows.answer) == [result.answer for result in apart] and list(rows.source) == [
         result.source for result in apart
     ]
-    assert (
-        model.engine.runner.tokens_run - middle < 0.5 * (middle - start)
-        and len(pd.read_csv(tmp_path / "rows.csv")) == 3
-    )
+    saved = (middle - start) - (model.engine.runner.tokens_run - middle)
+    assert saved > 2 * len(apart[0]._support.tokens.ids) and len(pd.read_csv(tmp_path / "rows.csv")) == 3
 
 
 def test_nothing_compared_is_no_all_clear(folder, cli):
@@ -249,3 +247,13 @@ def test_of_many_chunks_only_those_that_the_reply_attends_to_are_knocked_out(fol
     assert supports.count(None) == 4
     status, output, _ = cli("inspect", *flags, "--out", "page.html")
     assert status == 0 and "nan" not in output.lower() and ">nan<" not in Path("page.html").read_text()
+
+
+def test_the_documents_are_prefilled_once(folder):
+    model = attnshare.Model(folder)
+    documents = [{"text": "The secret code of the river is 4821. " * 80}]
+    model.retrieval_heads()
+    before = model.engine.runner.tokens_run
+    found = attnshare.inspect(documents, question="why", model=model)
+    assert model.engine.runner.tokens_run - before < 1.4 * len(found._support.tokens.ids)
+    assert model.engine.runner.prefill is None

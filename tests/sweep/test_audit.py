@@ -26,11 +26,11 @@ def audit_in(out):
 
 @pytest.fixture
 def spoilt_kernel(monkeypatch):
-    """Past 600 keys, the kernel takes the values from the wrong places."""
+    """Past 600 keys, the kernel lets every row see the first 8 keys alone."""
 
     def spoilt(queries, keys, values, mask, **options):
         if keys.shape[2] > 600:
-            values = values.roll(keys.shape[2] // 2, dims=2)
+            return scaled_dot_product_attention(queries, keys[:, :, :8], values[:, :, :8], enable_gqa=True)
         return scaled_dot_product_attention(queries, keys, values, mask, **options)
 
     monkeypatch.setattr(kernels, "scaled_dot_product_attention", spoilt)
@@ -67,7 +67,7 @@ def test_every_way_of_running_is_audited_unless_told_not_to(folder, cli, spoilt_
 def test_a_wrong_share_is_caught_where_the_log_probability_is_right(folder, monkeypatch):
     model = attnshare.Model(folder)
     assert model.engine.path == "fast"
-    monkeypatch.setattr(Readout, "record", lambda self, result, real=Readout.record: real(self, 1.02 * result))
+    monkeypatch.setattr(Readout, "record", lambda self, sums, real=Readout.record: real(self, 1.02 * sums))
     with pytest.raises(AttnshareError, match=r"2\.0% of the share"):
         attnshare.probe(model, **NEEDLES)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import accumulate, chain
+from operator import add
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def record_filler(
     if not n or halves is None:
         return _tokenized_whole(tokenizer, wording.needle, keys, values, n)
 
-    records = [halves.of_key(key) + halves.of_value(value) for key, value in zip(keys, values, strict=True)]
+    records = list(map(add, map(halves.of_key, keys), map(halves.of_value, values)))
     records[0] = halves.of_first_key(keys[0]) + halves.of_value(values[0])
     edges = [0, *accumulate(map(len, records))]
     last = min(bisect_left(edges, n), count) - 1  # the record in which the cut falls
@@ -85,10 +86,14 @@ def record_filler(
     if edges[last + 1] > n:
         text = wording.needle.format(key=keys[last], value=values[last])
         text = text if last else text[1:]
-        characters_left = tokenizer.with_offsets(text)[1][n - edges[last] - 1, 1]
+        is_cut_before_value = edges[last + 1] - n >= len(halves.of_value(values[last]))
         edges[last + 1] = n
-        if characters_left < _characters_needed(text, keys[last], values[last]):
+        if is_cut_before_value:
             n_records -= 1
+        else:
+            characters_left = tokenizer.with_offsets(text)[1][n - edges[last] - 1, 1]
+            if characters_left < _characters_needed(text, keys[last], values[last]):
+                n_records -= 1
     return Filler(tuple(chain.from_iterable(records))[:n], keys, values, edges[:n_records], edges[1 : n_records + 1])
 
 

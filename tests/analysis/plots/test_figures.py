@@ -128,3 +128,12 @@ def test_an_escape_byte_or_a_missing_glyph_in_a_name_is_spelt_out(tmp_path):
 def test_a_single_trial_a_length_gives_the_figures_that_it_supports(folder, cli):
     status, output, _ = cli("probe", folder, "--trials", 1, "--needles", 1, "--lengths", "128,256")
     assert status == 0 and "Figures:" in output
+
+
+def test_the_heads_of_two_models_are_compared_as_dots():
+    table = attnshare.summarize(DATA / "regression-small")["heads"]
+    ax = attnshare.plot.heads(DATA / "regression-small", ax=Figure().subplots())
+    assert len(ax.collections) == len(ax.get_legend().get_texts()) == 2
+    for dots, (_, rows) in zip(ax.collections, table.groupby("model"), strict=True):
+        x, head = dots.get_offsets()[dots.get_sizes().argmax()]
+        assert rows.set_index(["layer", "head"]).chosen[round(x), round(head)] == rows.chosen.max()

@@ -200,3 +200,9 @@ def test_a_benchmarks_own_score_leads_the_findings():
     short, long = trials[trials.condition == "vt"].groupby("length").score.mean()
     first = findings(attnshare.summarize(trials))[0]
     assert re.search(rf"{short:.0%} \S+ \S+ at 1,024 and {long:.0%} \S+ \S+ at 2,048 tokens on vt. Accuracy", first)
+
+
+def test_a_summary_prints_briefly_and_is_still_a_dict_of_tables():
+    summary = attnshare.summarize(simulated())
+    assert isinstance(summary, dict) and len(summary["fits"]) > 3
+    assert len(repr(summary)) < 2500 and "R²" in repr(summary) and "'fits'" in repr(summary)
