@@ -145,7 +145,7 @@ def chunks() -> Iterator[str]:
     """Time `inspect` on more and more chunks of eight words. Its time should grow about as they do."""
     model, rng = loaded(MODEL).model, np.random.default_rng(0)
     attnshare.inspect([{"text": "The river is wide."}] * 2, question="What is wide?", model=model)  # finds the heads
-    for count in (100, 200, 400):
+    for count in (80, 160, 320):
         documents = [{"text": " ".join(rng.choice(KEYS, 8))} for _ in range(count)]
         taken = seconds(partial(attnshare.inspect, documents, question="Which word follows river?", model=model))
         yield f"inspect, {count} chunks of 8 words: {taken:.1f} s"
