@@ -70,6 +70,12 @@ def _answer_terms(answer: str) -> list[str]:
     return found[1:] if len(found) > 1 and found[0] in ARTICLES else found
 
 
+@lru_cache(maxsize=1024)
+def _sure_parts(answer: str) -> list[str]:
+    """List the runs of letters and of digits that every spelling of an answer has, apart from its separators."""
+    return [part.lstrip("0") for part in regex.findall(r"\p{L}+|\d+", " ".join(_answer_terms(answer)))]
+
+
 def states(text: str, answers: Iterable[str]) -> bool:
     """Tell whether a text states any of these answers. "1990" does not state 19, and "3.5" does not state 35."""
     return any(_states_one(text, answer) for answer in answers)
@@ -79,8 +85,8 @@ def _states_one(text: str, answer: str) -> bool:
     wanted = _answer_terms(answer)
     if not wanted or wanted == ["a"]:  # a lone sign such as "+", or a letter that is also a word, must stand as it is
         return answer.strip() in (word.strip(".,;:()*") or word for word in text.split())
-    # Cutting a text into terms is slow. Most passages can be passed over, since they lack the answer's longest word.
-    longest = max((term for term in wanted if term.isalpha()), key=len, default="")
-    if len(longest) > 4 and longest not in folded(text).replace(".", ""):
+    # Cutting a text into terms is slow. Most passages can be passed over, since they lack some part of the answer.
+    squeezed = folded(text).replace(".", "").replace(",", "").replace(" ", "")
+    if not all(part in squeezed for part in _sure_parts(answer)):
         return False
     return f" {' '.join(wanted)} " in f" {' '.join(terms(text))} "

@@ -35,7 +35,7 @@ from experiments.benchmark.models import open_arm
 
 OLMO = "allenai/OLMo-2-0425-1B-Instruct"
 DATA = Path(__file__).parents[2] / "data"
-AUDIT_SECONDS = 180
+AUDIT_SECONDS = 300
 HALF_WIDTH = {"mean loss": 0.1, "slope": 0.1}
 
 
@@ -102,9 +102,9 @@ def needles() -> Iterator[str]:
 
 
 def audit() -> Iterator[str]:
-    """Run trials of 256 and 512 tokens for three minutes, and give the part of that time which the audit took."""
+    """Run trials of 256 tokens for five minutes, and give the part of that time which the audit took."""
     arm = replace(loaded(MODEL), auditor=Auditor(Variant(BASE)))
-    task = Needle(lengths=(256, 512), trials=1000)
+    task = Needle(lengths=(256,), trials=100_000)
     in_turn = iter(sorted(task.units(), key=lambda unit: unit.index))
     start = time.perf_counter()
     trials = compared = 0
