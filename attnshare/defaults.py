@@ -3,4 +3,3 @@
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROBE = {"lengths": (256, 512, 1024), "conditions": ("neutral", "masked", "competing"), "trials": 32, "needles": 4}
 PROFILE_MINUTES = 10.0
-PROFILE_TRIALS = 32

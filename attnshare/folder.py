@@ -43,6 +43,20 @@ def arm_name(model: str, variant: str | None) -> str:
     return model if variant in (None, BASE) else f"{model} [{variant}]"
 
 
+def fixed_variant(variant: str, fix: str | None) -> str:
+    """Name the variant whose trials are those of another variant, asked again with a fix."""
+    if fix is None:
+        return variant
+    return fix if variant == BASE else f"{variant} + {fix}"
+
+
+def without_fix(variant: str, fix: str | None) -> str:
+    """Undo `fixed_variant`."""
+    if fix is None:
+        return variant
+    return BASE if variant == fix else variant.removesuffix(f" + {fix}")
+
+
 def mass_column(prompt: str, read_at: str, span: str) -> str:
     """Name a column of an attention file, such as long_query_needle."""
     return f"{prompt}_{read_at}_{span}"

@@ -9,7 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
 
 from attnshare.analysis.plots import curves, maps, regression
 from attnshare.analysis.plots.series import Panel
@@ -26,6 +28,7 @@ __all__ = [
     "accuracy_by_gap",
     "accuracy_by_length",
     "accuracy_by_position",
+    "across_variants",
     "depth_by_length",
     "dose_response",
     "heads",
@@ -37,6 +40,7 @@ __all__ = [
     "reply",
     "retriever_reader",
 ]
+MOST_COVERED = 0.15  # of the axes, by a legend inside them
 
 
 def _results(trials: Any, by: str | None = None, heads: bool = False) -> Results:
@@ -52,8 +56,21 @@ def _on(ax: Axes | None, draw: Callable[[Axes], None]) -> Axes:
     draw(ax)
     handles, labels = ax.get_legend_handles_labels()
     if entries := dict(zip(labels, handles, strict=True)):
-        ax.legend(entries.values(), entries.keys())
+        legend = ax.legend(entries.values(), entries.keys())
+        if _area(legend) > MOST_COVERED * _area(ax):  # it would hide data, so it goes under the axis and its label
+            below = ScaledTranslation(0, -0.04 * float(ax.xaxis.label.get_fontsize()), ax.figure.dpi_scale_trans)
+            place: dict[str, Any] = {
+                "loc": "upper center",
+                "bbox_to_anchor": (0.5, 0),
+                "bbox_transform": ax.transAxes + below,
+            }
+            ax.legend(entries.values(), entries.keys(), frameon=False, fontsize="small", **place)
     return ax
+
+
+def _area(artist: Artist) -> float:
+    box = artist.get_window_extent()
+    return float(box.width * box.height)
 
 
 def _plot(plot: Callable[..., None], trials: Any, ax: Axes | None, hue: str | None, *arguments: str) -> Axes:
@@ -88,6 +105,11 @@ def r2_by_model(trials: Any, *, ax: Axes | None = None, hue: str | None = None) 
 def accuracy_by_length(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "accuracy") -> Axes:
     """Plot `y` against the length of the prompt."""
     return _plot(curves.length, trials, ax, hue, y)
+
+
+def across_variants(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "loss") -> Axes:
+    """Plot `y` across the variants that are named by a number, such as step100."""
+    return _plot(curves.checkpoints, trials, ax, hue, y)
 
 
 def loss_by_rivals(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "loss") -> Axes:

@@ -51,6 +51,14 @@ class Edit:
 
 
 @dataclass(frozen=True)
+class Sharpening:
+    """A change of attention: every head's scores are multiplied by `factor`, from the token `start` onwards."""
+
+    factor: float
+    start: int
+
+
+@dataclass(frozen=True)
 class Sampling:
     """How the tokens of a reply are drawn, where they are not simply the likeliest."""
 
@@ -77,6 +85,7 @@ class Prompt:
     sampling: Sampling | None = None  # without it, decoding is greedy
     watched: tuple[Head, ...] = ()  # with these heads, attention is read at every step of the reply; see Steps
     nominal_length: int | None = field(default=None, compare=False)  # the length that a task built it for
+    sharpening: Sharpening | None = None
 
     def __post_init__(self) -> None:
         for label, span in self.spans.items():

@@ -6,6 +6,7 @@ python -m experiments.audit_errors MODEL DTYPE LENGTH...
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ import attnshare
 from attnshare.prompt import Prompt, Reading
 from attnshare.sweep.audit import Errors, errors_between, tolerance_for
 from attnshare.tasks.needle.task import Needle
+from attnshare.tasks.task import Reader
 
 HAYSTACKS, NEEDLES, REPLY_TOKENS = 2, 2, 24
 REQUEST = "The old timeout is 30 seconds. The new timeout is 75 seconds. In a few sentences, here is what changed:"
@@ -37,7 +39,7 @@ def main(name: str, dtype: str, *lengths: str) -> None:
 
     settings = {"lengths": lengths, "conditions": ["competing", "masked"], "needles": NEEDLES}
     task = Needle.model_validate(settings | {"trials": HAYSTACKS * NEEDLES})
-    task.measure(model.prompt_tokenizer, task.units(), read)
+    task.prepare(model.prompt_tokenizer, task.units())(cast(Reader, read))  # needle trials only call their reader
 
     request = model.prompt(REQUEST, spans={"needle": "75 seconds"})
     (reply,) = model.engine.read([replace(request, decode=REPLY_TOKENS)])

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 import attnshare
 from attnshare import plot
 from attnshare.analysis.plots import regression
-from attnshare.analysis.plots.layout import canvas, save_figures, with_legend
+from attnshare.analysis.plots.layout import canvas, finished, save_figures
 from attnshare.analysis.plots.series import Panel
-from attnshare.analysis.plots.style import COLUMN, PAGE, curve, length_axis, paper_style, series_style, y_axis
+from attnshare.analysis.plots.style import curve, length_axis, paper_style, series_style, y_axis
 from attnshare.analysis.report import formats
 from attnshare.analysis.report.display import laid_out
 from attnshare.analysis.results.declarations import Declarations
@@ -27,6 +27,8 @@ DATA, OUT = ROOT / "data", ROOT / "paper_figs"
 ROWS = {"query": "last query token", "answer": "deciding token"}
 HEAD_COUNTS = (1, 2, 4, 8, 16, 32, 128)
 EVERY_HEAD = {"paper-olmo": 256, "deciding-token": 768}
+REAL_TEXT = ("real-text-360m", "real-text-olmo")
+PREDICTORS = {"r2_ratio": "on the log share ratio", "r2_share": "on log(1/share)", "r2_length": "on log length"}
 TITLES = {"paper-olmo": "OLMo-2-1B, 1 needle", "deciding-token": "SmolLM2-1.7B, 24 needles"}
 
 
@@ -40,41 +42,36 @@ def stacked(name: str, *folders: str) -> pd.DataFrame:
     return pd.concat([opened(folder).table(name) for folder in folders], ignore_index=True)
 
 
-def drawn(folder: str, name: str, title: str = "") -> Figure:
+def drawn(folder: str, name: str) -> Figure:
     """Take one figure as `attnshare figures` draws it."""
-    figure = next(found.figure for key, found in opened(folder).figures.items() if key.startswith(name))
-    figure.suptitle(title or figure.get_suptitle())
-    return figure
+    return next(found.figure for key, found in opened(folder).figures.items() if key.startswith(name))
 
 
 def three_conditions() -> Figure:
-    figure, axes = canvas(PAGE, 2.3, columns=3)
+    figure, axes = canvas(3, 2.3)
     for ax, y in zip(axes, ("accuracy", "loss", "share"), strict=True):
         plot.accuracy_by_length(DATA / "conditions-small", ax=ax, y=y)
-        ax.tick_params(axis="x", labelrotation=45)
-    figure.suptitle("SmolLM2-135M-Instruct, 4 needles")
-    return with_legend(figure)
+    return finished(figure, "SmolLM2-135M-Instruct, 4 needles")
 
 
 def both_protocols() -> Figure:
-    figure, (ax,) = canvas(COLUMN, 2.7)
+    figure, (ax,) = canvas(1, 2.7)
     regression.r2(stacked("regression", "paper-olmo", "regression-small"), Panel(ax, Declarations()))
-    return with_legend(figure)
+    return finished(figure)
 
 
 def deciding_token() -> Figure:
-    figure, axes = canvas(PAGE, 2.6, columns=2, sharey=True)
+    figure, axes = canvas(2, 2.6, sharey=True)
     for ax, read_at in zip(axes, READ_AT, strict=True):
         trials = Results([DATA / "paper-olmo"], Selection(read_at=read_at), heads=False).trials
         regression.loss(trials, "share", Panel(ax, Declarations()))
         ax.set_xlabel(f"Needle share, at the {ROWS[read_at]}")
         ax.label_outer()
-    figure.suptitle(TITLES["paper-olmo"])
-    return with_legend(figure)
+    return finished(figure, TITLES["paper-olmo"])
 
 
 def number_of_heads() -> Figure:
-    figure, axes = canvas(PAGE, 2.3, columns=2, sharey=True)
+    figure, axes = canvas(2, 2.3, sharey=True)
     for ax, (folder, every) in zip(axes, EVERY_HEAD.items(), strict=True):
         counts = (*HEAD_COUNTS, every)
         for number, read_at in enumerate(READ_AT):
@@ -86,34 +83,54 @@ def number_of_heads() -> Figure:
         ax.minorticks_off()
         ax.label_outer()
     axes[0].set_ylim(0, None)
-    return with_legend(figure)
+    return finished(figure)
+
+
+def real_text() -> Figure:
+    figure, axes = canvas(2, 2.0, sharex=True)
+    for ax, folder in zip(axes, REAL_TEXT, strict=True):
+        (row,) = opened(folder).table("regression").query("condition == 'padded' and known == True").to_dict("records")
+        for place, column in enumerate(PREDICTORS):
+            errors = [[row[column] - row[f"{column}_low"]], [row[f"{column}_high"] - row[column]]]
+            ax.errorbar(row[column], place, xerr=errors, capsize=1.5, **series_style(int(column == "r2_length")))
+        ax.set_yticks(range(len(PREDICTORS)), PREDICTORS.values())
+        ax.set(xlabel="R² of the loss", ylim=(len(PREDICTORS) - 0.5, -0.5), title=Path(row["model"]).name)
+        ax.label_outer()
+    return finished(figure, "Known questions of NaturalQuestions, XQuAD and HotpotQA, with BM25 padding")
+
+
+def diagnoses() -> Figure:
+    results = Results([DATA / folder for folder in REAL_TEXT], heads=False)
+    return results.figures["diagnoses"].figure
 
 
 def ruler() -> Figure:
-    figure, (ax,) = canvas(COLUMN, 2.3)
+    figure, (ax,) = canvas(1, 2.3)
     for number, (task, rows) in enumerate(opened("ruler-small").table("lengths").groupby("condition")):
         curve(ax, rows["length"] * 1.02 ** (number - 1.5), rows, "score", str(task), **series_style(number))
     length_axis(ax, [1024, 2048])
     y_axis(ax, "accuracy")
-    ax.set(ylabel="RULER's score (%)", title="SmolLM2-360M-Instruct")
-    return with_legend(figure)
+    ax.set_ylabel("RULER's score (%)")
+    return finished(figure, "SmolLM2-360M-Instruct")
 
 
 FIGURES: dict[str, Callable[[], Figure]] = {
     "01_share_against_length": both_protocols,
-    "02_loss_olmo": partial(drawn, "paper-olmo", "loss_by_share_and_length", TITLES["paper-olmo"]),
+    "02_loss_olmo": partial(drawn, "paper-olmo", "loss_by_share_and_length"),
     "03_loss_smollm": partial(drawn, "regression-small", "loss_by_share_and_length--SmolLM"),
     "04_three_conditions": three_conditions,
-    "05_neutral_and_masked_olmo": partial(drawn, "conditions-olmo", "accuracy_by_length"),
-    "06_rivals": partial(drawn, "paper-olmo", "loss_by_rivals"),
-    "07_planted_rivals": partial(drawn, "rivals", "planted_rivals"),
-    "08_steering": partial(drawn, "steering", "dose_response_needle"),
-    "09_deciding_token": deciding_token,
-    "10_number_of_heads": number_of_heads,
-    "11_position": partial(drawn, "qa-small", "position", "NaturalQuestions, with BM25 distractors"),
-    "12_real_text": partial(drawn, "hotpot-olmo", "loss_by_share_and_length", "OLMo-2-1B, HotpotQA"),
-    "13_ruler": ruler,
-    "14_profiles": partial(drawn, "profile", "accuracy_by_length"),
+    "05_rivals": partial(drawn, "paper-olmo", "loss_by_rivals"),
+    "06_planted_rivals": partial(drawn, "rivals", "planted_rivals"),
+    "07_steering": partial(drawn, "steering", "dose_response_needle"),
+    "08_deciding_token": deciding_token,
+    "09_number_of_heads": number_of_heads,
+    "10_position": partial(drawn, "qa-small", "position"),
+    "11_real_text": real_text,
+    "12_diagnoses": diagnoses,
+    "13_fixes": partial(drawn, "fixes-360m", "fixes"),
+    "14_ruler": ruler,
+    "15_usable_lengths": partial(drawn, "profile", "usable_length"),
+    "16_causes": partial(drawn, "profile", "causes"),
 }
 TABLES = {
     "main_table": (("paper-olmo", "regression-small"), "regression"),

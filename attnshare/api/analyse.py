@@ -1,6 +1,7 @@
 """The public functions that turn trials into fits, tables, figures and a report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,12 @@ from attnshare.analysis.report.summary import Summary
 from attnshare.analysis.results import attention, sources
 from attnshare.analysis.results.selection import Selection
 from attnshare.analysis.results.sources import Source
+from attnshare.errors import AttnshareError
 
 if TYPE_CHECKING:
     from attnshare.analysis.results.results import Results
+
+NARROWEST, WIDEST = 2, 30
 
 
 def read_trials(*results: Source) -> pd.DataFrame:
@@ -35,12 +39,14 @@ def open_results(
     read_at: str = "query",
     by: str | None = None,
     with_heads: bool = True,
+    reference: str | None = None,
+    rename: Mapping[str, str] | None = None,
 ) -> "Results":
     """Check the options of `fit`, and then read the trials. Tables and figures are made when they are asked for."""
     selection = Selection.of(top_k, heads, read_at)
     from attnshare.analysis.results.results import Results
 
-    return Results(list(results), selection, by, with_heads)
+    return Results(list(results), selection, by, with_heads, reference, rename)
 
 
 def fit(
@@ -49,13 +55,14 @@ def fit(
     heads: Any = None,
     read_at: str = "query",
     by: str | None = None,
+    rename: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """Regress the loss on the share and on length, and return one row for each group and predictor.
 
     `top_k` takes the share from other numbers of heads, and `heads` from a fixed list or its file. `read_at` is "query"
-    or "answer". `by` names a label to group on.
+    or "answer". `by` names a label to group on, and `rename` gives models and variants other names.
     """
-    return open_results(results, top_k, heads, read_at, by, with_heads=False).table("fits")
+    return open_results(results, top_k, heads, read_at, by, with_heads=False, rename=rename).table("fits")
 
 
 def summarize(
@@ -64,15 +71,26 @@ def summarize(
     heads: Any = None,
     read_at: str = "query",
     by: str | None = None,
+    reference: str | None = None,
+    rename: Mapping[str, str] | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """Make every table that the trials support, and return them by name. The options are those of `fit`."""
-    opened = open_results(results, top_k, heads, read_at, by)
-    return Summary(opened.tables, [*opened.findings(), *opened.audit_findings()])
+    """Make every table that the trials support, and return them by name.
+
+    `reference` is the variant that the others are compared with. The other options are those of `fit`.
+    """
+    opened = open_results(results, top_k, heads, read_at, by, reference=reference, rename=rename)
+    from attnshare.analysis.report.findings import findings
+
+    return Summary(opened.tables, partial(findings, opened.tables, opened.declared))
 
 
-def figures(*results: Source, out: str | Path) -> list[Path]:
-    """Write every figure that the trials support into a folder, as PDF, SVG and PNG."""
-    return open_results(results).save_figures(Path(out))
+def figures(
+    *results: Source, out: str | Path, width: float | None = None, rename: Mapping[str, str] | None = None
+) -> list[Path]:
+    """Write every figure that the trials support into a folder, as PDF, SVG and PNG. `width` is in inches."""
+    if width is not None and not NARROWEST <= width <= WIDEST:
+        raise AttnshareError(f"The width is in inches, from {NARROWEST} to {WIDEST}; got {width}.")
+    return open_results(results, rename=rename).save_figures(Path(out), width)
 
 
 def report(*results: Source, out: str | Path) -> Path:

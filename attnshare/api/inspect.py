@@ -15,6 +15,7 @@ from attnshare.inspection.steps import Inspector
 from attnshare.inspection.subject import Subject
 from attnshare.inspection.user_prompt import subject_of_prompt
 from attnshare.model.options import LoadOptions
+from attnshare.questions.fixes import Fix, fixes_of
 from attnshare.questions.judge import BY_WORDS, judge_of
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.rounds import run_to_end, together
@@ -43,6 +44,7 @@ def inspect(
     heads: Any = None,
     fields: Mapping[str, str] | None = None,
     judge: Callable[[str, list[str]], bool] | None = None,
+    fix: Any = None,
     out: str | Path | None = None,
     write: str | Path | None = None,
     keep: int | None = None,
@@ -59,7 +61,8 @@ def inspect(
     A document is a path, a dict or a DataFrame. `prompt` is instead a whole prompt of your own: a file, or chat
     messages. With `questions`, a list or a file, the result is a DataFrame with a row for each. `fields` says which of
     its columns hold the question and the answer, and `judge` is a function of a reply and its answers.
-    `heads` are pairs, or a file of them, to read in place of the model's retrieval heads.
+    `heads` are pairs, or a file of them, to read in place of the model's retrieval heads. `fix`, such as "keep:3",
+    asks again in another way.
     """
     options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer)
     given = [one for document in documents for one in (document if isinstance(document, list | tuple) else [document])]
@@ -71,6 +74,7 @@ def inspect(
     if fields and questions is None:
         raise AttnshareError("fields names the columns of a file of questions, and none is given.")
     chosen_judge = BY_WORDS if judge is None else judge_of(judge)
+    chosen_fix = _one_fix(fix, has_prompt=prompt is not None)
 
     if questions is None:
         answers = () if answer is None else (_checked(answer, "answer"),)
@@ -87,12 +91,15 @@ def inspect(
     if write is not None:
         saving.require_apart(Path(write), saving.RECORD_SUFFIXES, inputs)
 
-    from attnshare.model.model import chosen_heads, open_model
+    from attnshare.model.model import chosen_heads, is_ranking, open_model
 
     opened = open_model(model, options)
     _require_fit(opened, max(asked, key=_size_in_bytes), chunks, content)
-    question_heads, reply_heads = (chosen_heads(opened, heads, k) for k in (TOP_K, REPLY_HEADS))
-    inspector = Inspector(question_heads, reply_heads, chosen_judge, keep, prefer)
+    if chosen_fix and chosen_fix.sharpens_by and opened.prompt_tokenizer.seq2seq:
+        raise AttnshareError(f"{opened.name} is an encoder-decoder, whose attention cannot be sharpened.")
+    reply_heads = chosen_heads(opened, heads, REPLY_HEADS)
+    question_heads = reply_heads[:TOP_K] if heads is None or is_ranking(heads) else reply_heads
+    inspector = Inspector(question_heads, reply_heads, chosen_judge, keep, prefer, chosen_fix)
     found: list[Inspection] = []
     for start in range(0, len(asked), QUESTIONS_AT_ONCE):
         steps = [
@@ -110,6 +117,18 @@ def inspect(
     if out is not None:
         write_inspection(found[0], Path(out))
     return found[0]
+
+
+def _one_fix(given: Any, has_prompt: bool) -> Fix | None:
+    try:
+        fixes = fixes_of(given or ())
+    except AttnshareError as error:
+        raise AttnshareError(f"fix: {str(error).removesuffix('.')}.".replace("?.", "?")) from None
+    if len(fixes) > 1:
+        raise AttnshareError("inspect tries one fix at a time. To compare several, use probe --data.")
+    if fixes and has_prompt and not fixes[0].sharpens_by:
+        raise AttnshareError(f"A prompt of your own is taken as it is, so {fixes[0].name} has no documents to move.")
+    return next(iter(fixes), None)
 
 
 def _subject(model: "Model", example: Example, chunks: Sequence[Chunk], content: Any) -> Subject:

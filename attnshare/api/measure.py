@@ -36,6 +36,7 @@ def probe(
     data: Any = None,
     fields: Mapping[str, str] | None = None,
     judge: Callable[[str, list[str]], bool] | None = None,
+    kind: str | Sequence[str] | None = None,
     lengths: Sequence[int] | None = None,
     conditions: Sequence[str] | None = None,
     filler: str | None = None,
@@ -45,6 +46,10 @@ def probe(
     seed: int = 0,
     chat_template: bool | None = None,
     template: str | None = None,
+    lead_in: str | None = None,
+    evidence: str | None = None,
+    fix: Any = None,
+    keep_outputs: bool = True,
     max_new_tokens: int | None = None,
     skip_long: bool = False,
     attention: bool = True,
@@ -65,6 +70,8 @@ def probe(
     """Measure needle trials, or the rows of `data`, and return the trials. With `out` they are stored, and it resumes.
 
     `fields` says which columns of the data hold what, and `judge` is a function of a reply and its answers.
+    `lead_in` opens the model's reply, and `evidence` says whether the needle is a "sentence" or a "document".
+    `fix` lists other ways to ask, such as "keep:3,sort", or functions from (question, documents, scores) to documents.
     `variant` names this version of the model, so that it can share a folder with others. `ablate` lists heads to
     silence, and `control` adds as many random ones. `hooks` are TransformerLens's (name, function) pairs.
     """
@@ -76,6 +83,7 @@ def probe(
         data,
         fields=fields or None,
         judge=judge,
+        kind=kind,
         lengths=lengths,
         conditions=conditions,
         filler=filler,
@@ -85,6 +93,10 @@ def probe(
         seed=seed,
         chat_template=chat_template,
         template=template,
+        lead_in=lead_in,
+        evidence=evidence,
+        fix=fix or None,
+        keep_outputs=None if keep_outputs else False,
         max_new_tokens=max_new_tokens,
         skip_long=skip_long or None,
         attention=attention and out is not None,
@@ -99,7 +111,7 @@ def probe(
         folder = probe_folder(entry, dtype) if out is DEFAULT_FOLDER else Path(out or scratch)
         planned = plan(Experiment(task, (entry,)), options, folder, ready=opened)
         Sweep(audit=audit, keep_loaded=opened is model, is_scratch=out is None).run(planned)
-        return stored_trials(folder, [job.name for job in planned.jobs])
+        return stored_trials(folder, planned.arm_names)
 
 
 def plan_run(
@@ -147,14 +159,15 @@ def run(
     failures = Sweep(workers, scheduler, audit, keep_loaded=is_users_model).run(planned)
     if failures:
         raise SomeModelsFailed("\n".join([*failures.values(), f"The other models' trials are in {planned.out}."]))
-    return stored_trials(planned.out, [job.name for job in planned.jobs])
+    return stored_trials(planned.out, planned.arm_names)
 
 
 def profile(
     *models: Any,
     max_length: int | None = None,
     minutes: float = defaults.PROFILE_MINUTES,
-    trials: int = defaults.PROFILE_TRIALS,
+    kind: str | Sequence[str] = "literal",
+    trials: int | None = None,
     seed: int = 0,
     chat_template: bool = False,
     audit: bool = True,
@@ -167,8 +180,9 @@ def profile(
     device_map: str | None = None,
     trust_remote_code: bool = False,
 ) -> pd.DataFrame:
-    """Double the length toward each model's window, for `minutes` a model, and return the trials.
+    """Find each model's usable length for each `kind` of needle, in `minutes` a model, and return the trials.
 
+    The time goes where it narrows the estimate. With `trials`, every length gets that many instead.
     `summarize(trials)["usable"]` has the usable lengths, and `["causes"]` has what each cause costs.
     """
     options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer, as_recorded(config))
@@ -180,7 +194,9 @@ def profile(
     opened = [open_model(model, options) for model in models]
     if out is DEFAULT_FOLDER:
         out = RESULTS / "-".join(["profile", *(slug(Path(model.name).name) for model in opened)])[:120]
-    settings = {"trials": trials, "seed": seed, "chat_template": chat_template}
+    settings: dict[str, Any] = {"kind": kind, "seed": seed, "chat_template": chat_template}
+    if trials is not None:
+        settings["trials"] = trials
     with TemporaryDirectory() as scratch:
         folder = Path(out or scratch)
         profiles = [Profile(model, max_length, settings, folder) for model in opened]  # all are checked first

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 LINES_A_MODEL = 30  # in a summary
 TABLE_LINES = 4  # that a table takes beyond its rows
 FEWEST_ROWS = 4  # of a table that is cut short
+Rename = Annotated[
+    list[str] | None,
+    Option(help="Show a model or a variant under another name. Repeat it for each.", metavar="OLD=NEW"),
+]
 FORMATS = ("json", "csv", "markdown", "latex")
 
 
@@ -36,23 +40,41 @@ def fit(
         str, Option(help="Read the share at the last query token, as published, or at the answer's deciding token.")
     ] = "query",
     by: Annotated[str | None, Option(help="Group the trials by this label.", metavar="FIELD")] = None,
+    reference: Annotated[
+        str | None,
+        Option(help="Compare the other variants with this one.", metavar="VARIANT", show_default="the first"),
+    ] = None,
+    columns: Annotated[str | None, Option(help="Print only these columns of a table.", metavar="A,B")] = None,
+    rename: Rename = None,
 ) -> None:
     """Say what the trials show, and regress the loss on the needle's share and on length."""
     form = _chosen_format(form, as_json, table)
+    if columns and not form:
+        raise AttnshareError("--columns is for one table: add --table or --format.")
     if everything and form:
         raise AttnshareError("--all is for the summary. --json and --format print one table: name it with --table.")
     from attnshare.api.analyse import open_results
 
-    opened = open_results(results, listed(top_k), heads, read_at, by, with_heads=table == "heads" or everything)
+    with_heads = table == "heads" or everything
+    opened = open_results(results, listed(top_k), heads, read_at, by, with_heads, reference, _renaming(rename))
     if form is None:
         say_summary(opened, everything)
     elif form == "json":
-        _say_records(opened.table(table or "fits"))
+        _say_records(opened.table(table or "fits"), listed(columns))
     else:
         from attnshare.analysis.report import formats
 
-        name = table or ("regression" if "regression" in opened.tables else "fits")
-        say(formats.FORMATS[form](opened.laid_out(name)))
+        name = table or ("fits" if opened.table_or_nothing("regression").empty else "regression")
+        shown = opened.laid_out(name, listed(columns) or ())
+        say(formats.FORMATS[form](shown))
+
+
+def _renaming(texts: list[str] | None) -> dict[str, str]:
+    """Read the --rename flags. A variant's own name may have an equals sign, so the last one divides the two."""
+    for text in texts or ():
+        if "=" not in text:
+            raise AttnshareError(f"A new name is OLD=NEW, as in gpt2=GPT-2; got {text!r}.")
+    return {old.strip(): new.strip() for old, _, new in (text.rpartition("=") for text in texts or ())}
 
 
 def _chosen_format(form: str | None, as_json: bool, table: str | None) -> str | None:
@@ -67,11 +89,16 @@ def _chosen_format(form: str | None, as_json: bool, table: str | None) -> str | 
     return form
 
 
-def _say_records(table: "pd.DataFrame") -> None:
+def _say_records(table: "pd.DataFrame", columns: list[str] | None) -> None:
     """Print a table as JSON. A value that does not apply is left out, and an interval that cannot be had is null."""
+    from attnshare.analysis.report.display import chosen_columns
     from attnshare.analysis.results.columns import WHOLE_NUMBERS
 
-    whole_numbers = WHOLE_NUMBERS | {"published_n", "failing_length"}
+    if columns:
+        with_ends = [column + end for column in chosen_columns(table, columns) for end in ("", "_low", "_high")]
+        table = table[[column for column in dict.fromkeys(with_ends) if column in table]]
+    table = table.replace({"usable_length_high": {math.inf: math.nan}})  # an open end
+    whole_numbers = WHOLE_NUMBERS | {"published_n", "failing_length", "usable_length", "left_out"}
     records = []
     for row in table.astype(object).where(table.notna(), None).to_dict("records"):
         record = {}
@@ -92,7 +119,12 @@ def say_summary(opened: "results.Results", everything: bool = False, reserved: i
         raise AttnshareError(
             "These trials support no fit and no table: they need a loss that varies, with a share or a length."
         )
-    findings = opened.findings() or ["There are too few trials for a finding."]
+    from attnshare.analysis.report.findings import heading_of
+
+    heading = heading_of(opened.findings)
+    # The first finding names the design, and so heads the others.
+    findings = [finding.without(heading if number else ()) for number, finding in enumerate(opened.findings)]
+    findings = findings or ["There are too few trials for a finding."]
     audit = opened.audit_findings()
     room = math.inf if everything else LINES_A_MODEL * opened.trials["model"].nunique() - reserved - len(audit) - 1
     n_head_counts = opened.trials["top_k"].nunique()
@@ -117,9 +149,16 @@ def say_summary(opened: "results.Results", everything: bool = False, reserved: i
         say("There is more: --all prints everything, and `fit --table NAME` one table.")
 
 
-def figures(results: Results, out: Annotated[Path, Option(help="Write the figures into this folder.")]) -> None:
+def figures(
+    results: Results,
+    out: Annotated[Path, Option(help="Write the figures into this folder.")],
+    width: Annotated[
+        float | None, Option(help="Draw every figure this wide, as in 5.5 for NeurIPS.", metavar="INCHES")
+    ] = None,
+    rename: Rename = None,
+) -> None:
     """Draw every figure that the trials support, as PDF, SVG and PNG."""
-    for path in attnshare.figures(*results, out=out):
+    for path in attnshare.figures(*results, out=out, width=width, rename=_renaming(rename)):
         say(str(path))
 
 

@@ -37,6 +37,7 @@ def inspect(
     heads: Annotated[
         Path | None, Option(help="Read attention in the heads that this file lists, and not in the retrieval heads.")
     ] = None,
+    fix: Annotated[str | None, Option(help="Also ask in this way: keep:N, sort or sharpen:X.", metavar="NAME")] = None,
     as_json: Json = False,
     out: Annotated[
         Path | None, Option(help="Write an HTML page. With --questions, write their rows as .csv or .jsonl.")
@@ -58,6 +59,7 @@ def inspect(
         model=model,
         answer=answer,
         heads=heads,
+        fix=fix,
         fields=field_mapping(field),
         out=out,
         write=write,
@@ -85,8 +87,13 @@ def _say_rows(rows: list[dict[str, Any]], as_json: bool) -> None:
         "source": [row["source"] or "none" for row in rows],
         "conflicts": ["; ".join(map(", ".join, row["conflicts"])) for row in rows],
     }
-    if "correct" in rows[0]:
-        table["correct"] = [{True: "yes", False: "no", None: ""}[row["correct"]] for row in rows]
+    if any(row["possible_conflicts"] for row in rows):
+        table["possible conflicts"] = ["; ".join(map(", ".join, row["possible_conflicts"])) for row in rows]
+    if "fix" in rows[0]:
+        table[f"with {rows[0]['fix']}"] = [brief(row["fixed_answer"], WIDEST_CELL) for row in rows]
+    for key, heading in (("correct", "correct"), ("fixed_correct", "correct with the fix")):
+        if key in rows[0]:
+            table[heading] = [{True: "yes", False: "no", None: ""}[row[key]] for row in rows]
     say_table("Each question's answer and its source", list(table), list(zip(*table.values(), strict=True)))
 
 
@@ -107,6 +114,6 @@ def _say_inspection(found: "Inspection", as_json: bool) -> None:
         table["title"] = [chunk["title"] for chunk in chunks]
     title = "\nWhat the answer loses without each chunk, and the chunk's part of the question's attention"
     say_table(title, list(table), list(zip(*table.values(), strict=True)))
-    for group in found._conflicts.groups:
+    for group in (*found._conflicts.groups, *found._conflicts.possible):
         rows = [[member.chunk.id, brief(member.answer, WIDEST_CELL)] for member in group]
         say_table("With each of these alone", ("id", "the model answers"), rows)

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 
 Out = Annotated[Path | None, Option(help="Store the results in this folder.", show_default="one under results/")]
 Seed = Annotated[int, Option(help="The seed from which every haystack is drawn.")]
+Kind = Annotated[
+    str | None,
+    Option(help="Kinds of needle: literal, latent, two_hop, updated.", metavar="KIND,...", show_default="literal"),
+]
 Audit = Annotated[
     bool, Option(help="Measure a sample of the trials again by an ordinary pass, and stop if they differ.")
 ]
@@ -47,6 +51,7 @@ def _variant_option(text: str, *flags: str, **more: Any) -> Any:
 def probe(
     loading: Loading,
     model: Model = defaults.MODEL,
+    kind: Kind = None,
     lengths: Annotated[
         str | None, _probe_option("Tokens of filler, or with --data of the whole prompt.", "lengths")
     ] = None,
@@ -73,6 +78,16 @@ def probe(
     data: Annotated[Path | None, _data_option("Run your own rows, a benchmark's file, or a folder of RULER's.")] = None,
     field: Annotated[list[str] | None, _data_option(FIELD_HELP, metavar="NAME=COLUMN")] = None,
     template: Annotated[str | None, _data_option("The prompt, with {documents} and {question}, or its file.")] = None,
+    lead_in: Annotated[
+        str | None, _data_option("The words that open the model's reply. '' means none.", show_default="The answer is:")
+    ] = None,
+    evidence: Annotated[
+        str | None, _data_option("The needle: the answer's sentence, or the whole document.", show_default="sentence")
+    ] = None,
+    fix: Annotated[
+        str | None, _data_option("Also ask in these ways: keep:N, sort, sharpen:X.", metavar="NAME,...")
+    ] = None,
+    keep_outputs: Annotated[bool, _data_option("Store the questions, the replies and the failures' prompts.")] = True,
     max_new_tokens: Annotated[int | None, _data_option("The most tokens that a reply may have.")] = None,
     skip_long: Annotated[bool, _data_option("Leave out rows that do not fit the window.", "--skip-long")] = False,
     variant: Annotated[str | None, _variant_option("Store the trials under this name, beside the model's.")] = None,
@@ -89,6 +104,7 @@ def probe(
             model,
             data=data,
             fields=field_mapping(field),
+            kind=listed(kind),
             lengths=listed(lengths),
             conditions=listed(conditions),
             filler=filler,
@@ -98,6 +114,10 @@ def probe(
             seed=seed,
             chat_template=chat_template,
             template=template,
+            lead_in=lead_in,
+            evidence=evidence,
+            fix=fix,
+            keep_outputs=keep_outputs,
             max_new_tokens=max_new_tokens,
             skip_long=skip_long,
             attention=attention,
@@ -119,7 +139,10 @@ def profile(
     minutes: Annotated[
         float, Option(help="The time for each model, counted over all runs on this folder.")
     ] = defaults.PROFILE_MINUTES,
-    trials: Annotated[int, Option(help="Trials for each length and condition.")] = defaults.PROFILE_TRIALS,
+    kind: Kind = None,
+    trials: Annotated[
+        int | None, Option(help="Run so many trials at every length, and not where they tell most.")
+    ] = None,
     seed: Seed = 0,
     chat_template: Annotated[bool, Option("--chat-template", help="Ask in the model's chat format.")] = False,
     audit: Audit = True,
@@ -134,6 +157,7 @@ def profile(
             *models,
             max_length=max_length,
             minutes=minutes,
+            kind=listed(kind) or "literal",
             trials=trials,
             seed=seed,
             chat_template=chat_template,
@@ -191,17 +215,27 @@ def _measuring() -> Iterator[Watcher]:
 
 
 def _say_results(watcher: Watcher, everything: bool) -> None:
+    from attnshare.analysis.report.page import write_failures
+    from attnshare.analysis.report.profile_answer import profile_answers
     from attnshare.api.analyse import open_results
 
     out = watcher.folder
     assert out
     results = open_results([out])
-    say_summary(results, everything, reserved=3)
+    failures = write_failures(results, out / "failures.html")
+    answers = profile_answers(results)
+    for answer in answers:
+        say_table(answer.title, answer.headings, answer.rows, end="\n")
+        say("\n".join([*answer.sentences, f"Next: {answer.command}", ""]))
+    if everything or not answers:
+        say_summary(results, everything, reserved=4 if failures else 3)
     say(f"Trials:  {out / 'trials'}")
     if results.figures:
         results.save_figures(out / "figures")
         say(f"Figures: {out / 'figures'}")
     say(f"Report:  {results.write_report(out / 'report.html')}")
+    if failures:
+        say(f"Replies: {failures}")
 
 
 def _say_plan(jobs: Sequence["Job"]) -> None:

@@ -30,10 +30,17 @@ def warn(text: str) -> None:
 
 
 class Notes(logging.Handler):
-    """Prints the package's warnings as notes."""
+    """Prints the package's warnings as notes, each only once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._printed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        warn(f"Note: {record.getMessage()}")
+        note = record.getMessage()
+        if note not in self._printed:
+            self._printed.add(note)
+            warn(f"Note: {note}")
 
 
 def say_json(value: Any, indent: int | None = None) -> None:
@@ -53,7 +60,7 @@ def _strict(value: Any) -> Any:
     return value
 
 
-def say_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def say_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]], end: str = "\n\n") -> None:
     table = Table(*(Column(Text(inert(h))) for h in headings), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(inert(value.replace("\n", " "))) for value in row))
@@ -61,7 +68,7 @@ def say_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]
     with console.capture() as captured:
         console.print(table)
     say(title)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), end="\n\n", flush=True)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), end=end, flush=True)
 
 
 @contextmanager

@@ -52,8 +52,10 @@ class Branch:
 
     @cached_property
     def tail(self) -> range:
-        """The tokens from the first row that is read to the last token whose prediction matters."""
+        """The tokens from the first row that is read or changed to the last token whose prediction matters."""
         start = min(self.prompt.reads[0].start, self.last_query)
+        if self.prompt.sharpening:
+            start = min(start, self.prompt.sharpening.start)
         return range(start, self.last_query + max(len(self.answer), 1))
 
     @cached_property

@@ -136,7 +136,7 @@ class Engine:
 
     @contextmanager
     def keeping_prefill(self) -> Iterator[None]:
-        """While this is entered, the longest prompt that has been read is not prefilled again by a later `read`."""
+        """While this is entered, a later `read` does not prefill the longest prompts again, as far as memory allows."""
         if not isinstance(self.runner, FastPath):
             yield
             return

@@ -31,9 +31,9 @@ GPU_LOGIT_ROWS = 256  # so many rows of logits are copied to float32 at a time
 
 @dataclass(frozen=True)
 class Prefill:
-    """A stem that has been run, whose keys and values are kept for a later call."""
+    """Stems that have been run, whose keys and values are kept for a later call."""
 
-    stem: Stem
+    stems: Sequence[Stem]
     cache: Cache
     anchor: int | None
 
@@ -48,7 +48,7 @@ class FastPath:
         self.head_shapes: set[forward.HeadShape] = set()  # so are these
         self.sizes = self.sizes_for(None)
         self.tokens_run = 0
-        self.keeps_prefill = False  # whether the longest stem of each call is kept for the next call
+        self.keeps_prefill = False  # whether each call keeps its longest stems for the next call
         self.prefill: Prefill | None = None
 
     def sizes_for(self, free_bytes: int | None) -> Sizes:
@@ -81,20 +81,22 @@ class FastPath:
         sizes = self.sizes
         prefill = self.prefill if self.prefill and self.prefill.anchor == anchor else None
         self.prefill = None  # if this walk fails half way, its cache must not be used again
-        pieces, longest = tree.walk(branches, sizes.block_rows, prefill.stem if prefill else None)
+        known = prefill.stems if prefill else ()
+        pieces, stems = tree.walk(branches, sizes.block_rows, known)
         cache = prefill.cache if prefill else Cache(capacity=0)
         longest_path = max(len(piece.path) for piece in pieces)
         room_for_tree = min(longest_path + sizes.pass_tokens, len(cache.numbers) + sum(map(len, pieces)))
         room_for_replies = sum(branch.prompt.decode for branch in branches[:MOST_WAITING] if branch.decodes)
         cache.capacity = max(cache.capacity, room_for_tree + min(room_for_replies, SPARE_SLOTS))
 
-        kept = [longest.numbers] if self.keeps_prefill else []
-        if prefill:
-            kept.append(prefill.stem.numbers)
+        for_later = []
+        if self.keeps_prefill:
+            for_later = tree.worth_keeping([*stems, *known], sizes.waiting_bytes // max(self.token_bytes, 1))
+        kept = np.unique(np.concatenate([np.empty(0, dtype=np.int64), *(s.numbers for s in (*for_later, *known))]))
         waiting: list[Piece] = []
         for packed in tree.passes(pieces, sizes):
             # The walk is depth first, so no later piece needs another token than these.
-            needed = [packed[0].path[: -len(packed[0])], *(path[path < packed[0].numbers[0]] for path in kept)]
+            needed = [packed[0].path[: -len(packed[0])], kept[kept < packed[0].numbers[0]]]
             cache.keep([*needed, *(piece.path for piece in waiting)])
             waiting_bytes = (len(cache.numbers) - max(map(len, needed))) * self.token_bytes
             if len(waiting) >= MOST_WAITING or waiting_bytes > sizes.waiting_bytes:
@@ -105,8 +107,8 @@ class FastPath:
             self.token_bytes = cache.token_bytes
         self._decode(waiting, cache, anchor)
         if self.keeps_prefill:
-            cache.keep([longest.numbers])
-            self.prefill = Prefill(longest, cache, anchor)
+            cache.keep([stem.numbers for stem in for_later])
+            self.prefill = Prefill(for_later, cache, anchor)
 
     def _decode(self, waiting: Sequence[Piece], cache: Cache, anchor: int | None) -> None:
         """Decode the branches of these pieces to their ends. Each pass takes one token of each."""

@@ -44,6 +44,8 @@ class Hooks:
 
     def layers_for(self, prompt: Prompt) -> frozenset[int]:
         """Return the layers in which something changes this prompt's attention."""
+        if prompt.sharpening:
+            return self.layers
         heads = list(self.ablated)
         for edit in prompt.edits:
             if edit.heads is None:
@@ -54,6 +56,10 @@ class Hooks:
     def attend(self, layer: int, scores: Scores, sinks: Sinks | None, hooked: HookedRows) -> Scores:
         """Turn the scores of some rows into their pattern, with every change. Key i is token i of the prompt."""
         unseen = scores.isneginf()
+        if sharpening := hooked.prompt.sharpening:
+            if sinks is not None:  # a sink's score is one of the row's, so the others are taken against it
+                scores, sinks = scores - sinks.view(-1, 1, 1), torch.zeros_like(sinks)
+            scores[:, max(sharpening.start - hooked.tokens.start, 0) :] *= sharpening.factor
         _apply_edits(layer, scores, hooked.prompt, hooked.tokens)
         scores = self._run_functions(SCORES.format(layer), scores, hooked)
         pattern = softmax(scores, sinks)

@@ -5,6 +5,7 @@ one that it shares most with, so one walk visits the tree depth first. A branch'
 there changes that branch alone.
 """
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,19 +57,22 @@ class Stem(NamedTuple):
     numbers: np.ndarray
 
 
-def walk(branches: Sequence[Branch], most_tokens: int, known: Stem | None = None) -> tuple[list[Piece], Stem]:
+def walk(branches: Sequence[Branch], most_tokens: int, known: Sequence[Stem] = ()) -> tuple[list[Piece], list[Stem]]:
     """List every token that has to be run, once, depth first, in pieces of at most `most_tokens`.
 
-    The tokens of a `known` stem were run before, and are left out. The longest stem of all is returned too.
+    The tokens of the `known` stems were run before, and are left out. The stems of the branches are returned too.
     """
-    nothing = Stem(np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
-    previous = nothing
-    longest = known = known or nothing
-    next_number = int(known.numbers.max(initial=-1)) + 1
+    previous = Stem(np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
+    next_number = max((int(stem.numbers.max(initial=-1)) for stem in known), default=-1) + 1
+    known_by_key = {stem.tokens.tobytes(): stem for stem in known}
+    known_keys = sorted(known_by_key)
     pieces = []
+    stems: dict[bytes, Stem] = {}
     for sort_key, branch in sorted(((_stem(branch), branch) for branch in branches), key=lambda pair: pair[0]):
         stem = np.frombuffer(sort_key, dtype=np.int64)
-        shared = max((other.numbers[: _common_length(stem, other.tokens)] for other in (previous, known)), key=len)
+        place = bisect(known_keys, sort_key)
+        neighbours = [previous, *(known_by_key[key] for key in known_keys[max(place - 1, 0) : place + 1])]
+        shared = max((other.numbers[: _common_length(stem, other.tokens)] for other in neighbours), key=len)
         n_shared = len(shared)
         visible_in_tail = branch.visible(branch.tail.stop)[branch.tail.start :]
         n_new = len(stem) - n_shared + int(visible_in_tail.sum())
@@ -87,10 +91,24 @@ def walk(branches: Sequence[Branch], most_tokens: int, known: Stem | None = None
                 pieces.append(Piece(path[:path_length], np.array(ids[start:stop]), np.arange(start, stop), branch))
 
         previous = Stem(stem, path[: len(stem)])
-        if len(stem) > len(longest.tokens):
-            longest = previous
+        stems[sort_key] = previous
         next_number += n_new
-    return pieces, longest
+    return pieces, list(stems.values())
+
+
+def worth_keeping(stems: Sequence[Stem], spare_tokens: int) -> list[Stem]:
+    """Choose the stems to keep for a later walk: the longest, and as many others as `spare_tokens` have room for."""
+    longest, *others = sorted(stems, key=lambda stem: -len(stem.tokens))
+    is_kept = np.zeros(max(int(stem.numbers.max(initial=0)) for stem in stems) + 1, dtype=bool)
+    is_kept[longest.numbers] = True
+    kept = [longest]
+    for stem in others:
+        n_new = np.count_nonzero(~is_kept[stem.numbers])
+        if 0 < n_new <= spare_tokens:
+            spare_tokens -= int(n_new)
+            is_kept[stem.numbers] = True
+            kept.append(stem)
+    return kept
 
 
 def _stem(branch: Branch) -> bytes:

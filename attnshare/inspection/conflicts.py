@@ -2,9 +2,9 @@
 
 1. A chunk bears on the question if it makes the question's own words likelier.
 2. The question is asked with each such chunk, which gives the chunk's answer (see `answers`).
-3. Two chunks conflict if each lacks the other's answer. Both must also have much of the question's wording, or bear
-   strongly on it, because a passage on a nearby subject always has some answer of its own.
-4. Between near-copies, the words that differ are tried as the answer too (see `copies`).
+3. Two chunks conflict if each lacks the other's answer, and both bear strongly on the question. If they only have much
+   of its wording, the conflict is merely possible, because a passage on a nearby subject has some answer of its own.
+4. Near-copies also conflict if the words in which they differ are the answer (see `copies`).
 """
 
 from collections.abc import Sequence
@@ -49,6 +49,7 @@ class Conflicts:
     groups: list[list[Member]]
     compared: list[str]  # the ids of the chunks whose answers were compared
     verdict: str  # what to say if there is no conflict
+    possible: Sequence[list[Member]] = ()  # groups for which the evidence is weaker
 
 
 def find_conflicts(questioner: Questioner, question: str, chunks: Sequence[Chunk]) -> Step[Conflicts]:
@@ -64,13 +65,19 @@ def find_conflicts(questioner: Questioner, question: str, chunks: Sequence[Chunk
     if len(compared) < 2:
         return Conflicts([], [], "not checked, as the model takes an answer from fewer than two chunks")
 
-    def member(index: int) -> Member:
-        opponents = list(graph[index])
+    def member(index: int, opponents: list[int]) -> Member:
         marked = _marked(passages[index].text, answers[index], [answers[other] for other in opponents])
         return Member(chunks[index], frozenset(chunks[other].id for other in opponents), marked, answers[index].reply)
 
-    groups = [list(map(member, group)) for group in sorted(map(sorted, nx.connected_components(graph)))]
-    return Conflicts(groups, compared, f"none found among the {len(compared)} chunks that give an answer")
+    def groups_of(edges: nx.Graph) -> list[list[Member]]:
+        components = sorted(map(sorted, nx.connected_components(edges)))
+        return [[member(index, list(edges[index])) for index in component] for component in components]
+
+    clear = nx.Graph([(one, other) for one, other, is_clear in graph.edges(data="is_clear") if is_clear])
+    joined = {pair for component in nx.connected_components(clear) for pair in permutations(component, 2)}
+    weaker = nx.Graph([pair for pair in graph.edges if pair not in joined])
+    verdict = f"none {'clear' if weaker else 'found'} among the {len(compared)} chunks that give an answer"
+    return Conflicts(groups_of(clear), compared, verdict, groups_of(weaker))
 
 
 def _question_prompt(questioner: Questioner, question: str, passage: Passage) -> Prompt:
@@ -124,15 +131,15 @@ def _compare(
     wording = {index: len(_stems(asked - STOP_WORDS) & _stems(answers[index].vocabulary)) for index in bearing}
     graph = nx.Graph()
     for one, other in combinations(bearing, 2):
-        are_comparable = (
-            min(wording[one], wording[other]) >= ON_SUBJECT * max(wording.values())
-            or min(bearing[one], bearing[other]) >= STRONG_BEARING
-            or (one, other) in changes
-        )
+        are_opposed = answers[one].opposes(answers[other])
+        both_bear_strongly = min(bearing[one], bearing[other]) >= STRONG_BEARING
+        are_on_subject = min(wording[one], wording[other]) >= ON_SUBJECT * max(wording.values())
         change_score = max(scores.get((one, other), -np.inf), scores.get((other, one), -np.inf))
         least_score = AGAINST_REPLIES if answers[one].words and answers[other].words else CHANGED_ANSWER
-        if (are_comparable and answers[one].opposes(answers[other])) or change_score >= least_score:
-            graph.add_edge(one, other)
+        if (are_opposed and both_bear_strongly) or change_score >= least_score:
+            graph.add_edge(one, other, is_clear=True)
+        elif are_opposed and (are_on_subject or (one, other) in changes):
+            graph.add_edge(one, other, is_clear=False)
     return answers, graph
 
 

@@ -14,6 +14,17 @@ from attnshare.readers.tables import Record
 from attnshare.view import reply_view, script_hash
 
 
+@dataclass(frozen=True)
+class Fixed:
+    """What the model answered when it was asked again with a fix."""
+
+    fix: str
+    answer: str
+    source: str | None
+    chunks: list[str]  # the ids of those that it was given, in their order
+    correct: bool | None
+
+
 @dataclass(frozen=True, repr=False)
 class Inspection:
     """What a model answered over some documents, where that answer came from, and which documents disagree."""
@@ -33,6 +44,17 @@ class Inspection:
     _reading: Reading  # of the reply
     _support: Support
     _conflicts: Conflicts
+    fixed: Fixed | None = None
+
+    @property
+    def possible_conflicts(self) -> list[list[str]]:
+        """The ids of chunks that may conflict. The evidence is weaker than for `conflicts`, and cleaning ignores it."""
+        return [[member.chunk.id for member in group] for group in self._conflicts.possible]
+
+    def _name_of(self, id: str) -> str:
+        """Name a chunk by its title, with its id where that differs."""
+        title = self.chunks["title"][self.chunks["id"] == id].max()
+        return id if not isinstance(title, str) or not title or title in id else f"{title} [{id}]"
 
     def __repr__(self) -> str:
         return "\n".join(f"{name}: {words}" for name, words in findings(self))
@@ -50,17 +72,28 @@ def findings(found: Inspection) -> list[tuple[str, str]]:
     else:
         details = f"{support.nats[support.source]:.1f} nats of support"
         if support.twins:
-            details += f"; it also stands in {', '.join(found.chunks['id'].iloc[list(support.twins)])}"
-        lines.append(("Source", f"{found.source} ({details})"))
+            details += (
+                f"; it also stands in {', '.join(map(found._name_of, found.chunks['id'].iloc[list(support.twins)]))}"
+            )
+        lines.append(("Source", f"{found._name_of(str(found.source))} ({details})"))
         lines.append(("Sentence", " ".join(str(found.sentence).split())))
     if found.loss is not None:
         verdict = "the model gave it" if found.correct else "the model did not give it: its answer differs"
         nats = f"log-probability {found.lp_long:.2f}; loss {found.loss:z.2f} nats against its best chunk alone"
         lines.append(("Your answer", f"{verdict} ({nats})"))
     for ids in found.conflicts:
-        lines.append(("Conflict", f"{', '.join(ids)} make the model give different answers"))
+        lines.append(("Conflict", f"{', '.join(map(found._name_of, ids))} make the model give different answers"))
     if not found.conflicts:
         lines.append(("Conflict", found._conflicts.verdict))
+    for ids in found.possible_conflicts:
+        lines.append(("Possible conflict", f"{', '.join(map(found._name_of, ids))} may give different answers"))
+    if fixed := found.fixed:
+        words = fixed.answer or "(nothing)"
+        if fixed.correct is not None:
+            words += " (your answer)" if fixed.correct else " (not your answer)"
+        lines.append((f"With {fixed.fix}", words))
+        lines.append(("Its source", "none" if fixed.source is None else found._name_of(fixed.source)))
+        lines.append(("Its chunks", ", ".join(fixed.chunks)))
     return lines
 
 
@@ -75,9 +108,15 @@ def as_record(found: Inspection) -> Record:
     record = {key: getattr(found, key) for key in ("model", "question", "answer", "source", "sentence")}
     record["chunks"] = found.chunks.to_dict("records")
     record["conflicts"] = found.conflicts
+    record["possible_conflicts"] = found.possible_conflicts
     record["compared"] = found._conflicts.compared
     if found.loss is not None:
         record |= {"correct": found.correct, "lp_long": found.lp_long, "loss": found.loss}
+    if fixed := found.fixed:
+        record |= {"fix": fixed.fix, "fixed_answer": fixed.answer, "fixed_source": fixed.source}
+        record["fixed_chunks"] = fixed.chunks
+        if fixed.correct is not None:
+            record["fixed_correct"] = fixed.correct
     return record
 
 
@@ -91,7 +130,7 @@ def as_row(found: Inspection) -> Record:
 def write_inspection(found: Inspection, out: Path) -> None:
     tokenizer, reading = found._subject.questioner.tokenizer, found._reading
     assert reading.steps
-    prompt_tokens = tokenizer.token_texts(found._support.tokens.ids)
+    prompt_tokens = tokenizer.token_texts(found._subject.tokens.ids)
     reply_tokens = tokenizer.token_texts(reading.decoded)
     write_page(
         "inspection.html",
@@ -99,7 +138,7 @@ def write_inspection(found: Inspection, out: Path) -> None:
         found=found,
         findings=findings(found),
         ranked=ranked_chunks(found),
-        groups=found._conflicts.groups,
+        groups={"Conflict": found._conflicts.groups, "Possible conflict": found._conflicts.possible},
         view=reply_view(prompt_tokens, reply_tokens, reading.steps.watched, reading.decoded_log_probs),
         script_hash=script_hash(),
     )

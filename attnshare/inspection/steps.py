@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from attnshare.inspection.cleaning import clean
 from attnshare.inspection.conflicts import find_conflicts
-from attnshare.inspection.result import Inspection
+from attnshare.inspection.result import Fixed, Inspection
 from attnshare.inspection.subject import REPLY, Subject
-from attnshare.prompt import Reading
+from attnshare.prompt import Reading, indices
+from attnshare.questions.fixes import Fix
 from attnshare.questions.judge import BY_WORDS, Judge
-from attnshare.questions.prompts import Questioner
+from attnshare.questions.prompts import Questioner, document_spans, sharpened
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, together
 from attnshare.questions.source import Support, find_support
 from attnshare.readers.data.example import Choices
+from attnshare.readers.documents.chunks import read_chunks
 from attnshare.share import Head
 from attnshare.writing_systems import sentences, words
 
@@ -32,6 +35,7 @@ class Inspector:
     judge: Judge = BY_WORDS
     keep: int | None = None
     prefer: str | None = None
+    fix: Fix | None = None
 
     def inspect(
         self, subject: Subject, answers: Sequence[str] = (), choices: Choices | None = None
@@ -46,6 +50,9 @@ class Inspector:
         ]
         (reading, support), shares, (lp_long, loss), conflicts = yield from together(steps)
         reply = subject.questioner.reply(reading, REPLY).strip()
+        fixed = None
+        if self.fix:
+            fixed = yield from self._with_fix(self.fix, subject, shares, answers, choices)
         table = {
             "id": [chunk.id for chunk in chunks],
             "title": [chunk.passage.title for chunk in chunks],
@@ -68,7 +75,24 @@ class Inspector:
             _reading=reading,
             _support=support,
             _conflicts=conflicts,
+            fixed=fixed,
         )
+
+    def _with_fix(
+        self, fix: Fix, subject: Subject, scores: np.ndarray, answers: Sequence[str], choices: Choices | None
+    ) -> Step[Fixed]:
+        chosen = fix.choose(subject.question, [chunk.passage for chunk in subject.chunks], scores, seed=[0])
+        if not fix.sharpens_by:
+            chunks = [
+                read_chunks([{"id": f"new {place}", "text": one}])[0] if isinstance(one, str) else subject.chunks[one]
+                for place, one in enumerate(chosen, 1)
+            ]
+            subject = Subject.of(subject.questioner, subject.question, chunks)
+        reading, support = yield from reply_with_support(subject, self.reply_heads, fix.sharpens_by)
+        reply = subject.questioner.reply(reading, REPLY).strip()
+        ids = [chunk.id for chunk in subject.chunks]
+        source = None if support.source is None else ids[support.source]
+        return Fixed(fix.name, reply, source, ids, self.judge.accepts(reply, answers, choices) if answers else None)
 
 
 def _in_our_wording(subject: Subject) -> Questioner:
@@ -77,12 +101,16 @@ def _in_our_wording(subject: Subject) -> Questioner:
     return Questioner(tokenizer, tokenizer.uses_chat(None))
 
 
-def reply_with_support(subject: Subject, heads: tuple[Head, ...]) -> Step[tuple[Reading, Support]]:
+def reply_with_support(
+    subject: Subject, heads: tuple[Head, ...], sharpen_by: float | None = None
+) -> Step[tuple[Reading, Support]]:
     """Let the model reply, and then measure how much each chunk supports that reply."""
-    questioner = subject.questioner
-    (reading,) = yield [replace(subject.reply_prompt(), watched=heads)]
-    assert reading.steps
-    support = yield from find_support(questioner, subject.text, questioner.reply_ids(reading), reading.steps.watched)
+    replying = replace(subject.reply_prompt(), watched=heads)
+    if sharpen_by:
+        replying = sharpened(replying, subject.questioner, subject.text, sharpen_by)
+    (reading,) = yield [replying]
+    spans = [subject.tokens.spans[name] for name in document_spans(subject.text.spans)]
+    support = yield from find_support(subject.questioner, replying, reading, spans)
     return reading, support
 
 
@@ -91,7 +119,12 @@ def _source_sentence(subject: Subject, support: Support) -> str | None:
         return None
     start, _ = subject.places()[support.source]
     text = subject.chunks[support.source].passage.text
-    first, last = max(sentences(text), key=lambda place: support.attention_on((start + place[0], start + place[1])))
+
+    def attention_on(sentence: tuple[int, int]) -> float:
+        span = subject.tokens.span_at((start + sentence[0], start + sentence[1]))
+        return float(support.attention[indices(span)].sum())
+
+    first, last = max(sentences(text), key=attention_on)
     return text[first:last]
 
 

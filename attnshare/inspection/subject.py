@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from attnshare.model.text import Characters, Text
+from attnshare.model.text import Characters, Text, Tokens
 from attnshare.prompt import Prompt
 from attnshare.questions.prompts import Questioner, ReplyRule, document_spans
 from attnshare.questions.wording import LEAD_IN, as_items
@@ -24,6 +25,10 @@ class Subject:
     def of(cls, questioner: Questioner, question: str, chunks: Sequence[Chunk]) -> "Subject":
         """Ask a question about chunks, in our own wording."""
         return cls(questioner, question, chunks, questioner.text(question, as_items(c.passage for c in chunks)))
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return self.questioner.tokenizer.tokens(self.text)
 
     def places(self) -> list[Characters]:
         """Find each chunk's own words in the text, without any header of ours."""

@@ -24,7 +24,7 @@ class Decoding:
     seed: int | None
 
     def __post_init__(self) -> None:
-        if not _is_whole(self.max_new_tokens) or not 1 <= self.max_new_tokens <= MOST_REPLY_TOKENS:
+        if not is_whole(self.max_new_tokens) or not 1 <= self.max_new_tokens <= MOST_REPLY_TOKENS:
             raise AttnshareError(
                 f"max_new_tokens must be a whole number from 1 to {MOST_REPLY_TOKENS:,}; got {self.max_new_tokens!r}."
             )
@@ -32,7 +32,7 @@ class Decoding:
             raise AttnshareError("stop must be a text or a list of texts, and none may be empty.")
         if not isinstance(self.temperature, Real) or not 0 <= self.temperature < math.inf:
             raise AttnshareError(f"temperature must be a number, 0 or more; got {self.temperature!r}.")
-        if self.seed is not None and (not _is_whole(self.seed) or self.seed < 0):
+        if self.seed is not None and (not is_whole(self.seed) or self.seed < 0):
             raise AttnshareError(f"seed must be a whole number, 0 or more; got {self.seed!r}.")
 
     def applied_to(self, prompt: Prompt) -> Prompt:
@@ -72,5 +72,5 @@ class Decoding:
         )
 
 
-def _is_whole(number: object) -> bool:
+def is_whole(number: object) -> bool:
     return isinstance(number, Integral) and not isinstance(number, bool)

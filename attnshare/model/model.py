@@ -4,7 +4,6 @@ import gc
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
 from os import PathLike
 from typing import Any, overload
 
@@ -13,7 +12,7 @@ from attnshare.engine.engine import Engine
 from attnshare.engine.hook_list import Hook, listed_hooks
 from attnshare.errors import AttnshareError
 from attnshare.model import identity, loading
-from attnshare.model.decoding import REPLY_TOKENS, Decoding
+from attnshare.model.decoding import REPLY_TOKENS, Decoding, is_whole
 from attnshare.model.devices import resolve
 from attnshare.model.options import LoadOptions, as_recorded, model_name
 from attnshare.model.tokenizer import PromptTokenizer
@@ -139,7 +138,7 @@ class Model:
 
         They are measured once for each model, on generated passages, and kept on disk.
         """
-        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+        if not is_whole(k) or k < 1:
             raise AttnshareError(f"k must be a whole number, 1 or more; got {k!r}.")
         return list(self._ranked_heads[:k])
 
@@ -206,8 +205,12 @@ def chosen_heads(model: Model, heads: Any, k: int) -> tuple[Head, ...]:
     if heads is None:
         return tuple(model.retrieval_heads(k))
     listed = read_head_list(heads).of_model(model.name, model.checkpoint.attention_heads())
-    is_ranking = isinstance(heads, str | PathLike | Mapping) or hasattr(heads, "columns")
-    return listed[:k] if is_ranking else listed
+    return listed[:k] if is_ranking(heads) else listed
+
+
+def is_ranking(heads: Any) -> bool:
+    """Tell whether a user's heads are a file or a table, of which only the first few count."""
+    return isinstance(heads, str | PathLike | Mapping) or hasattr(heads, "columns")
 
 
 def open_model(model: Any, options: LoadOptions) -> Model:

@@ -50,6 +50,10 @@ class Judge:
         """Tell whether a passage holds an answer. A yes or a no never stands in a passage."""
         return matching.states(passage, [answer for answer in answers if not _is_yes_or_no(answer)])
 
+    def places(self, passage: str, answer: str) -> list[tuple[int, int]]:
+        """Find the (start, stop) of each place where a passage holds an answer."""
+        return [] if _is_yes_or_no(answer) else matching.places(passage, answer)
+
 
 @dataclass(frozen=True)
 class PublishedJudge(Judge):

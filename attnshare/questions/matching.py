@@ -5,6 +5,7 @@ sign and decimal point, or one character of a script that puts no spaces between
 """
 
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -79,6 +80,19 @@ def _sure_parts(answer: str) -> list[str]:
 def states(text: str, answers: Iterable[str]) -> bool:
     """Tell whether a text states any of these answers. "1990" does not state 19, and "3.5" does not state 35."""
     return any(_states_one(text, answer) for answer in answers)
+
+
+def places(text: str, answer: str) -> list[tuple[int, int]]:
+    """Find the (start, stop) of each place where a text states an answer."""
+    edges = [match.span() for match in regex.finditer(rf"{TERM.pattern}|\S", text, TERM.flags)]
+    found = []
+    while edges and _states_one(text[edges[0][0] :], answer):
+        last = bisect_left(edges, True, key=lambda edge: _states_one(text[edges[0][0] : edge[1]], answer))
+        stop = edges[last][1]
+        first = bisect_left(edges, True, hi=last + 1, key=lambda edge: not _states_one(text[edge[0] : stop], answer))
+        found.append((edges[first - 1][0], stop))
+        edges = edges[last + 1 :]
+    return found
 
 
 def _states_one(text: str, answer: str) -> bool:

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from attnshare.model.text import Text, Tokens
+from attnshare.model.text import Text, Tokens, text_of
 from attnshare.model.tokenizer import PromptTokenizer, StopAt
-from attnshare.prompt import Ids, Prompt, Reading, Span
-from attnshare.questions.wording import GOLD, OTHER, PADDING, Item, Wording
+from attnshare.prompt import Ids, Prompt, Reading, Sharpening, Span
+from attnshare.questions.wording import ANSWER_WORDS, GOLD, OTHER, PADDING, Item, Wording
+from attnshare.writing_systems import space_after
 
 SINK = {"sink": (range(1),)}  # the span of token 0, on which many heads rest their attention
 
@@ -45,7 +46,9 @@ class Questioner:
     def text(self, question: str, items: Sequence[Item], lead_in: str = "") -> Text:
         """Write the prompt. `lead_in` opens the model's reply, except in an encoder-decoder, which starts afresh."""
         parts = self.wording.parts(question, items)
-        return self.tokenizer.framed(parts, self.chat, "" if self.tokenizer.seq2seq else lead_in)
+        if not lead_in or self.tokenizer.seq2seq:
+            return self.tokenizer.framed(parts, self.chat)
+        return self.tokenizer.framed(parts, self.chat, space_after(text_of(parts)) + lead_in)
 
     def scoring_prompt(
         self, text: Text, answers: Sequence[str], name: str = "The prompt", masks_padding: bool = False
@@ -80,8 +83,9 @@ class Questioner:
     def relevance_prompt(self, text: Text) -> Prompt:
         """Make the prompt in which attention on each document is read from the question's own tokens."""
         tokens = self.tokenizer.tokens(text)
-        (rows,) = tokens.spans.pop("question")
-        return Prompt("The prompt", tokens.ids, {name: span for name, span in tokens.spans.items() if span}, rows=rows)
+        rows = tokens.spans["question"][-1]
+        spans = Spans({name: tokens.spans[name] for name in document_spans(tokens.spans) if tokens.spans[name]})
+        return Prompt("The prompt", tokens.ids, spans, rows=rows)
 
     def reply(self, reading: Reading, rule: ReplyRule) -> str:
         """Return the text of the reply that a `reply_prompt` gave."""
@@ -102,16 +106,25 @@ class Questioner:
         return ids
 
 
+def sharpened(prompt: Prompt, questioner: Questioner, text: Text, factor: float) -> Prompt:
+    """Multiply a prompt's attention scores by a factor, from the last place where its text has the question."""
+    start = questioner.tokenizer.tokens(text).spans["question"][-1].start
+    return replace(prompt, sharpening=Sharpening(factor, start))
+
+
 def document_spans(spans: Mapping[str, object]) -> list[str]:
     """Pick out the names of the spans that are documents, in the order of the prompt."""
     return [name for name in spans if name.startswith((GOLD, OTHER, PADDING))]
 
 
 def _with_needle(text: Text) -> Text:
-    """Keep the spans of a text's documents, and add the needle, which is all of the gold together."""
+    """Keep the spans of a text's documents, and its needle. Unless the text marks one, that is all of the gold."""
     spans = {name: text.spans[name] for name in document_spans(text.spans)}
     gold = [place for name, places in spans.items() if name.startswith(GOLD) for place in places]
-    return replace(text, spans=spans | {"needle": gold} if gold else {})
+    if not gold:
+        return text.without_spans()
+    marked = {name: text.spans[name] for name in ("needle", ANSWER_WORDS) if name in text.spans}
+    return replace(text, spans=spans | {"needle": gold} | marked)
 
 
 def _layout(tokens: Tokens, masks_padding: bool) -> dict[str, Any]:

@@ -19,7 +19,7 @@ FLOOR = 0.01  # the part of its attention that a document keeps if the question 
 
 def relevance(questioner: Questioner, text: Text, heads: Sequence[Head]) -> Step[np.ndarray]:
     """Give one number for each document. They sum to 1, unless the question stands first and sees no document."""
-    blank = text.replaced(text.spans["question"][0], BLANK_QUESTION)
+    blank = text.replaced(text.spans["question"][-1], BLANK_QUESTION)
     readings = yield [questioner.relevance_prompt(text), questioner.relevance_prompt(blank)]
     names = document_spans(text.spans)
     asked, unasked = (

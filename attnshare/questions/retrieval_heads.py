@@ -48,6 +48,10 @@ SUBJECTS = {
 }
 
 
+class WindowTooSmall(AttnshareError):
+    """The model's window has no room for the generated passages."""
+
+
 def _generated_prompts(questioner: Questioner, n_passages: int) -> Iterator[tuple[Prompt, str]]:
     """Yield prompts of some passages and one question, each with the name of the span that answers it."""
     rng = np.random.default_rng(0)
@@ -73,7 +77,7 @@ def rank_heads(questioner: Questioner, read: Read) -> tuple[Head, ...]:
             readings = read(prompts)
             masses = [reading.mass[gold] for reading, gold in zip(readings, golds, strict=True)]
             return tuple(share.retrieval_heads(masses, readings[0].layers, k=masses[0].size))
-    raise AttnshareError(
+    raise WindowTooSmall(
         f"The {window:,}-token window of {questioner.tokenizer.name} is too small to choose its retrieval heads. "
         "Name some with heads=."
     )

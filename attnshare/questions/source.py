@@ -12,9 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attnshare.model.text import Characters, Text, Tokens
-from attnshare.prompt import Edit, Ids, Prompt, Span, indices, span_of
-from attnshare.questions.prompts import Questioner, document_spans
+from attnshare.prompt import Edit, Prompt, Reading, Span, indices, span_of
+from attnshare.questions.prompts import Questioner, Spans
 from attnshare.questions.rounds import Step
 
 SUFFICES = 0.75  # a document suffices if it gives this part of what all of them together give the reply
@@ -27,22 +26,20 @@ class Support:
     nats: np.ndarray  # for each document; NaN where it was not tried
     source: int | None
     twins: tuple[int, ...]  # other documents that would give the reply alone
-    tokens: Tokens  # of the prompt
-    attention: np.ndarray  # of the whole reply on each of those, in the retrieval heads
-
-    def attention_on(self, place: Characters) -> float:
-        return float(self.attention[indices(self.tokens.span_at(place))].sum())
+    attention: np.ndarray  # of the whole reply on each token of the prompt, in the retrieval heads
 
 
-def find_support(questioner: Questioner, text: Text, reply: Ids, watched: np.ndarray) -> Step[Support]:
-    """Measure the support for a reply. `watched` is its attention on the prompt, as [step, token]."""
-    tokens = questioner.tokenizer.tokens(text)
-    spans = [tokens.spans[name] for name in document_spans(text.spans)]
+def find_support(questioner: Questioner, replying: Prompt, replied: Reading, spans: Sequence[Span]) -> Step[Support]:
+    """Measure the support that these documents give a reply. `replying` is the watched prompt that gave `replied`."""
+    reply = questioner.reply_ids(replied)
     if not reply:
-        return Support(np.zeros(len(spans)), None, (), tokens, np.zeros(len(tokens.ids)))
-    prompt = Prompt("The prompt", tokens.ids, answers=(reply,))
-    attention = watched[: len(reply)].mean(axis=0)
+        return Support(np.zeros(len(spans)), None, (), np.zeros(len(replying.ids)))
+    assert replied.steps
+    attention = replied.steps.watched[: len(reply)].mean(axis=0)
     attention[0] = 0  # heads rest on token 0, whatever it says
+    if not spans:
+        return Support(np.zeros(0), None, (), attention)
+    prompt = replace(replying, answers=(reply,), decode=0, watched=())
     drawn = np.array([attention[indices(span)].sum() for span in spans])
     tried = sorted(np.argsort(-drawn, kind="stable")[:MOST_KNOCKED_OUT].tolist())
     hidden = [[spans[index]] for index in tried] + [[*spans[:index], *spans[index + 1 :]] for index in tried] + [spans]
@@ -59,11 +56,11 @@ def find_support(questioner: Questioner, text: Text, reply: Ids, watched: np.nda
     nats[tried] = support
     best = int(support.argmax())
     if support[best] < LEAST_SUPPORT:
-        return Support(nats, None, (), tokens, attention)
+        return Support(nats, None, (), attention)
     # A near-copy with another value gives most of a long reply too, and must not be said to hold it.
     is_twin = suffices & suffices[best] & (regained >= regained[best] - LEAST_SUPPORT)
     twins = tuple(tried[index] for index in np.flatnonzero(is_twin) if index != best)
-    return Support(nats, tried[best], twins, tokens, attention)
+    return Support(nats, tried[best], twins, attention)
 
 
 def _without(prompt: Prompt, spans: Sequence[Span], is_seq2seq: bool) -> Prompt:
@@ -76,5 +73,5 @@ def _without(prompt: Prompt, spans: Sequence[Span], is_seq2seq: bool) -> Prompt:
     if not hidden:
         return prompt
     if is_seq2seq:  # an encoder has no last token from which the knock-out could start
-        return replace(prompt, masked=hidden)
-    return replace(prompt, spans={"out": hidden}, edits=(Edit(None, "out", -math.inf),))
+        return replace(prompt, masked=(*prompt.masked, *hidden))
+    return replace(prompt, spans=Spans(prompt.spans, out=hidden), edits=(Edit(None, "out", -math.inf),))

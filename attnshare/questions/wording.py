@@ -16,12 +16,13 @@ TEMPLATE = INSTRUCTION + "{documents}\n\nQuestion: {question}\nAnswer:"
 QUERY_AWARE = TEMPLATE.replace("{documents}", "Question: {question}\n\n{documents}")
 CLOSED_BOOK = "Question: {question}\nAnswer:"
 DOCUMENT = "Document [{index}](Title: {title}) {text}"
-LEAD_IN = " The answer is:"  # small models restate the question unless the reply is begun for them
+LEAD_IN = "The answer is:"  # small models restate the question unless the reply is begun for them
 BLANK_QUESTION = "N/A"  # a question that asks nothing
 FIELD = re.compile(r"\{(documents|context|question|index|title|text)\}")  # any other brace is text
 
 # The span of a document is named by one of these and a number. The question's span is named "question".
 GOLD, OTHER, PADDING = "gold ", "item ", "padding "
+ANSWER_WORDS = "answer words"  # the span of the answer's own words in the gold
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,9 +15,11 @@ from attnshare.errors import AttnshareError
 from attnshare.folder import BASE, arm_name
 from attnshare.model.model import Model
 from attnshare.prompt import Prompt, Reading
+from attnshare.questions.retrieval_heads import WindowTooSmall
+from attnshare.share import Head
 from attnshare.sweep.audit import Auditor, Tally
 from attnshare.sweep.variant import Variant
-from attnshare.tasks.task import Measure, Row, Task, Unit
+from attnshare.tasks.task import Measure, Reader, Row, Task, Unit
 
 Facts = dict[str, Any]  # what the record keeps about an arm
 NextBatch = Callable[[int], Sequence[Unit]]  # it gives a batch of about so many tokens, or none at the end
@@ -84,10 +87,9 @@ class Arm:
             "hooks": bool(self.variant.hooks) or None,
         }
 
-    def read(self, prompts: Sequence[Prompt]) -> list[Reading]:
-        if self.auditor:
-            return self.auditor.read(self.model.engine, prompts)
-        return self.model.engine.read(prompts, self.variant.hooks, self.variant.ablate)
+    @property
+    def read(self) -> Reader:
+        return ArmReader(self)
 
     def measure(self, task: Task, units: Sequence[Unit]) -> Result:
         return self.deferred_result(task, task.measure(self.model.prompt_tokenizer, units, self.read))()
@@ -101,6 +103,29 @@ class Arm:
     def _result(self, task: Task, rows: Sequence[Row], facts: Facts, audit: Tally | None) -> Result:
         trials = task.table(rows, self.model_name, self.variant_name)
         return Result(facts, trials, task.attention_table(rows, trials), audit)
+
+
+@dataclass(frozen=True)
+class ArmReader:
+    """Runs a task's prompts on an arm, with its hooks, its ablation and its audit."""
+
+    arm: Arm
+
+    def __call__(self, prompts: Sequence[Prompt]) -> list[Reading]:
+        engine, variant = self.arm.model.engine, self.arm.variant
+        if self.arm.auditor:
+            return self.arm.auditor.read(engine, prompts)
+        return engine.read(prompts, variant.hooks, variant.ablate)
+
+    def retrieval_heads(self) -> tuple[Head, ...]:
+        try:
+            return tuple(self.arm.model.retrieval_heads())
+        except WindowTooSmall:  # the run's own prompts fit, so it goes on with the heads of the last layer
+            engine = self.arm.model.engine
+            return tuple((engine.layers[-1], head) for head in range(engine.heads))
+
+    def keeping_prefill(self) -> AbstractContextManager[None]:
+        return self.arm.model.engine.keeping_prefill()
 
 
 def in_process(arm: Arm, task: Task, next_batch: NextBatch, on_start: Callable[[], None]) -> Results:

@@ -135,6 +135,8 @@ class Auditor:
         longest = max(prompt.n_tokens for prompt in prompts) * self._seconds_a_token
         samples = []
         for index in self._rng.permutation(len(prompts)).tolist() if spare > longest > 0 else ():
+            if not prompts[index].answers and not prompts[index].decode:
+                continue
             spare -= prompts[index].n_tokens * self._seconds_a_token
             samples.append(Sample(index, of_reply=not prompts[index].answers))
             if spare < longest:

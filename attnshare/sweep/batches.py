@@ -45,7 +45,8 @@ EVERYTHING = Shard()
 class Batches:
     """Hands out batches.
 
-    They start at one unit and grow fourfold, so the first results, and any fault, come at once.
+    They start at one unit and grow fourfold, so the first results, and any fault, come at once. With `at_once`,
+    all the units are one batch.
     """
 
     def __init__(
@@ -54,10 +55,11 @@ class Batches:
         missing: Callable[[Collection[str]], set[str]],
         packed: Callable[[Unit], Unit],
         deadline: float = math.inf,
+        at_once: bool = False,
     ) -> None:
         """`missing` tells which of some units are still not stored. Another process may be filling the same folder."""
         self.waiting = deque(units)
-        self.missing, self.packed, self.deadline = missing, packed, deadline
+        self.missing, self.packed, self.deadline, self.at_once = missing, packed, deadline, at_once
         self.tokens_taken = 0
 
     def take(self, most_tokens: int) -> list[Unit]:
@@ -65,9 +67,10 @@ class Batches:
         while self.waiting:
             if self.tokens_taken and time.monotonic() > self.deadline:
                 break
+            room = math.inf if self.at_once else min(most_tokens, 3 * self.tokens_taken)
             batch = [self.waiting.popleft()]
             tokens = batch[0].tokens
-            while self.waiting and tokens + self.waiting[0].tokens <= min(most_tokens, 3 * self.tokens_taken):
+            while self.waiting and tokens + self.waiting[0].tokens <= room:
                 batch.append(self.waiting.popleft())
                 tokens += batch[-1].tokens
             self.tokens_taken += tokens

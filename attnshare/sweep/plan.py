@@ -29,6 +29,13 @@ class Job:
     arm: Arm | None = None
     failure: str | None = None  # why the model cannot be had, if there is no arm
 
+    @property
+    def arm_names(self) -> list[str]:
+        """The names under which the job's trials are stored: its own, and one for each fix."""
+        if self.arm is None:
+            return [self.name]
+        return [arm_name(self.arm.model_name, variant) for variant in self.task.variants(self.arm.variant_name)]
+
     def estimate(self) -> tuple[float, float] | None:
         """Estimate the job's floating-point operations, and the bytes that it will store."""
         if self.arm is None:
@@ -49,6 +56,10 @@ class Plan:
     task: Task
     jobs: Sequence[Job]
     out: Path
+
+    @property
+    def arm_names(self) -> list[str]:
+        return [name for job in self.jobs for name in job.arm_names]
 
 
 def plan(
@@ -73,7 +84,7 @@ def plan(
         arms = Arm(model, entry.name, variant).with_control(entry.task.seed)
         runnable = entry.task.check(model.prompt_tokenizer, units)
         jobs += [Job(arm.name, entry.task, shard.select(runnable), runnable, arm) for arm in arms]
-    names = [job.name for job in jobs]
+    names = [name for job in jobs for name in job.arm_names]
     for name in names:
         if names.count(name) > 1:
             raise AttnshareError(f"{name} is listed twice. Give one of them a variant's name.")

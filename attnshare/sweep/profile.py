@@ -1,29 +1,34 @@
-"""A profile is the needle task under four paired conditions, at lengths that double for as long as the time allows."""
+"""A profile is the needle task under four conditions, with its time spent where it narrows the usable length."""
 
 import logging
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from attnshare.analysis.results.sources import stored_trials
 from attnshare.errors import AttnshareError
 from attnshare.folder import RunRecord, read_record
 from attnshare.model.model import Model
 from attnshare.sweep.experiment import Entry, Experiment
-from attnshare.sweep.plan import Plan, plan
+from attnshare.sweep.plan import plan
+from attnshare.sweep.profile_schedule import SHORTEST, Schedule, cost_of
 from attnshare.sweep.run import Sweep
 from attnshare.sweep.store.store import Store
 from attnshare.sweep.variant import Variant
 from attnshare.sweep.watcher import current_watcher
+from attnshare.tasks.needle.kinds import KIND_NAMES, LITERAL
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.settings import validate
+from attnshare.tasks.task import Unit
 
 log = logging.getLogger(__name__)
 PRESET = {"conditions": ["masked", "neutral", "lookalike", "conflict"], "needles": 4}
-SHORTEST = 256
 WITHOUT_WINDOW = 2**15  # the longest length for a model that has no window
-GROWTH = 1.2  # of a token's cost, from one length to the next
 
 
 def doubling_lengths(model: Model, longest: int | None) -> list[int]:
@@ -41,62 +46,91 @@ class Profile:
 
     def __init__(self, model: Model, longest: int | None, settings: Mapping[str, Any], out: Path) -> None:
         self.model, self.out = model, out
-        self.settings = PRESET | dict(settings)
         self.lengths = doubling_lengths(model, longest)
-        self.name = self._plan(self.lengths[:1]).jobs[0].name
-        stored = (read_record(out) or {"models": {}})["models"].get(self.name, {})
-        self.seconds: float = stored.get("seconds", 0.0)
-        self.seconds_a_token: float = stored.get("seconds_a_token", 0.0)
-        self.lengths_begun: list[int] = stored.get("counts", {}).get("lengths", [])
+        self.task = validate(Needle, PRESET | dict(settings) | {"lengths": self.lengths[:1]})
+        self.kinds = [kind for kind in KIND_NAMES if kind in self.task.kind]
+        self.most_haystacks = math.ceil(self.task.trials / self.task.needles) if "trials" in settings else None
+        entry = Entry(model.name, self.task, model.revision, Variant.of(config=model.options.config))
+        self.plan = plan(Experiment(self.task, (entry,)), model.options, out, ready=model)
+        (self.job,) = self.plan.jobs
+        self.name = self.job.name
 
-    def _plan(self, lengths: list[int]) -> Plan:
-        task = validate(Needle, self.settings | {"lengths": lengths})
-        entry = Entry(self.model.name, task, self.model.revision, Variant.of(config=self.model.options.config))
-        return plan(Experiment(task, (entry,)), self.model.options, self.out, ready=self.model)
+        stored = (read_record(out) or {"models": {}})["models"].get(self.name, {})
+        self.seconds_by_kind: dict[str, float] = stored.get("seconds_by_kind", {LITERAL: stored.get("seconds", 0.0)})
+        self.seconds_a_token: float = stored.get("seconds_a_token", 0.0)
+        self.counts: dict[str, Any] = stored.get("counts", {})
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.seconds_by_kind.values())
 
     def run(self, minutes: float, audit: bool) -> None:
+        """The kinds take turns, and the one that has had the least time goes next."""
         watcher = current_watcher()
         watcher.folder = self.out
-        sweep = Sweep(audit=audit, keep_loaded=True, watcher=replace(watcher))
-        for step, length in enumerate(self.lengths):
-            step_plan = self._plan(sorted({*self.lengths_begun, *self.lengths[: step + 1]}))
-            seconds_left = 60 * minutes - self.seconds
-            # Even half of a length's trials say something.
-            if self.seconds and GROWTH * self.seconds_a_token * self._tokens_missing(step_plan) / 2 > max(
-                seconds_left, 0
-            ):
-                log.warning(f"{self.name}: the time ran out before {length:,} tokens. Raise --minutes to go on.")
-                return
-            self._run_step(sweep, step_plan, f"{self.name}, {length:,} tokens", seconds_left)
-
-    def _tokens_missing(self, step_plan: Plan) -> int:
-        (job,) = step_plan.jobs
-        missing = Store(self.out).missing(job.name, [unit.id for unit in job.units])
-        return sum(unit.tokens for unit in job.units if unit.id in missing)
-
-    def _run_step(self, sweep: Sweep, step_plan: Plan, label: str, seconds_left: float) -> None:
-        """Measure one more length, and add its time to the record, even if it is interrupted."""
-        show_progress = current_watcher().progress
-        tokens_done = 0
-
-        def count(_: str, finished: int, total: int) -> None:
-            nonlocal tokens_done
-            tokens_done = finished
-            show_progress(label, finished, total)
-
-        sweep.watcher.progress = count
+        sweep = Sweep(audit=audit, keep_loaded=True, watcher=replace(watcher, progress=lambda *_: None))
+        if self.seconds:
+            self._measure(sweep, [])  # this refuses a folder that holds another run
         _ = self.model.engine  # loading is not measuring
-        start = time.monotonic()
-        try:
-            sweep.run(step_plan, deadline=start + seconds_left)
-        finally:
-            if tokens_done:
-                seconds = time.monotonic() - start
-                self.seconds += seconds
-                self.seconds_a_token = seconds / tokens_done
-                Store(self.out).update_record(self._with_time)
+        open_kinds = list(self.kinds)
+        while open_kinds and (self.seconds < 60 * minutes or not self.seconds):
+            start = time.monotonic()
+            kind = min(open_kinds, key=lambda kind: self.seconds_by_kind.get(kind, 0.0))
+            seconds_left = 60 * minutes - self.seconds
+            seconds_of_kind = (seconds_left + sum(self.seconds_by_kind.get(k, 0.0) for k in open_kinds)) / len(
+                open_kinds
+            )
+            units = self._schedule(kind, seconds_of_kind).next_units()
+            if not units:
+                open_kinds.remove(kind)
+                continue
+            if self.seconds and cost_of(units) * self.seconds_a_token / 2 > seconds_left:
+                break
+            try:
+                self._measure(sweep, units)
+                self._note_speed(sweep, units, time.monotonic() - start)
+            finally:  # the time counts even if the run is interrupted
+                self.seconds_by_kind[kind] = self.seconds_by_kind.get(kind, 0.0) + time.monotonic() - start
+                if self.name in (read_record(self.out) or {"models": {}})["models"]:
+                    Store(self.out).update_record(self._with_time)
+            watcher.progress(self.name, round(min(self.seconds / minutes / 60, 0.99) * 1000), 1000)
+        watcher.progress(self.name, 1000, 1000)
+        for kind in self.kinds:
+            if not self.seconds_by_kind.get(kind):
+                log.warning(f"{self.name}: the time ran out before any {kind} needle. Raise --minutes to go on.")
+
+    def _schedule(self, kind: str, seconds: float) -> Schedule:
+        trials = stored_trials(self.out, [self.name]) if self.seconds else pd.DataFrame()
+        if len(trials):
+            trials = trials[trials.reindex(columns=["kind"])["kind"].fillna(LITERAL) == kind].assign(kind=kind)
+        stored = Store(self.out).stored_units(self.name) if self.seconds else set()
+        budget = seconds / self.seconds_a_token if self.seconds_a_token else 0.0
+        return Schedule(self.task, kind, self.lengths, self.most_haystacks, stored, trials, budget)
+
+    def _measure(self, sweep: Sweep, units: Sequence[Unit]) -> None:
+        """Run some units as a job, under settings that cover all that this model has run."""
+        lengths = {*self.counts.get("lengths", self.task.lengths), *(unit.length for unit in units)}
+        n_trials = [self.counts.get("trials", 1), *((unit.index + 1) * self.task.needles for unit in units)]
+        kinds = {*self.counts.get("kind", [LITERAL] if self.counts else []), *(unit.item[0] for unit in units)}
+        self.counts = {"lengths": tuple(sorted(lengths)), "trials": max(n_trials), "kind": tuple(sorted(kinds))}
+        task = self.task.model_copy(update=self.counts)
+        task.check(self.model.prompt_tokenizer, units)
+        # A resumed folder is checked on haystacks that every profile begins with.
+        firsts = [task.unit(kind, min(self.lengths), 0, one) for kind in kinds for one in (None, *task.conditions)]
+        job = replace(self.job, task=task, units=units, all_units=firsts)
+        sweep.run(replace(self.plan, task=task, jobs=[job]), at_once=True)
+
+    def _note_speed(self, sweep: Sweep, units: Sequence[Unit], seconds: float) -> None:
+        """Update the estimate of the speed. An audit comes once at each length, so its time is no guide."""
+        speed = max(seconds - sweep.take_auditing_seconds(), seconds / 10) / cost_of(units)
+        self.seconds_a_token = (speed + self.seconds_a_token) / 2 if self.seconds_a_token else speed
 
     def _with_time(self, record: RunRecord | None) -> RunRecord:
         assert record
-        arm = record["models"][self.name] | {"seconds": round(self.seconds, 2), "seconds_a_token": self.seconds_a_token}
+        times = {
+            "seconds": self.seconds,
+            "seconds_by_kind": self.seconds_by_kind,
+            "seconds_a_token": self.seconds_a_token,
+        }
+        arm = record["models"][self.name] | times | {"asked_revision": self.model.revision}
         return record | {"models": record["models"] | {self.name: arm}}

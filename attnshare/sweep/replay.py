@@ -13,16 +13,16 @@ from pydantic import BaseModel, Field, model_validator
 
 from attnshare import format_1
 from attnshare.errors import AttnshareError
-from attnshare.folder import BASE
+from attnshare.folder import BASE, without_fix
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt, indices
 from attnshare.sweep.arm import Arm
 from attnshare.tasks import TASKS
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
-from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.kinds import KIND_NAMES, LITERAL
 from attnshare.tasks.needle.recipe import CONDITION_NAMES, NEUTRAL, Recipe
 from attnshare.tasks.needle.task import RIVAL_STYLES, Dose, Needle, Rivals
-from attnshare.tasks.needle.trial import INTERVENTIONS, TARGETS, NeedleTrial, Steering, measure_trials
+from attnshare.tasks.needle.trial import INTERVENTIONS, TARGETS, NeedleTrial, Steering, haystack_of, measure_trials
 from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.settings import Count, Seed, Whole, choice, validate
 from attnshare.tasks.task import Row, Task
@@ -41,7 +41,8 @@ class Replay(ABC):
         self.stored = list(rows.values())
         self.numbers_by_arm: dict[tuple[str, str], list[int]] = {}
         for number, row in enumerate(self.stored):
-            self.numbers_by_arm.setdefault((row["model"], row.get("variant", BASE)), []).append(number)
+            variant = without_fix(row.get("variant", BASE), row.get("fix") if "tokens_run" in row else None)
+            self.numbers_by_arm.setdefault((row["model"], variant), []).append(number)
         self.arms = {names: open_arm(*names) for names in self.numbers_by_arm}
 
     @abstractmethod
@@ -76,6 +77,7 @@ class StoredNeedle(BaseModel):
     task: Annotated[str, choice("needle")] = "needle"
     model: str
     variant: str = BASE
+    kind: Annotated[str, choice(*KIND_NAMES)] = LITERAL
     seed: Seed
     length: Whole
     depth: Annotated[float, Field(ge=0, le=1)]
@@ -99,13 +101,18 @@ class StoredNeedle(BaseModel):
             raise ValueError(f"the filler of the {self.condition} condition is one of: {fillers}; got {self.filler}")
         if self.needle_index >= self.needles:
             raise ValueError(f"needle_index {self.needle_index} is not among {self.needles} needles")
-        if self.rivals and self.rival_style == "none" and self.condition not in ("competing", "conflict"):
+        if (
+            self.rivals
+            and self.rival_style == "none"
+            and self.condition not in ("competing", "conflict")
+            and self.kind == LITERAL
+        ):
             raise ValueError(f"rivals in {self.condition} filler were planted, so rival_style must say how")
         return self
 
     @property
     def recipe(self) -> Recipe:
-        recipe = Recipe(self.seed, self.length, self.condition, self.filler or "records", self.needles)
+        recipe = Recipe(self.seed, self.length, self.condition, self.filler or "records", self.needles, kind=self.kind)
         if self.rival_style != "none":
             recipe = replace(recipe, rival_style=self.rival_style, planted=self.rivals)
         if self.needles == 1:
@@ -139,7 +146,7 @@ class NeedleReplay(Replay):
 
     def _trials(self, arm: Arm, numbers: Sequence[int]) -> list[NeedleTrial]:
         tokenizer = arm.model.prompt_tokenizer
-        haystack = cache(lambda recipe, chat: Haystack(tokenizer, self.wording, recipe, tokenizer.uses_chat(chat)))
+        haystack = cache(lambda recipe, chat: haystack_of(tokenizer, self.wording, recipe, tokenizer.uses_chat(chat)))
         trials = []
         for row in (self.rows[number] for number in numbers):
             trials += NeedleTrial.for_each(haystack(row.recipe, row.chat_template), row.needle_index, [row.steering])
@@ -172,7 +179,9 @@ class QuestionReplay(Replay):
         super().__init__(rows, open_arm)
 
     def _measure(self, arm: Arm, numbers: Sequence[int]) -> Iterator[tuple[int, Row]]:
-        cell = ("condition", *self.task.axes)
+        cell = ["condition", *self.task.axes]
+        if "tokens_run" in self.task.stored_columns():
+            cell.append("fix")
         for question, of_question in groupby(numbers, key=lambda number: int(self.stored[number]["question"])):
             rows = self.task.measure(arm.model.prompt_tokenizer, [self.units[question]], arm.read)
             by_cell = {tuple(map(row.get, cell)): row for row in self._as_stored(rows, arm)}
@@ -199,6 +208,10 @@ def _task_of(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any], dat
     stored.pop("task", None)
     if str(stored.get("judge")).startswith("function "):
         raise AttnshareError(f"{where} was judged by a function, which a folder cannot hold. Run its own code again.")
+    if any(name.startswith("function ") for name in stored.get("fix", ())):
+        raise AttnshareError(
+            f"{where} was run with a fix of its own, which a folder cannot hold. Run its own code again."
+        )
     if stored.get("only"):
         raise AttnshareError(f"{where} needs its experiment file, for the list in `only`: run that.")
     if data is None and (stored.get("data") or "settings" in rows[0]):

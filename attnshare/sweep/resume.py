@@ -5,6 +5,7 @@ trials are built and measured again. If they differ, the run is refused.
 """
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow as pa
 from attnshare import format_1
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt, Reading
+from attnshare.share import Head
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.audit import SMALLEST_SHARE
 from attnshare.tasks.task import Row, Task, Unit
@@ -28,7 +30,8 @@ def require_same_tokens(
 ) -> None:
     """Refuse the run if today's prompts differ from the stored ones. A trial's id tells, since it covers its tokens."""
     units = stored_units[:: len(stored_units) // REBUILT_UNITS + 1]
-    rows = task.measure(arm.model.prompt_tokenizer, units, _blank_readings)
+    rows = task.measure(arm.model.prompt_tokenizer, units, _BlankReader())
+    rows = [row for row in rows if "tokens_run" not in row or not row["fix"]]  # a fix's prompt depends on the model
     if set(task.table(rows, arm.model_name, arm.variant_name)["trial"].to_pylist()) <= set(stored_ids):
         return
     cause = "its tokenizer or chat template has changed, or the way that these prompts are built"
@@ -40,14 +43,22 @@ def require_same_tokens(
     )
 
 
-def _blank_readings(prompts: Sequence[Prompt]) -> list[Reading]:
-    """Stand in for the model, where only the prompts matter."""
-    readings = []
-    for prompt in prompts:
-        mass = dict.fromkeys(prompt.spans, np.zeros((1, 64)))
-        n_answers = len(prompt.answers)
-        readings.append(Reading((0.0,) * n_answers, (False,) * n_answers, mass, layers=(0,), mass_deciding=mass))
-    return readings
+class _BlankReader:
+    """Stands in for the model, where only the prompts matter."""
+
+    def __call__(self, prompts: Sequence[Prompt]) -> list[Reading]:
+        readings = []
+        for prompt in prompts:
+            mass = dict.fromkeys(prompt.spans, np.zeros((1, 64)))
+            n_answers = len(prompt.answers)
+            readings.append(Reading((0.0,) * n_answers, (False,) * n_answers, mass, layers=(0,), mass_deciding=mass))
+        return readings
+
+    def retrieval_heads(self) -> tuple[Head, ...]:
+        return ((0, 0),)
+
+    def keeping_prefill(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 def units_to_recheck(arm: Arm, stored_units: Sequence[Unit]) -> list[Unit]:

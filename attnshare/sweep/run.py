@@ -39,12 +39,14 @@ class Sweep:
     is_scratch: bool = False  # nobody will resume the folder, so the weights need no checksum
     watcher: Watcher = field(default_factory=current_watcher)
     _auditors: dict[str, Auditor] = field(default_factory=dict)
+    _auditing_seconds: float = 0.0
     _verified: set[str] = field(default_factory=set)  # arms whose stored trials are known to be their own
 
-    def run(self, plan: Plan, deadline: float = math.inf) -> dict[str, str]:
+    def run(self, plan: Plan, deadline: float = math.inf, at_once: bool = False) -> dict[str, str]:
         """Run every job, and return why each arm that failed did so.
 
-        No batch starts after `deadline`, by time.monotonic.
+        No batch starts after `deadline`, by time.monotonic. With `at_once`, a job's units are one batch, so that
+        they share all the work that they can.
         """
         if self.workers is not None and (self.scheduler or not 1 <= self.workers <= MOST_WORKERS):
             raise AttnshareError(f"Give either a number of workers from 1 to {MOST_WORKERS}, or a scheduler.")
@@ -61,7 +63,7 @@ class Sweep:
         with cluster.connect(self.workers, self.scheduler) if is_remote else nullcontext(in_process) as execute:
             for run, following in zip(runs, [*runs[1:], None], strict=False):
                 try:
-                    self._run_job(run, execute, deadline)
+                    self._run_job(run, execute, deadline, at_once)
                 except ModelUnavailable as error:
                     failures[run.job.name] = str(error)
                     if len(failures) < len(plan.jobs):
@@ -74,6 +76,12 @@ class Sweep:
         for run in runs:
             run.note_if_same_as_base()
         return failures
+
+    def take_auditing_seconds(self) -> float:
+        """Return the time that audits have taken since the last call."""
+        total = sum(auditor.auditing_seconds for auditor in self._auditors.values())
+        seconds, self._auditing_seconds = total - self._auditing_seconds, total
+        return seconds
 
     def _checked(self, plan: Plan, job: Job, arm: Arm, store: Store) -> "JobRun":
         """Make every check of one job that needs no weights."""
@@ -97,11 +105,11 @@ class Sweep:
             return {} if asked == "auto" else {"dtype": asked}
         return {"dtype": arm.model.dtype}
 
-    def _run_job(self, run: "JobRun", execute: Execute, deadline: float) -> None:
+    def _run_job(self, run: "JobRun", execute: Execute, deadline: float, at_once: bool) -> None:
         if run.job.name not in self._verified:
             run.recheck(execute)
             self._verified.add(run.job.name)
-        run.complete(execute, deadline)
+        run.complete(execute, deadline, at_once)
         self.watcher.stored[run.job.name] = run.store.count(run.job.name)
 
 
@@ -138,7 +146,7 @@ class JobRun:
         stored = self.store.rows(self.job.name, [unit.id for unit in units])
         resume.require_same_results(self.arm, stored, result.trials, result.facts["dtype"], self.plan.out)
 
-    def complete(self, execute: Execute, deadline: float) -> None:
+    def complete(self, execute: Execute, deadline: float, at_once: bool) -> None:
         """Measure and store what is missing.
 
         A file may be lost or damaged meanwhile, so that is asked again at the end.
@@ -149,7 +157,7 @@ class JobRun:
             if attempt and (not missing or time.monotonic() > deadline):
                 return
             if units := [unit for unit in job.units if unit.id in missing]:
-                batches = Batches(units, partial(self.store.missing, job.name), job.task.packed, deadline)
+                batches = Batches(units, partial(self.store.missing, job.name), job.task.packed, deadline, at_once)
                 on_start = partial(self.watcher.progress, job.name, 0, sum(unit.tokens for unit in units))
                 with closing(execute(self.arm, job.task, batches.take, on_start)) as results:
                     self._store_all(results, units)

@@ -2,6 +2,7 @@
 
 from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.multiple_choice import MultipleChoice
+from attnshare.tasks.needle.kinds import KINDS
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.position.key_value import KeyValue
 from attnshare.tasks.position.multi_document import MultiDocument
@@ -9,4 +10,5 @@ from attnshare.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Needle, KeyValue, MultiDocument, MultipleChoice, Examples)}
 DEFAULT_TASK = Needle.name  # of an experiment or a table that names none
+ORDERED_KINDS = tuple(name for name, kind in KINDS.items() if kind.is_ordered)
 PUBLISHED_CONDITION = "competing"  # the only one in the study's regression

@@ -29,17 +29,21 @@ def contrast(short: Reading, long: Reading, selection: Reading | None = None, wi
         return row
     selection = selection or short
     heads = selection.top_heads("needle")
-    deciding_heads = top_heads(selection.mass_deciding["needle"], selection.layers)  # each row has heads of its own
-    at_deciding_token = Reading((), (), long.mass_deciding, long.layers)
     return row | {
         "heads": [list(head) for head in heads],
         "top_k": len(heads),
         "share": long.share("needle", heads),
         "share_short": selection.share("needle", heads),
         "share_sink": long.share("sink", heads),
-        "share_answer": at_deciding_token.share("needle", deciding_heads),
+        "share_answer": deciding_share(long, selection, "needle"),
         MASSES: _masses(selection, long, ("needle", "rivals") if with_rivals else ("needle",)),
     }
+
+
+def deciding_share(reading: Reading, selection: Reading, span: str) -> float:
+    """Give a span's share at the deciding token, in the heads that attend to it most at that token of `selection`."""
+    heads = top_heads(selection.mass_deciding[span], selection.layers)
+    return Reading((), (), reading.mass_deciding, reading.layers).share(span, heads)
 
 
 def _masses(short: Reading, long: Reading, spans: tuple[str, ...]) -> Masses:

@@ -51,7 +51,7 @@ class MultipleChoice(Task):
             colour=2,
         ),
         Condition("text", "The gap is visible, unrelated text.", colour=0),
-        Condition("whitespace", "The gap is visible spaces.", colour=1),
+        Condition("whitespace", "The gap is visible spaces.", colour=9),
     )
     axes = ("gap",)
     design = "gap"

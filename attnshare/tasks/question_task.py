@@ -10,22 +10,28 @@ Each question has three kinds of prompt:
 import logging
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple
+from contextlib import nullcontext
+from typing import Annotated, Any, ClassVar
+
+import pyarrow as pa
+from pydantic import PlainSerializer, PlainValidator
 
 from attnshare import format_1
 from attnshare.conditions import Condition
 from attnshare.errors import AttnshareError
-from attnshare.model.text import Text
+from attnshare.folder import fixed_variant
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Prompt, Read, Reading
-from attnshare.questions.prompts import Questioner, ReplyRule, document_spans
-from attnshare.questions.wording import GOLD
+from attnshare.prompt import Reading
+from attnshare.questions.diagnosis import diagnose
+from attnshare.questions.fixes import Fix, fixes_of, with_controls
+from attnshare.questions.rounds import run_to_end, together
 from attnshare.readers.data.example import Example
 from attnshare.share import among_distractors
+from attnshare.tasks.asking import Asking, Case, Outcome, QuestionTexts
 from attnshare.tasks.contrast import contrast
+from attnshare.tasks.question_columns import document_shares, gold_is_first, source_columns, without_gold, word_shares
 from attnshare.tasks.settings import Count
-from attnshare.tasks.task import FLAG, REAL, TEXT, WHOLE, Measure, Row, Task, Unit, haystack_number, ids_digest
+from attnshare.tasks.task import FLAG, REAL, TEXT, WHOLE, Measure, Reader, Row, Task, Unit, haystack_number, ids_digest
 
 log = logging.getLogger(__name__)
 NOT_LETTERS = bytes(byte for byte in range(256) if not (chr(byte).isalpha() and byte < 128) and byte != 32)
@@ -35,55 +41,12 @@ CLOSED_BOOK = Condition(
 )
 
 
-@dataclass(frozen=True)
-class Case:
-    """One way of asking a question, which gives one trial."""
-
-    condition: str
-    text: Text
-    columns: Mapping[str, Any] = field(default_factory=dict)  # they are added to the trial's row
-    masks_padding: bool = False
-    wording: str = ""  # cases that are worded alike share their short prompts
-    is_stored: bool = True
-    titles: Mapping[str, str] = field(default_factory=dict)  # what to call each document, by its span
-
-
-class ShortTexts(NamedTuple):
-    gold_alone: Text
-    head_selection: Text
-
-
-@dataclass(frozen=True)
-class QuestionTexts:
-    """Every prompt of one question, while it is still text."""
-
-    questioner: Questioner
-    answer: str  # the one whose log-probability is taken
-    reply_rule: ReplyRule
-    cases: Sequence[Case]
-    shorts: Mapping[str, ShortTexts] = field(default_factory=dict)  # by wording; a question without gold has none
-
-    def prompts(self, case: Case, name: str) -> tuple[Prompt, Prompt]:
-        """Make a case's two prompts: the one that scores the answer, and the one that decodes a reply."""
-        scoring = self.questioner.scoring_prompt(case.text, [self.answer], name, case.masks_padding)
-        replying = self.questioner.reply_prompt(case.text, self.reply_rule, name, case.masks_padding)
-        if length := case.columns.get("length"):
-            return replace(scoring, nominal_length=length), replace(replying, nominal_length=length)
-        return scoring, replying
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """A case with its prompts, ready to be measured."""
-
-    case: Case
-    scoring: Prompt
-    replying: Prompt
-    shorts: Sequence[Prompt]  # those of ShortTexts, or none
-
-    @property
-    def prompts(self) -> list[Prompt]:
-        return [self.scoring, self.replying, *self.shorts]
+Fixes = Annotated[
+    tuple[Fix, ...],
+    PlainValidator(lambda given: with_controls(fixes_of(given))),
+    PlainSerializer(lambda fixes: [f"function {fix.name}" if fix.function else fix.name for fix in fixes]),
+]
+FIX_DRAW = 5  # the purpose in the seed of a fix that draws at random
 
 
 class QuestionTask(Task):
@@ -94,11 +57,24 @@ class QuestionTask(Task):
         "output": TEXT,
     }
     harmless_settings: ClassVar[tuple[str, ...]] = ("attention", "skip_long")
+    later_settings: ClassVar[dict[str, Any]] = {"fix": ()}
 
     trials: Count | None = None
     chat_template: bool | None = None
     keep_outputs: bool = True
     skip_long: bool = False
+    fix: Fixes = ()
+
+    @property
+    def traces(self) -> bool:
+        """Whether each reply's source is sought."""
+        return False
+
+    def stored_columns(self) -> dict[str, pa.DataType]:
+        return super().stored_columns() | ({"fix": TEXT, "tokens_run": WHOLE} if self.fix else {})
+
+    def variants(self, of_model: str) -> list[str]:
+        return [of_model, *(fixed_variant(of_model, fix.name) for fix in self.fix)]
 
     @abstractmethod
     def texts(self, tokenizer: PromptTokenizer, unit: Unit) -> QuestionTexts:
@@ -122,6 +98,8 @@ class QuestionTask(Task):
 
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
         tokenizer.uses_chat(self.chat_template)
+        if tokenizer.seq2seq and any(fix.sharpens_by for fix in self.fix):
+            raise AttnshareError(f"{tokenizer.name} is an encoder-decoder, whose attention cannot be sharpened.")
         faults = {unit.id: fault for unit in units if (fault := self.why_too_long(tokenizer, unit))}
         if not faults:
             return units
@@ -143,11 +121,11 @@ class QuestionTask(Task):
             return None
         question = self.unpadded_texts(tokenizer, unit)
         texts = [case.text for case in question.cases] + [text for pair in question.shorts.values() for text in pair]
-        reply_tokens = question.reply_rule.most_tokens
+        reply_tokens, answer = question.reply_rule.most_tokens, question.answer or ""
         for text in sorted(texts, key=lambda text: -len(text.text)):
-            if surely_fits(tokenizer, text.text + question.answer, reply_tokens):
+            if surely_fits(tokenizer, text.text + answer, reply_tokens):
                 return None
-            needed = tokenizer.count(text) + max(reply_tokens, len(tokenizer.alone(question.answer)) + 1)
+            needed = tokenizer.count(text) + max(reply_tokens, len(tokenizer.alone(answer)) + 1)
             if needed > tokenizer.window:
                 where = getattr(unit.item, "where", None) or f"Question {unit.index}"
                 return f"{where} needs {needed:,} tokens, and {tokenizer.name} has a {tokenizer.window:,}-token window."
@@ -156,78 +134,81 @@ class QuestionTask(Task):
         return None
 
     def prepare(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Measure:
-        questions = [self.texts(tokenizer, unit) for unit in units]
-        by_unit = [_trials(question, unit.index) for question, unit in zip(questions, units, strict=True)]
+        askings = [
+            Asking(
+                self.texts(tokenizer, unit),
+                unit.index,
+                self.traces,
+                self.fix,
+                [self.seed, unit.item.haystack, FIX_DRAW],
+            )
+            for unit in units
+        ]
 
-        def measure(read: Read) -> list[Row]:
-            readings = iter(read([prompt for trials in by_unit for trial in trials for prompt in trial.prompts]))
-            stored = []
-            for unit, question, trials in zip(units, questions, by_unit, strict=True):
-                rows = [self._row(unit, question, trial, [next(readings) for _ in trial.prompts]) for trial in trials]
-                correct_short = next((row["correct"] for row in rows if row["condition"] == ORACLE.name), None)
-                for trial, row in zip(trials, rows, strict=True):
-                    if trial.case.is_stored:
-                        stored.append(row | {"correct_short": correct_short})
-            return stored
+        def measure(read: Reader) -> list[Row]:
+            has_later_rounds = self.traces or self.fix
+            heads = read.retrieval_heads() if has_later_rounds else ()
+            with read.keeping_prefill() if has_later_rounds else nullcontext():
+                results = run_to_end(together([asking.run(heads) for asking in askings]), read)
+            rows = []
+            for unit, asking, (shorts, outcomes) in zip(units, askings, results, strict=True):
+                rows += self._rows(unit, asking.texts, shorts, outcomes)
+            return rows
 
         return measure
 
-    def _row(self, unit: Unit, question: QuestionTexts, trial: _Trial, readings: Sequence[Reading]) -> Row:
-        scored, replied, *shorts = readings
-        questioner = question.questioner
-        reply = questioner.reply(replied, question.reply_rule)
+    def _rows(
+        self, unit: Unit, texts: QuestionTexts, shorts: Mapping[str, Sequence[Reading]], outcomes: Sequence[Outcome]
+    ) -> list[Row]:
+        rows = [self._row(unit, texts, outcome, shorts.get(outcome.case.wording, ())) for outcome in outcomes]
+        correct_alone = next((row["correct"] for row in rows if row["condition"] == ORACLE.name), None)
+        for row in rows:
+            row["correct_short"] = correct_alone
+            if self.traces and row["correct"] is not None:
+                row["diagnosis"] = diagnose(row["correct"], correct_alone, row.get("source_is_gold"))
+        return [row for row, outcome in zip(rows, outcomes, strict=True) if outcome.case.is_stored]
+
+    def _row(self, unit: Unit, texts: QuestionTexts, outcome: Outcome, shorts: Sequence[Reading]) -> Row:
+        questioner, case, scored = texts.questioner, outcome.case, outcome.scored
+        reply = questioner.reply(outcome.replied, texts.reply_rule)
         row = {
-            **trial.case.columns,
+            **case.columns,
             "unit": unit.id,
             "haystack": unit.item.haystack,
             "question": unit.index,
-            "condition": trial.case.condition,
-            "n_tokens": len(trial.replying.ids),
-            "ids_sha256": ids_digest(trial.replying.ids),
+            "condition": case.condition,
+            "n_tokens": len(outcome.replying.ids),
+            "ids_sha256": ids_digest(outcome.replying.ids),
             "chat_template": questioner.chat,
-            "lp_long": scored.log_probs[0],
-            "correct": self.score(unit, reply) == 1,
+            "correct": None,
             "empty": not reply.strip(),
             "output": reply,
-            **format_1.answer_mark(
-                questioner.tokenizer, trial.scoring.answers[0], question.answer, questioner.chat, questioner.chat
-            ),
         }
-        if shorts:
-            row |= contrast(shorts[0], scored, selection=shorts[1])
+        if scored and outcome.scoring and texts.answer:
+            row["lp_long"] = scored.log_probs[0]
+            row["correct"] = self.score(unit, reply) == 1
+            answer_ids = outcome.scoring.answers[0]
+            row |= format_1.answer_mark(
+                questioner.tokenizer, answer_ids, texts.answer, questioner.chat, questioner.chat
+            )
         shares: dict[str, float] = {}
-        if "share" in row:
-            shares = _document_shares(scored, row["heads"])
-            others = without_gold(shares).values()
-            others_in_short = without_gold(_document_shares(shorts[1], row["heads"])).values()
-            row["share_distractors"] = sum(others)
-            row["gold_first"] = row["share"] > max(others, default=0)
-            row["gold_first_short"] = row["share_short"] > max(others_in_short, default=0)
-        row |= self.more_columns(unit, trial.case, shares, row)
+        if scored and shorts:
+            gold_alone, selection = shorts
+            row |= contrast(gold_alone, scored, selection) | word_shares(gold_alone, scored)
+            if "share" in row:
+                shares = document_shares(scored, row["heads"])
+                row["share_distractors"] = sum(without_gold(shares).values())
+                row["gold_first"] = gold_is_first(shares)
+                row["gold_first_short"] = gold_is_first(document_shares(selection, row["heads"]))
+        if outcome.trace:
+            row |= source_columns(outcome, reply, self.keep_outputs, is_right=bool(row["correct"]))
+        if self.fix:
+            row["fix"] = outcome.fix and outcome.fix.name
+            row["tokens_run"] = outcome.tokens_before + row["n_tokens"]
+        row |= self.more_columns(unit, case, shares, row)
         if not self.keep_outputs:
             row["output"] = None
         return row
-
-
-def _trials(question: QuestionTexts, index: int) -> list[_Trial]:
-    name = f"the short prompt of question {index}"
-    shorts = {
-        wording: [question.questioner.scoring_prompt(text, [question.answer], name) for text in texts]
-        for wording, texts in question.shorts.items()
-    }
-    return [
-        _Trial(case, *question.prompts(case, f"question {index} ({case.condition})"), shorts.get(case.wording, ()))
-        for case in question.cases
-    ]
-
-
-def _document_shares(reading: Reading, heads: Sequence[Sequence[int]]) -> dict[str, float]:
-    pairs = [(layer, head) for layer, head in heads]
-    return {span: reading.share(span, pairs) for span in document_spans(reading.mass)}
-
-
-def without_gold(shares: Mapping[str, float]) -> dict[str, float]:
-    return {span: share for span, share in shares.items() if not span.startswith(GOLD)}
 
 
 def surely_fits(tokenizer: PromptTokenizer, text: str, reply_tokens: int) -> bool:

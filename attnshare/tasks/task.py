@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +16,14 @@ import pyarrow as pa
 from attnshare import format_1
 from attnshare.conditions import Condition, Declaration, Design
 from attnshare.errors import AttnshareError
-from attnshare.folder import BASE
+from attnshare.folder import BASE, fixed_variant
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Ids, Read
+from attnshare.prompt import Ids, Prompt, Reading
+from attnshare.share import Head
 from attnshare.tasks.settings import Seed, Settings
 
+log = logging.getLogger(__name__)
 Row = dict[str, Any]  # one trial
-Measure = Callable[[Read], list[Row]]
 T = TypeVar("T")
 TEXT, WHOLE, REAL, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 COLUMNS = {  # every task has these
@@ -35,6 +38,21 @@ COLUMNS = {  # every task has these
     **dict.fromkeys(["correct_short", format_1.MARK, "has_attention"], FLAG),
 }
 MASSES = "_masses"  # the key under which a row brings every head's mass, to be stored apart
+
+
+class Reader(Protocol):
+    """What runs a task's prompts. Most tasks only call it."""
+
+    def __call__(self, prompts: Sequence[Prompt]) -> list[Reading]: ...
+
+    def retrieval_heads(self) -> tuple[Head, ...]:
+        """Give the model's retrieval heads, the best first."""
+
+    def keeping_prefill(self) -> AbstractContextManager[None]:
+        """While this is entered, a later call does not run the same prefixes again."""
+
+
+Measure = Callable[[Reader], list[Row]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +104,7 @@ class Task(Settings):
     def prepare(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Measure:
         """Build the prompts, and return a function that measures them. The model is busy with other units meanwhile."""
 
-    def measure(self, tokenizer: PromptTokenizer, units: Sequence[Unit], read: Read) -> list[Row]:
+    def measure(self, tokenizer: PromptTokenizer, units: Sequence[Unit], read: Reader) -> list[Row]:
         return self.prepare(tokenizer, list(map(self.packed, units)))(read)
 
     @classmethod
@@ -113,12 +131,29 @@ class Task(Settings):
             for key, old in self.later_settings.items()
             if then[key] == oldest[key] and getattr(self, key) != old and key not in self.model_fields_set
         }
+        if "diagnose" in kept:
+            log.warning(
+                "This folder is from an earlier attnshare, and goes on without diagnoses. A new --out gets them."
+            )
         return self.model_copy(update=kept) if kept else self
+
+    def stored_columns(self) -> dict[str, pa.DataType]:
+        """Give the columns of this task's trials. Some may depend on its settings."""
+        return COLUMNS | self.columns
+
+    def variants(self, of_model: str) -> list[str]:
+        """Name the variants whose trials one variant of a model gives. There are several where fixes are tried."""
+        return [of_model]
 
     def table(self, rows: Sequence[Row], model: str, variant: str = BASE) -> pa.Table:
         """Turn rows into the table that is stored. A column that the task does not declare takes its values' type."""
-        named = [self._with_id(row | {"task": self.name, "model": model, "variant": variant}) for row in rows]
-        types = COLUMNS | self.columns
+        named = []
+        for row in rows:
+            fix = row["fix"] if "tokens_run" in row else None  # otherwise `fix` may be a user's own label
+            named.append(
+                self._with_id(row | {"task": self.name, "model": model, "variant": fixed_variant(variant, fix)})
+            )
+        types = self.stored_columns()
         # A notebook shows only the first columns of a wide table, so the most telling ones lead.
         leading = ["model", "variant", "condition", *self.axes, "correct", "loss", "share", "share_answer"]
         names = dict.fromkeys([*leading, *types, *(name for row in named for name in row if name != MASSES)])
@@ -135,6 +170,7 @@ class Task(Settings):
         if not self.attention or not masses:
             return None
         table = trials.select(["trial", "model", "variant", "unit"]).filter(trials["has_attention"])
+        table = table.set_column(2, "variant", pa.repeat(trials["variant"][0], len(table)))  # that of the plain trials
         table = table.append_column("layers", pa.array([trial.layers for trial in masses], pa.list_(pa.int16())))
         for name in masses[0].columns:
             values = np.array([trial.columns[name] for trial in masses], dtype=np.float16).reshape(len(masses), -1)

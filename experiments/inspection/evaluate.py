@@ -54,6 +54,7 @@ def _ramdocs_row(questioner: Questioner, heads: Heads, index: int, row: Row) -> 
     (reading, support), share, *found = yield from together(
         [reply_with_support(subject, heads), relevance(questioner, subject.text, heads[:TOP_K]), *steps]
     )
+    has_agreeing_part = len(counts) > 1 and counts[commonest or ""] > 1
     said = questioner.reply(reading, REPLY)
     held = [answer for answer in counts if contains(said, [answer])]
     right = np.array([answer == held[0] for answer in answers]) if len(held) == 1 else None
@@ -62,7 +63,9 @@ def _ramdocs_row(questioner: Questioner, heads: Heads, index: int, row: Row) -> 
         "conflicts": len(counts) > 1,
         "alarm": bool(found[0].groups),
         "alarm_reversed": bool(found[1].groups),
-        "alarm_agreeing": bool(found[2].groups) if len(counts) > 1 and counts[commonest or ""] > 1 else None,
+        "alarm_agreeing": bool(found[2].groups) if has_agreeing_part else None,
+        "possible": bool(found[0].groups or found[0].possible),
+        "possible_agreeing": bool(found[2].groups or found[2].possible) if has_agreeing_part else None,
         "source_right": None if right is None else support.source is not None and bool(right[support.source]),
         "share_right": None if right is None else bool(right[share.argmax()]),
         "chance": None if right is None else round(right.mean(), 3),
@@ -72,8 +75,11 @@ def _ramdocs_row(questioner: Questioner, heads: Heads, index: int, row: Row) -> 
 def planted_conflicts(questioner: Questioner, heads: Heads, data: Path) -> Iterator[Step[Row]]:
     def step(case: Any) -> Step[Row]:
         found = yield from find_conflicts(questioner, case.question.text, read_chunks(case.chunks))
-        pair = any({"gold", "copy"} <= {member.chunk.id for member in group} for group in found.groups)
-        return {"question": case.index, "kind": case.kind, "alarm": bool(found.groups), "found": pair}
+        row = {"question": case.index, "kind": case.kind}
+        for suffix, groups in (("", found.groups), ("_possible", [*found.groups, *found.possible])):
+            row[f"alarm{suffix}"] = bool(groups)
+            row[f"found{suffix}"] = any({"gold", "copy"} <= {member.chunk.id for member in group} for group in groups)
+        return row
 
     return map(step, planted(data, "test", 60))
 
@@ -103,12 +109,17 @@ def stored_rates(folder: Path) -> pd.DataFrame:
             "conflict found": rows["alarm"][rows["conflicts"]],
             "false alarm, whole rows": rows["alarm"][~rows["conflicts"]],
             "false alarm, agreeing parts": rows["alarm_agreeing"],
+            "conflict or possible one found": rows["possible"][rows["conflicts"]],
+            "possible too, whole rows": rows["possible"][~rows["conflicts"]],
+            "possible too, agreeing parts": rows["possible_agreeing"],
             "same when reversed": rows["alarm"] == rows["alarm_reversed"],
         }
     if (path := folder / "planted.csv").exists():
         rows = pd.read_csv(path)
         flags["planted conflict found"] = rows["found"][rows["kind"] == "conflict"]
         flags["false alarm, planted"] = rows["alarm"][rows["kind"] != "conflict"]
+        flags["planted conflict or possible one found"] = rows["found_possible"][rows["kind"] == "conflict"]
+        flags["possible too, planted"] = rows["alarm_possible"][rows["kind"] != "conflict"]
     if (path := folder / "ranks.csv").exists():
         rows = pd.read_csv(path)
         flags |= {f"{name} within {k}": rows[name] <= k for name in ("rank", "bm25_rank") for k in (1, 3)}

@@ -10,7 +10,7 @@ import torch
 import attnshare
 from attnshare.inspection import answers, conflicts, copies
 from attnshare.inspection.subject import Subject
-from attnshare.prompt import Prompt, Reading, indices
+from attnshare.prompt import Prompt, Reading, Steps, indices
 from attnshare.questions import retrieval_heads
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.rounds import run_to_end
@@ -81,9 +81,10 @@ def test_two_chunks_that_say_the_same_do_not_hide_each_other(tokenizer, needed, 
         lost = starts and set(starts) <= set(indices(prompt.spans.get("out", ())).tolist())
         return Reading((-9.0 * bool(lost),), (True,), {}, (0,))
 
-    found = run_to_end(
-        find_support(asked.questioner, asked.text, (5,), np.ones((1, 999))), lambda prompts: list(map(reader, prompts))
-    )
+    replied = Reading((), (), {}, (0,), decoded=tokenizer.alone("a"), steps=Steps({}, np.ones((1, 999)), None))
+    spans = [asked.tokens.spans[f"item {number}"] for number in range(3)]
+    step = find_support(asked.questioner, asked.reply_prompt(), replied, spans)
+    found = run_to_end(step, lambda prompts: list(map(reader, prompts)))
     assert (list(found.nats), found.source) == (nats, source)
 
 

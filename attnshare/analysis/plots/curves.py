@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from attnshare.analysis.plots.series import Panel, Series, series_of
 from attnshare.analysis.plots.style import GREY, PUBLISHED, as_text, curve, length_axis, series_style, y_axis
+from attnshare.analysis.results.renaming import as_measured
+from attnshare.analysis.results.variant_names import numbered
 from attnshare.analysis.statistics.groups import (
     ARM,
     DESIGN,
@@ -18,6 +20,7 @@ from attnshare.analysis.statistics.groups import (
     groups,
     has,
     tabulate,
+    unfixed,
     untreated,
     with_planted,
 )
@@ -28,6 +31,7 @@ from attnshare.analysis.tables.positions import chance_of
 from attnshare.columns import LABEL_PREFIX
 from attnshare.conditions import Role
 from attnshare.errors import AttnshareError, suggest
+from attnshare.folder import BASE
 
 COLUMN_OF = {"accuracy": "correct", "loss": "loss", "share": "share", "surprise": "lp_long"}  # for each measure
 # The role of each baseline of a position task, with its label and its dashes.
@@ -88,6 +92,20 @@ def along_axis(trials: pd.DataFrame, measure: str, panel: Panel, x: str) -> None
     panel.ax.set_xlabel(as_text(x.removeprefix(LABEL_PREFIX)))
 
 
+def checkpoints(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
+    """Plot across the variants that are named by a number, such as the checkpoints of a training run."""
+    trials = unfixed(untreated(trials[~panel.declared.is_baseline(trials)]))
+    variants = as_measured(trials)["variant"]
+    word, numbers = numbered(variants.unique())
+    if not numbers:
+        raise AttnshareError("This plot needs two or more variants that are named by a number, such as step100.")
+    trials = trials.assign(checkpoint=variants.map(numbers), variant=BASE)
+    apart = ("condition", "filler", "size", "gap")
+    _draw_along(trials, "checkpoint", measure, replace(panel, arms=()), apart=apart)
+    panel.ax.set_xlabel(as_text(word.capitalize() or "Variant"))
+    panel.ax.xaxis.set_major_locator(MaxNLocator(4, integer=all(value % 1 == 0 for value in numbers.values())))
+
+
 def _is_one_arm(trials: pd.DataFrame) -> bool:
     return len(trials[ARM].drop_duplicates()) == 1
 
@@ -96,7 +114,7 @@ def length(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
     trials = untreated(trials[trials.reindex(columns=["length"])["length"] > 0])
     for series in _draw_along(trials, "length", measure, panel, lambda x, shift: x * 1.1**shift):
         if measure == "accuracy":
-            _draw_published(panel.ax, by_length(series.trials), "length", "published_accuracy", series)
+            _draw_published(panel.ax, by_length(as_measured(series.trials)), "length", "published_accuracy", series)
     length_axis(panel.ax, trials["length"].unique().tolist())
 
 
@@ -104,10 +122,12 @@ def rivals(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
     trials = with_chance_rivals(trials)
     for series in _draw_along(trials, "rivals", measure, panel):
         if measure == "loss" and has(series.trials, "length") and series.trials["length"].nunique() == 1:
-            _draw_published(panel.ax, by_rivals(series.trials, within_length=True), "rivals", "published_loss", series)
+            _draw_published(
+                panel.ax, by_rivals(as_measured(series.trials), within_length=True), "rivals", "published_loss", series
+            )
     counts = range(int(trials["rivals"].max()) + 1)
     panel.ax.set_xticks(counts, [f"{k}+" if k == MANY_RIVALS else str(k) for k in counts])
-    panel.ax.set_xlabel("Rivals (records with the asked key)")
+    panel.ax.set_xlabel("Rivals")
 
 
 def with_planted_rivals(trials: pd.DataFrame) -> pd.DataFrame:
@@ -172,7 +192,7 @@ def published_gaps(table: pd.DataFrame, longest: int, ax: Axes) -> None:
     near = table[table["gap"] <= max(1.2 * longest, 3750)]
     for number, (labels, rows) in enumerate(groups(near, ["model", "condition"])):
         name = f"{labels['model'].split('/')[-1]}, {labels['condition']}, published"
-        ax.plot(rows["gap"], rows["accuracy"], label=name, **series_style(4 + number), **PUBLISHED)
+        ax.plot(rows["gap"], rows["accuracy"], label=name, **series_style(number), **PUBLISHED)
 
 
 def position(trials: pd.DataFrame, measure: str, panel: Panel) -> None:

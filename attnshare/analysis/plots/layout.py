@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from math import ceil
 from pathlib import Path
+from string import ascii_lowercase
+from textwrap import fill
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 
-from attnshare.analysis.plots.style import paper_style
+from attnshare.analysis.plots.style import COLUMN, PAGE, as_text, paper_style
 from attnshare.output import writing
 
+NARROWEST_PANEL = 1.65  # inches
+TITLE_LETTERS_AN_INCH = 13
 # Without their dates, the same trials give the same bytes.
 METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 CAPTIONS = {
     "r2": "How much of the variation in loss each predictor explains. Hollow marks are published values.",
     "accuracy": "How often the answer is right, as the prompt grows.",
-    "loss": "Each point is a trial (at most 3,000 are drawn). Open circles are the means of bins of equal size, and "
-    "the line is the least-squares fit.",
+    "loss": "Each point is a trial (at most 3,000; of your own questions, the known ones). Open circles are the "
+    "means of bins of equal size, and the line is the least-squares fit.",
     "rivals": "Mean loss by the number of records that give the asked key another value.",
     "heads": "How often each head is among a trial's top ones.",
     "depth": "Mean loss by where the needle lies and by length.",
@@ -26,6 +32,12 @@ CAPTIONS = {
     "gap": "Multiple choice, with a gap between the problem and its options.",
     "position": "The same questions, with the gold item at each position.",
     "retrieval": "More passages hold the answer more often; the reader may not gain as much.",
+    "usable": "Accuracy as a part of the short prompt's. Each line is the fitted falling curve, in its 95% band, and "
+    "its usable length is where it crosses the dashed line. Larger dots have more trials.",
+    "causes": "What each cause adds to the loss, on the same haystacks.",
+    "checkpoints": "The share and the loss across the numbered variants, on the same trials.",
+    "diagnoses": "Why the wrong replies are wrong.",
+    "fixes": "Each fix's change of accuracy, paired with the plain prompt. The dashed line is the gold alone.",
     "axis": "Each outcome along an axis of this task's own.",
 }
 
@@ -35,7 +47,7 @@ class Drawn:
     name: str  # of its files
     kind: str  # a key of CAPTIONS
     figure: Figure
-    about: str = ""  # words that its title adds to the design
+    about: str = ""  # words that its legend adds to the design
     arm: str = ""  # the model or variant, where the figure shows one of several
 
     @property
@@ -43,26 +55,48 @@ class Drawn:
         return CAPTIONS[self.kind]
 
 
-def canvas(width: float, height: float, rows: int = 1, columns: int = 1, **share: Any) -> Any:
-    """Make a figure of this size in inches, and return it with a flat list of its axes."""
-    figure = Figure(figsize=(width, height), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **share).ravel()
+def canvas(
+    n_panels: int, height: float, width: float | None = None, narrowest: float = NARROWEST_PANEL, **share: Any
+) -> Any:
+    """Make a figure, and return it with a list of its axes. `height` is that of one row of panels, in inches.
+
+    Without a `width` it takes a column or a page. Panels that would be too narrow side by side go into further rows.
+    """
+    if width is None:
+        width = COLUMN if n_panels == 1 else PAGE
+    most_in_a_row = max(int(width // narrowest), 1)
+    n_rows = ceil(n_panels / most_in_a_row)
+    figure = Figure(figsize=(width, n_rows * height), layout="constrained")
+    axes = list(figure.subplots(n_rows, ceil(n_panels / n_rows), squeeze=False, **share).ravel())
+    for unused in axes[n_panels:]:
+        unused.remove()
+    return figure, axes[:n_panels]
 
 
-def with_legend(figure: Figure) -> Figure:
-    """Replace the panels' legends with a single one underneath, where it can hide no data."""
+def finished(figure: Figure, about: str = "") -> Figure:
+    """Letter the panels, and put one legend underneath, where it hides no data.
+
+    `about` heads it, in place of a title.
+    """
+    panels = [ax for ax in figure.axes if ax.get_label() != "<colorbar>"]
     entries: dict[str, Any] = {}
-    for ax in figure.axes:
+    for letter, ax in zip(cycle(ascii_lowercase), panels):
+        if len(panels) > 1:
+            letters = int(TITLE_LETTERS_AN_INCH * figure.get_figwidth() / ax.get_gridspec().ncols)  # type: ignore[union-attr]
+            ax.set_title(fill(f"({letter}) {ax.get_title('left')}", letters), loc="left")
         handles, names = ax.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
         if legend := ax.get_legend():
             legend.remove()
-    if entries:
-        n_columns = max(int(figure.get_figwidth() * 17 // (max(map(len, entries)) + 7)), 1)
-        figure.legend(
+    if entries or about:
+        title = fill(as_text(about), int(16 * figure.get_figwidth()))
+        n_columns = max(int(figure.get_figwidth() * 17 // (max(map(len, entries), default=0) + 7)), 1)
+        legend = figure.legend(
             list(entries.values()), list(entries), loc="outside lower center", ncols=n_columns, columnspacing=1.2
         )
-        figure.set_figheight(figure.get_figheight() + 0.15 * ceil(len(entries) / n_columns))
+        legend.set_title(title, FontProperties(weight="bold", size=7))
+        n_lines = ceil(len(entries) / n_columns) + len(title.splitlines())
+        figure.set_figheight(figure.get_figheight() + 0.15 * n_lines)
     return figure
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from attnshare.analysis.plots.style import LABELS, as_text
+from attnshare.analysis.plots.style import LABELS, as_text, series_style
 from attnshare.output import brief
 
 BANDS = {"0–30": 0.3, "30–50": 0.5, "50–70": 0.7, "70–100": 1}
@@ -18,7 +18,7 @@ MOST_SPANS, MOST_TOKEN_LABELS = 20, 80
 def heads(grid: np.ndarray, layers: Sequence[int], label: str, ax: Axes, most: float | None = None) -> None:
     """Draw a value for each head, from a grid of [layer, head]. `layers` gives the model's number for each row."""
     x, y = np.arange(len(grid) + 1) - 0.5, np.arange(grid.shape[1] + 1) - 0.5
-    mesh = ax.pcolormesh(x, y, grid.T, cmap="Blues", vmin=0, vmax=most)
+    mesh = ax.pcolormesh(x, y, grid.T, cmap="Greys", vmin=0, vmax=most)
     ax.figure.colorbar(mesh, ax=ax, label=label)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator("auto", integer=True))
@@ -37,10 +37,11 @@ def compared_heads(tables: Mapping[str, pd.DataFrame], column: str, label: str, 
     most = max(table[column].max() for table in tables.values()) or 1
     for number, (name, table) in enumerate(tables.items()):
         shown = table[table[column] > 0.01 * most]
+        colour = series_style(number, "arm")["color"]
         beside = 0.8 * ((number + 0.5) / len(tables) - 0.5)
         areas = LARGEST_DOT * shown[column] / most
-        ax.scatter(shown["layer"] + beside, shown["head"], areas, color=f"C{number}", alpha=0.75, linewidth=0)
-        ax.plot([], [], "o", color=f"C{number}", label=as_text(name))
+        ax.scatter(shown["layer"] + beside, shown["head"], areas, color=colour, alpha=0.75, linewidth=0)
+        ax.plot([], [], "o", color=colour, label=as_text(name))
     last_layer, last_head = pd.concat(tables.values())[["layer", "head"]].max()
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator("auto", integer=True))
@@ -69,10 +70,10 @@ def depth_grid(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def depth(trials: pd.DataFrame, ax: Axes, limits: tuple[float, float] | None = None, colour_bar: bool = True) -> None:
-    """Draw the mean loss by the needle's depth and the length. A cell without trials is grey."""
+    """Draw the mean loss by the needle's depth and the length. A cell without trials has no number."""
     grid = depth_grid(trials)
     low, high = limits or (min(grid.min().min(), 0), grid.max().max())
-    mesh = ax.pcolormesh(grid.to_numpy(float), cmap="OrRd", vmin=low, vmax=high)
+    mesh = ax.pcolormesh(grid.to_numpy(float), cmap="Greys", vmin=low, vmax=high)
     for (row, column), value in np.ndenumerate(grid.to_numpy(float)):
         if np.isfinite(value):
             colour = "white" if value - low > 0.6 * (high - low) else "black"
@@ -82,5 +83,5 @@ def depth(trials: pd.DataFrame, ax: Axes, limits: tuple[float, float] | None = N
     names = [f"{length:,.0f}" for length in grid.columns]
     ax.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 if len(" ".join(names)) > 20 else 0)
     ax.set_yticks(np.arange(len(grid)) + 0.5, grid.index)
-    ax.set(xlabel=LABELS["length"], ylabel="Needle depth (%)", facecolor="0.85", ylim=(len(grid), 0))
+    ax.set(xlabel=LABELS["length"], ylabel="Needle depth (%)", facecolor="white", ylim=(len(grid), 0))
     ax.tick_params(length=0)

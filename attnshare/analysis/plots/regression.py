@@ -11,9 +11,20 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from attnshare.analysis.plots.series import Panel, series_of
 from attnshare.analysis.plots.style import LABELS, PUBLISHED, as_text, curve, length_axis, series_style, y_axis
 from attnshare.analysis.report.numbers import cell, short_names
-from attnshare.analysis.report.phrases import headline
+from attnshare.analysis.report.phrases import FEWEST_TRIALS_SHOWN, headline
 from attnshare.analysis.results.completion import UNSPECIFIED
-from attnshare.analysis.statistics.groups import DESIGN, Labels, describe, groups, has, tabulate, untreated, varying
+from attnshare.analysis.results.declarations import Declarations
+from attnshare.analysis.statistics.groups import (
+    DESIGN,
+    Labels,
+    describe,
+    groups,
+    has,
+    tabulate,
+    unfixed,
+    untreated,
+    varying,
+)
 from attnshare.analysis.statistics.intervals import mean, regress
 from attnshare.analysis.tables.fits import SHARE_FLOOR, fittable, with_share
 from attnshare.errors import AttnshareError
@@ -21,7 +32,11 @@ from attnshare.tasks import PUBLISHED_CONDITION
 
 MOST_POINTS = 3000
 MOST_BINS, FEWEST_IN_BIN = 10, 12
-R2_COLUMNS = {"r2_share": "log(1/share)", "r2_length": "log length"}
+R2_COLUMNS = {"r2_share": "on log(1/share)", "r2_length": "on log length"}
+
+
+def fitted_trials(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
+    return with_share(unfixed(untreated(fittable(trials, declared))))
 
 
 def loss(trials: pd.DataFrame, against: str, panel: Panel) -> None:
@@ -29,7 +44,7 @@ def loss(trials: pd.DataFrame, against: str, panel: Panel) -> None:
 
     Most losses are near zero, which a straight line hides. So the means of bins of equal size stand beside it.
     """
-    trials = with_share(untreated(fittable(trials, panel.declared)))
+    trials = fitted_trials(trials, panel.declared)
     if not has(trials, against):
         raise AttnshareError(f"This plot needs trials with a loss and a {against}, and there are none.")
     trials = trials.dropna(subset=against).assign(x=trials[against].clip(lower=SHARE_FLOOR))
@@ -80,7 +95,7 @@ def _least_squares(trials: pd.DataFrame, ax: Axes, colour: str, label: str | Non
     """Draw the fit of the loss on log x, and return its R² in words. Return None if there is no fit."""
     x = np.log(trials["x"].to_numpy(float))
     fitted = regress(trials["loss"].to_numpy(float), x, pd.factorize(trials["haystack"])[0])
-    if fitted is None:
+    if fitted is None or len(trials) < FEWEST_TRIALS_SHOWN:
         return None
     ends = np.array([x.min(), x.max()])
     ax.plot(np.exp(ends), trials["loss"].mean() + fitted.slopes[0].value * (ends - x.mean()), color=colour, label=label)
@@ -118,6 +133,8 @@ def r2(table: pd.DataFrame, panel: Panel) -> None:
         for key in apart:
             if key not in DESIGN:
                 words.append(panel.declared.condition(labels).in_table if key == "condition" else cell(labels, key))
+        if fits.reindex(columns=["known"])["known"].notna().all():
+            words.append("known questions")
         names.append("\n".join(fill(as_text(part), 24) for part in words))
         _r2_marks(fits, y, panel.ax)
     panel.ax.set_yticks(range(len(names)), names)

@@ -23,6 +23,7 @@ class Panel:
     ax: Axes
     declared: Declarations
     hue: str | None = None  # the column that colour follows
+    arms: Sequence[tuple[str, ...]] = ()  # each model and variant of a set of figures, so that it keeps one colour
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,15 @@ def series_of(trials: pd.DataFrame, panel: Panel, apart: Sequence[str] = ("condi
     if keys[0] == "condition":
         found.sort(key=lambda pair: panel.declared.place(pair[0]))
     every = [labels for labels, _ in found]
-    colours, dashes = _colours(every, colour_keys, panel.declared), _numbered(every, dash_keys)
+    colours, dashes = _colours(found, colour_keys, panel), _numbered(every, dash_keys)
+    palette = "condition" if colour_keys == ["condition"] else "other"
+    if set(colour_keys) <= set(ARM):
+        palette = "arm"
     models = short_names(trials["model"].unique())
     return [
         Series(
             name=_name(labels, keys, models, panel.declared),
-            style=series_style(colours[number]) | {"linestyle": DASHES[dashes[number] % len(DASHES)]},
+            style=series_style(colours[number], palette) | {"linestyle": DASHES[dashes[number] % len(DASHES)]},
             trials=group,
             shift=(number + 0.5) / len(found) - 0.5,
         )
@@ -89,12 +93,17 @@ def _numbered(every: Sequence[Labels], keys: Sequence[str]) -> list[int]:
     return [numbers.setdefault(tuple(labels[key] for key in keys), len(numbers)) for labels in every]
 
 
-def _colours(every: Sequence[Labels], keys: list[str], declared: Declarations) -> list[int]:
+def _colours(found: Sequence[tuple[Labels, pd.DataFrame]], keys: list[str], panel: Panel) -> list[int]:
     """Give each series its place in the colour cycle. Conditions keep their declared colours, if those are distinct."""
+    every = [labels for labels, _ in found]
     numbers = _numbered(every, keys)
+    if panel.arms and set(keys) <= set(ARM):
+        return [panel.arms.index(tuple(group[ARM].iloc[0])) for _, group in found]
+    if keys == ["intervention"]:  # the top heads take the first colour, whichever others are drawn
+        return [int(labels["intervention"] != "top_heads") for labels in every]
     if keys != ["condition"]:
         return numbers
-    fixed = [colour for labels in every if (colour := declared.condition(labels).colour) is not None]
+    fixed = [colour for labels in every if (colour := panel.declared.condition(labels).colour) is not None]
     return fixed if len(fixed) == len(every) and len(set(fixed)) == len(set(numbers)) else numbers
 
 

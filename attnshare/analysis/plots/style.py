@@ -19,16 +19,12 @@ from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 from attnshare.output import inert
 
 COLUMN, PAGE = 3.25, 6.75  # the widths of a paper's column and of its page, in inches
-COLOURS = [
-    "#0173b2",
-    "#de8f05",
-    "#029e73",
-    "#d55e00",
-    "#cc78bc",
-    "#ca9161",
-    "#949494",
-    "#56b4e9",
-]  # seaborn's "colorblind"
+# In a saved figure, a colour has one meaning. Each condition declares its place among the first colours, which start
+# with seaborn's "colorblind". Models and variants take the second, from Paul Tol's schemes, and all else is grey.
+COLOURS = ["#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#56b4e9", "#b5ad1f", "#6a8f3c", "#f08d8d"]
+ARM_COLOURS = ["#332288", "#cc3366", "#44aa99", "#663311", "#aa4499", "#114422", "#8899ee", "#777711"]
+GREYS = ["#000000", "#8c8c8c", "#4d4d4d", "#b3b3b3"]
+PALETTES = {"condition": COLOURS, "arm": ARM_COLOURS, "other": GREYS}
 MARKERS, DASHES = "os^DvPX", ["-", "--", "-.", ":"]
 GREY = "0.4"
 PUBLISHED: dict[str, Any] = {"markerfacecolor": "none", "linestyle": ":", "linewidth": 0.9}
@@ -56,6 +52,7 @@ def paper_style() -> AbstractContextManager[None]:
         "svg.hashsalt": "attnshare",
         "axes.spines.top": False,
         "axes.spines.right": False,
+        "axes.titlelocation": "left",
         "legend.frameon": False,
         "lines.markersize": 3.5,
         "lines.linewidth": 1.2,
@@ -82,14 +79,28 @@ def _characters(families: tuple[str, ...], sans_serif: tuple[str, ...]) -> froze
     return frozenset().union(*(font_manager.get_font(file).get_charmap() for file in files))
 
 
-def series_style(index: int) -> dict[str, Any]:
-    return {"color": f"C{index}", "marker": MARKERS[index % len(MARKERS)]}
+def series_style(index: int, palette: str = "other") -> dict[str, Any]:
+    """Give a series its colour and its marker. Outside `paper_style`, colours follow the user's own cycle."""
+    colour = f"C{index}"
+    if mpl.rcParams["axes.prop_cycle"].by_key().get("color") == COLOURS:
+        colour = PALETTES[palette][index % len(PALETTES[palette])]
+    return {"color": colour, "marker": MARKERS[index % len(MARKERS)]}
 
 
 def curve(ax: Axes, x: Iterable[float], table: pd.DataFrame, y: str, label: str | None, **style: Any) -> None:
-    """Draw a table's estimates of `y`, joined by a line, with their 95% intervals."""
+    """Draw a table's estimates of `y`, joined by a line, with their 95% intervals.
+
+    A point with too few trials for an interval would look the surest. Beside others, it is a faint cross off the line.
+    """
+    places = np.array(list(x))
+    has_interval = table[f"{y}_low"].notna().to_numpy()
+    if has_interval.any() and not has_interval.all():
+        faint: dict[str, Any] = {"marker": "x", "linestyle": "none", "markeredgewidth": 0.7}
+        ax.plot(places[~has_interval], table[y][~has_interval], color=style["color"], alpha=0.5, **faint)
+        ax.plot([], [], color=GREY, label="too few trials for an interval", **faint)
+        places, table = places[has_interval], table[has_interval]
     errors = np.abs([table[y] - table[f"{y}_low"], table[f"{y}_high"] - table[y]])
-    ax.errorbar(list(x), table[y], errors, label=label, elinewidth=0.7, capsize=1.5, capthick=0.7, **style)
+    ax.errorbar(places, table[y], errors, label=label, elinewidth=0.7, capsize=1.5, capthick=0.7, **style)
 
 
 def y_axis(ax: Axes, measure: str) -> None:
@@ -98,17 +109,20 @@ def y_axis(ax: Axes, measure: str) -> None:
         ax.set_ylim(-0.03, 1.03)
         ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
     elif measure in ("share", "surprise"):
-        ax.set_ylim(bottom=0)
+        top = ax.get_ylim()[1]
+        ax.set_ylim(-0.03 * top, top)  # a marker at zero must not be cut in half
 
 
 def length_axis(ax: Axes, lengths: Sequence[float]) -> None:
+    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    most_ticks = min(max(2.2 * inches, 2.5), 7)
     ax.set_xscale("log", base=2)
     low, high = min(lengths), max(lengths)
     if len(set(lengths)) > 12:  # each prompt has a size of its own
         lengths = [2**i for i in range(40) if low <= 2**i <= high] or [low, high]
     ticks = [min(lengths)]
     for length in sorted(set(lengths)):  # keep as many as have room for a label
-        if np.log(length / ticks[-1]) > np.log(high / low) / 6:
+        if np.log(length / ticks[-1]) > np.log(high / low) / most_ticks:
             ticks.append(length)
     ax.set_xticks(ticks)
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))

@@ -1,66 +1,65 @@
 """Findings that compare one model with another, or a variant with its model."""
 
-from collections.abc import Iterator, Sequence
-
 import pandas as pd
 
 from attnshare.analysis.report.numbers import cell
-from attnshare.analysis.report.phrases import Row, sign_of
+from attnshare.analysis.report.phrases import Claims, Row
 from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import ARM, DESIGN, describe, groups, has
+from attnshare.analysis.statistics.multiplicity import ROUNDING
+from attnshare.analysis.tables.comparisons import MEASURES, signs
 from attnshare.folder import BASE
 
-# The measures by which two arms are compared, the most telling first. Each has its unit, and verbs for up and down.
-MEASURES = (
-    ("accuracy", "points", "is more accurate than", "is less accurate than"),
-    ("loss", "nats", "loses more than", "loses less than"),
-    ("lp_long", "nats", "finds the answer likelier than", "finds the answer less likely than"),
-)
-SAME_NATS = 1e-4  # a change that is smaller than this is rounding
+WORDS = {  # each measure's unit, and its verbs for up and down
+    "accuracy": ("points", "is more accurate than", "is less accurate than"),
+    "loss": ("nats", "loses more than", "loses less than"),
+    "lp_long": ("nats", "finds the answer likelier than", "finds the answer less likely than"),
+}
 
 
-def models(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
+def models(table: pd.DataFrame, declared: Declarations) -> Claims:
+    clear = signs(table, "change")
     for labels, group in groups(table, [*DESIGN, "reference"]):
-        name = describe({key: labels[key] for key in ARM})
-        yield _comparison(group.to_dict("records"), "change", name, labels["reference"], declared)
+        yield {}, _comparison(group, clear, "change", labels["reference"], declared)
 
 
-def variants(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
+def variants(table: pd.DataFrame, declared: Declarations) -> Claims:
+    clear, clear_of_control = signs(table, "change"), signs(table, "over_control")
     for labels, group in groups(table, [*DESIGN, "reference"]):
-        name, rows = describe({key: labels[key] for key in ARM}), group.to_dict("records")
+        if has(group, "fix") and not group["differs"].any():  # the finding about the fixes has said so
+            continue
         reference = "the model itself" if labels["reference"] == BASE else f"[{labels['reference']}]"
-        yield _comparison(rows, "change", name, reference, declared)
+        yield {}, _comparison(group, clear, "change", reference, declared)
         if has(group, "loss_over_control"):
-            yield _comparison(rows, "over_control", name, "its random-head control", declared)
+            yield {}, _comparison(group, clear_of_control, "over_control", "its random-head control", declared)
 
 
-def _comparison(rows: Sequence[Row], suffix: str, one: str, other: str, declared: Declarations) -> str:
-    """Compare two arms, which have a row for each condition, by the first measure that tells them apart."""
-    n_pairs = sum(row["pairs"] for row in rows)
+def _comparison(table: pd.DataFrame, clear: pd.DataFrame, suffix: str, other: str, declared: Declarations) -> str:
+    """Compare two arms, which have a row for each condition. Each row goes by the first measure that is clear in it."""
+    rows = table.to_dict("index")
+    one = describe(table.iloc[0].reindex(ARM).to_dict())
+    n_pairs = table["pairs"].sum()
     if not n_pairs:
         return f"{one} and {other} have no trials in common, so they cannot be paired. Run both with the same settings."
-    if all(_is_unchanged(row, suffix) for row in rows):
+    if all(_is_unchanged(row, suffix) for row in rows.values()):
         return (
             f"{one} gives the same results as {other} in all {n_pairs:,} pairs: it changes nothing that they measure."
         )
-    for measure, unit, up, down in MEASURES:
-        column = f"{measure}_{suffix}"
-        claims = []
-        for sign, verb in ((1, up), (-1, down)):
-            where = [
-                f"{declared.condition(row).in_sentence} ({cell(row, column)} {unit})"
-                for row in rows
-                if sign_of(row, column) == sign
-            ]
-            if where:
-                claims.append(f"{verb} {other} on {', '.join(where)}")
-        if claims:
-            return f"{one} {', and '.join(claims)}."
-    return f"These trials cannot tell {one} from {other}, in accuracy or in loss ({n_pairs:,} pairs)."
+    places_by_verb: dict[str, list[str]] = {}
+    for measure in MEASURES:
+        column, (unit, up, down) = f"{measure}_{suffix}", WORDS[measure]
+        for index in [index for index in rows if clear.at[index, column]]:
+            row = rows.pop(index)
+            place = f"{declared.condition(row).in_sentence} ({cell(row, column)} {unit})"
+            places_by_verb.setdefault(up if row[column] > 0 else down, []).append(place)
+    if not places_by_verb:
+        return f"These trials cannot tell {one} from {other}, in accuracy or in loss ({n_pairs:,} pairs)."
+    claims = [f"{verb} {other} on {', '.join(places)}" for verb, places in places_by_verb.items()]
+    return f"{one} {', and '.join(claims)}."
 
 
 def _is_unchanged(row: Row, suffix: str) -> bool:
     """Tell whether the loss and the log-probability moved by no more than rounding, with no spread either."""
     ends = [row.get(f"{measure}_{suffix}{end}") for measure in ("loss", "lp_long") for end in ("", "_low", "_high")]
     known = [abs(value) for value in ends if value is not None and pd.notna(value)]
-    return len(known) >= 3 and max(known) < SAME_NATS and not row.get(f"accuracy_{suffix}")
+    return len(known) >= 3 and max(known) < ROUNDING and not row.get(f"accuracy_{suffix}")

@@ -7,7 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from attnshare.analysis.report.layouts import HEADINGS, LAYOUTS, OUTCOMES
 from attnshare.analysis.report.numbers import POINTS, cell, short_names
+from attnshare.analysis.report.phrases import large_enough
 from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import (
     ARM,
@@ -17,107 +19,19 @@ from attnshare.analysis.statistics.groups import (
     given,
     groups,
     has,
+    unfixed,
     untreated,
     varying,
 )
 from attnshare.analysis.tables.fits import POOLED
 from attnshare.analysis.tables.lengths import MANY_RIVALS
+from attnshare.analysis.tables.questions import QUESTION_DESIGN
 from attnshare.columns import LABEL_PREFIX
+from attnshare.errors import AttnshareError, suggest
+from attnshare.readers.files import column_name
 
-HEADINGS = {
-    "r2": "R²",
-    "r2_added": "R² over condition",
-    "r2_share": "R², log(1/share)",
-    "r2_length": "R², log length",
-    "r2_difference": "difference",
-    "r2_answer": "R², deciding token",
-    "r2_gain": "gain",
-    "auroc": "AUROC",
-    "auroc_answer": "AUROC, deciding token",
-    "published_r2": "published R²",
-    "published_r2_share": "published, share",
-    "published_r2_length": "published, length",
-    "n": "trials",
-    "top_k": "heads",
-    "loss": "loss, nats",
-    "cost": "cost, nats",
-    "loss_change": "loss change, nats",
-    "lp_long_change": "log-probability change",
-    "empty": "no answer",
-    "surprise": "−log p(answer)",
-    "ambiguity": "perfect reader",
-    "gold_first": "heads rank gold first",
-    "gold_first_short": "and in the short prompt",
-    "remaining": "effect left after share",
-    "accuracy_p": "p, accuracy",
-    "loss_p": "p, loss",
-    "base_accuracy": "base",
-    "failing_length": "fails at",
-    "failing_accuracy": "accuracy there",
-    "share_right": "share, if right",
-    "share_wrong": "share, if wrong",
-    "share_top_document": "its share",
-    "top_document": "top other document",
-    "question_text": "asked",
-    "output": "said",
-}
-OUTCOMES = "n accuracy score loss share"
-PAIRED = "reference condition pairs accuracy_change loss_change lp_long_change share_change accuracy_over_control"
-# Each table's title and columns, with the most wanted table first. BY stands for the label of --by.
-LAYOUTS = {
-    "by": ("By label", f"condition BY {OUTCOMES}"),
-    "variants": ("Each variant against its reference, paired", f"variant {PAIRED}"),
-    "lengths": ("By condition and length", "condition length n accuracy score published_accuracy loss share"),
-    "planted_rivals": (
-        "By planted rivals",
-        "condition length rival_style rivals n accuracy prefers_rival loss surprise ambiguity",
-    ),
-    "doses": (
-        "By dose; changes are paired with the unsteered trials",
-        "condition planted target intervention dose n accuracy accuracy_change loss_change share",
-    ),
-    "gaps": ("By gap", "condition gap n empty accuracy published_accuracy accuracy_change loss share"),
-    "positions": (
-        "By position; changes are paired with the first position",
-        "condition size position n accuracy accuracy_change loss share",
-    ),
-    "retrieved": ("By passages retrieved", "size n accuracy recall"),
-    "regression": (
-        "Does the share or the length predict the loss?",
-        "condition size BY n r2_share published_r2_share r2_length published_r2_length r2_difference slope",
-    ),
-    "usable": (
-        "Usable length: the longest that keeps 85% of the base accuracy",
-        "condition rival_style planted bound usable_length base_accuracy failing_length failing_accuracy",
-    ),
-    "questions": (
-        "The worst questions, by loss",
-        "condition length question_text expected output loss share top_document share_top_document",
-    ),
-    "hops": ("Each gold document's share", "condition hop n share share_right share_wrong"),
-    "position_effect": (
-        "Best position against worst, tested by permutation",
-        "condition size accuracy_gap accuracy_p loss_gap loss_p remaining gold_first gold_first_short",
-    ),
-    "causes": ("What each cause adds to the loss", "length cause n cost share"),
-    "models": ("Each model against the first, paired", f"model {PAIRED}"),
-    "deciding": (
-        "The share as a predictor of loss, and of a wrong answer",
-        "condition n r2 r2_answer r2_gain auroc auroc_answer",
-    ),
-    "rivals": ("By number of rivals", "condition rivals n accuracy loss"),
-    "rivals_by_length": ("By number of rivals and length", "length rivals n loss published_loss"),
-    "fits": (
-        "Loss regressed on each predictor",
-        "condition rival_style intervention target dose size length BY predictor "
-        "n r2 published_r2 slope published_slope r2_added",
-    ),
-    "within": ("Loss on log(1/share), within one length", "condition rival_style length BY n r2 slope"),
-    "published_gaps": ("Published, with a masked gap", "gap accuracy"),
-    "heads": ("The heads that are chosen most often", "layer head chosen"),
-}
 FIRST_ROWS = {"questions": 10, "heads": 8}  # of each model, in a summary
-TEXTS = ("question_text", "expected", "output", "top_document")  # a summary shortens these
+TEXTS = ("question_text", "expected", "output", "source")  # a summary shortens these
 WIDEST_TEXT = 48
 
 
@@ -144,15 +58,23 @@ def _heading(column: str) -> str:
     return f"{words}, points" if column in POINTS else words
 
 
-def laid_out(name: str, table: pd.DataFrame, declared: Declarations, by: Sequence[str] = ()) -> ShownTable:
-    """Lay out one whole table. Whatever differs between its rows gets a column, and the rest goes into its title."""
+def laid_out(
+    name: str, table: pd.DataFrame, declared: Declarations, by: Sequence[str] = (), chosen: Sequence[str] = ()
+) -> ShownTable:
+    """Lay out one whole table. Whatever differs between its rows gets a column, and the rest goes into its title.
+
+    `chosen` are a user's own columns, in place of the usual ones.
+    """
     axis = name.removeprefix("by_")
     title, layout = LAYOUTS.get(name, (f"By {axis}", f"condition {axis} {OUTCOMES}"))
-    differing = varying(table, DESIGN)
+    design = QUESTION_DESIGN if name == "questions" else DESIGN
+    differing = varying(table, design)
     columns = _columns(name, table, [column for word in layout.split() for column in (by if word == "BY" else [word])])
     columns = list(dict.fromkeys([*(key for key in differing if has(table, key)), *columns]))
+    if chosen:
+        columns = chosen_columns(table, chosen)
     if len(table) and (
-        common := describe({key: table[key].iloc[0] for key in DESIGN if key in table and key not in differing})
+        common := describe({key: table[key].iloc[0] for key in design if key in table and key not in differing})
     ):
         title += f" {common}" if title.endswith("?") else f": {common}"
 
@@ -162,11 +84,25 @@ def laid_out(name: str, table: pd.DataFrame, declared: Declarations, by: Sequenc
     for record in records:
         if isinstance(record.get("condition"), str):
             record["condition"] = declared.condition(record).in_table
+        if "known" in record:
+            record["known"] = "known" if record["known"] is True else "all"
         if name.startswith("rivals") and record["rivals"] == MANY_RIVALS:
             record["rivals"] = f"{MANY_RIVALS}+"
         if record.get("loss_p", 0) >= 0.05:  # there is no effect to explain
             record["remaining"] = None
     return ShownTable(name, title, columns, records)
+
+
+def chosen_columns(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """Find the columns that a user names, by the names that --json prints."""
+    columns = []
+    for name in map(column_name, names):
+        column = next((column for column in (name, LABEL_PREFIX + name) if column in table), None)
+        if column is None:
+            known = [column for column in table if not column.endswith(("_low", "_high"))]
+            raise AttnshareError(f"This table has no column {name!r}. {suggest(name, known)}")
+        columns.append(column)
+    return list(dict.fromkeys(columns))
 
 
 def _columns(name: str, table: pd.DataFrame, wanted: list[str]) -> list[str]:
@@ -185,7 +121,8 @@ def summary_tables(
     selected = _selected(tables)
     designs = [key for key in DESIGN if key not in (*ARM, *SELECTION, "chat_template")]
     for name in [*(name for name in selected if name not in LAYOUTS), *LAYOUTS]:
-        for _, table in groups(selected.get(name, pd.DataFrame()), designs):
+        keys = [key for key in designs if key in QUESTION_DESIGN] if name == "questions" else designs
+        for _, table in groups(selected.get(name, pd.DataFrame()), keys):
             if name in FIRST_ROWS:
                 table = table.groupby(ARM, sort=False).head(FIRST_ROWS[name])
                 table = table.assign(
@@ -205,9 +142,15 @@ def _shortened(text: str) -> str:
 def _selected(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """Keep the rows that a summary shows. The fits within one length become a table of their own."""
     selected = dict(tables)
-    if "fits" in tables:
-        unsteered = untreated(tables["fits"], ["intervention"])
-        fits = unsteered if len(unsteered) else tables["fits"]
+    for name in selected.keys() & {"fits", "regression", "deciding"}:
+        selected[name] = large_enough(selected[name])
+    for name in selected.keys() & {"questions", "diagnoses", "lengths", "variants"}:  # fixes have a table of their own
+        selected[name] = unfixed(selected[name])
+    if "usable" in selected:
+        selected["usable"] = selected["usable"][~given(selected["usable"], "base_length")]
+    if "fits" in selected:
+        unsteered = untreated(selected["fits"], ["intervention"])
+        fits = unsteered if len(unsteered) else selected["fits"]
         is_within = given(fits, "length")
         selected["fits"] = fits[~is_within]
         selected["within"] = fits[

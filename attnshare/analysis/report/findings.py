@@ -1,39 +1,79 @@
-"""What the tables say, in sentences. A claim is made only where its interval supports it."""
+"""What the tables say, in sentences. A claim is made only where it is clear after correcting for its like."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
-from attnshare.analysis.report import comparison_findings, length_findings, position_findings, share_findings
+from attnshare.analysis.report import (
+    comparison_findings,
+    fix_findings,
+    length_findings,
+    position_findings,
+    question_findings,
+    share_findings,
+    usable_findings,
+)
 from attnshare.analysis.report.numbers import short_names
 from attnshare.analysis.results.declarations import Declarations
+from attnshare.analysis.statistics.groups import design_words
 
-# Each function writes sentences about one table. The most wanted come first.
+# Each function writes sentences about one table, with the most wanted first. The last item is the kind of figure that
+# shows them, if there is one.
 WRITERS = (
-    ("models", comparison_findings.models),
-    ("variants", comparison_findings.variants),
-    ("lengths", length_findings.benchmark_scores),
-    ("usable", length_findings.usable_lengths),
-    ("causes", length_findings.costliest_cause),
-    ("lengths", length_findings.accuracy),
-    ("planted_rivals", length_findings.planted_rivals),
-    ("doses", length_findings.steering),
-    ("gaps", position_findings.gaps),
-    ("position_effect", position_findings.position_effect),
-    ("positions", position_findings.gold_alone),
-    ("retrieved", position_findings.retrieval),
-    ("regression", share_findings.regression),
-    ("deciding", share_findings.deciding_token),
-    ("hops", share_findings.hops),
+    ("diagnoses", question_findings.diagnoses, "diagnoses"),
+    ("questions", question_findings.worst_questions, ""),
+    ("fixes", fix_findings.best_fix, "fixes"),
+    ("models", comparison_findings.models, ""),
+    ("variants", comparison_findings.variants, "checkpoints"),
+    ("lengths", length_findings.benchmark_scores, "accuracy"),
+    ("doses", length_findings.steering, "dose"),
+    ("planted_rivals", length_findings.planted_rivals, "planted"),
+    ("gaps", position_findings.gaps, "gap"),
+    ("position_effect", position_findings.position_effect, "position"),
+    ("positions", position_findings.gold_alone, ""),
+    ("retrieved", position_findings.retrieval, "retrieval"),
+    ("regression", share_findings.regression, "loss"),
+    ("lengths", length_findings.accuracy, "accuracy"),
+    ("usable", usable_findings.usable_lengths, "usable"),
+    ("causes", usable_findings.costliest_cause, "causes"),
+    ("confidence", question_findings.confidence, ""),
+    ("regression", share_findings.share_at_half, ""),
+    ("deciding", share_findings.deciding_token, ""),
+    ("hops", share_findings.hops, ""),
 )
 
 
+@dataclass(frozen=True)
+class Finding:
+    about: tuple[str, ...]  # words for its design, such as the model and the number of needles
+    sentence: str
+    figure: str = ""  # the kind of figure that shows it
+
+    def without(self, heading: Sequence[str] = ()) -> str:
+        """Write the finding with whatever part of its design a heading has not said."""
+        if words := [word for word in self.about if word not in heading]:
+            return f"{', '.join(words)}: {self.sentence}"
+        return self.sentence[0].upper() + self.sentence[1:] if self.about else self.sentence
+
+
+def find(tables: Mapping[str, pd.DataFrame], declared: Declarations) -> list[Finding]:
+    """Write every finding that the tables support, the most wanted first."""
+    names = short_names(model for name, *_ in WRITERS if name in tables for model in tables[name]["model"])
+    found = []
+    for name, write, figure in WRITERS:
+        if name in tables:
+            claims = write(tables[name].replace({"model": names, "reference": names}), declared)
+            found += [Finding(tuple(design_words(labels)), sentence, figure) for labels, sentence in claims]
+    return list(dict.fromkeys(found))
+
+
 def findings(tables: Mapping[str, pd.DataFrame], declared: Declarations | None = None) -> list[str]:
-    """Write every finding that the tables support. By default, the tasks are attnshare's own."""
-    declared = declared or Declarations()
-    present = [(tables[name], write) for name, write in WRITERS if name in tables]
-    names = short_names(model for table, _ in present for model in table["model"])
-    sentences: list[str] = []
-    for table, write in present:
-        sentences += write(table.replace({"model": names, "reference": names}), declared)
-    return sentences
+    """Give each finding as a sentence that can stand alone. By default, the tasks are attnshare's own."""
+    return [finding.without() for finding in find(tables, declared or Declarations())]
+
+
+def heading_of(found: Sequence[Finding]) -> list[str]:
+    """List the words of the design that all these findings share, which need to be said only once."""
+    designs = [finding.about for finding in found if finding.about]
+    return [word for word in designs[0] if all(word in design for design in designs)] if designs else []

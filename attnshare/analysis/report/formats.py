@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Mapping
-from typing import Any
+from textwrap import wrap
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -25,6 +26,24 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }
 
 
+class Folding(NamedTuple):
+    """One way to set a LaTeX table."""
+
+    size: str  # the command for its type size
+    letter_points: float  # the mean width of a letter at that size
+    padding: int  # in points, on each side of a column
+    text_letters: int  # text is broken into lines of so many letters, or not at all
+    stacks_intervals: bool  # whether an interval goes under its value
+
+
+PAGE_INCHES = 5.5  # the width of NeurIPS's text
+FOLDINGS = (
+    Folding("", 5.0, 6, 0, False),
+    Folding(r"\small", 4.6, 4, 40, False),
+    Folding(r"\small", 4.6, 4, 24, True),
+    Folding(r"\footnotesize", 4.25, 3, 14, True),
+    Folding(r"\scriptsize", 4.0, 2, 12, True),
+)
 MARKDOWN_SYNTAX = re.compile(r"([\\|`*<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_]))")
 INTERVAL_ENDS = {"": "", "_low": ", low", "_high": ", high"}  # each column's suffix, and its words in a heading
 
@@ -49,21 +68,67 @@ def markdown(table: ShownTable) -> str:
 
 
 def latex(table: ShownTable) -> str:
-    """Write a LaTeX `tabular`. It needs the booktabs package."""
+    """Write a LaTeX `tabular`, which needs the booktabs package.
+
+    A table that is too wide for a one-column page is made narrower, a step at a time, until it fits.
+    """
+    comment = f"% {_one_line(table.title)}{'' if table.title.endswith('?') else '.'} Brackets are 95% intervals."
     are_text = _text_columns(table)
-    title = _one_line(table.title)
+    columns = [
+        [heading[:1].upper() + heading[1:], *cells] for heading, *cells in zip(table.headings, *table.rows, strict=True)
+    ]
+    for folding in FOLDINGS:
+        folded = [_folded(column, is_text, folding) for column, is_text in zip(columns, are_text, strict=True)]
+        inches = _inches(folded, folding)
+        if inches <= PAGE_INCHES:
+            break
+    comment += f" It is about {inches:.1f} inches wide; --columns makes it narrower."
+
     alignment = "".join("l" if is_text else "r" for is_text in are_text)
+    headings, *rows = zip(*folded, strict=True)
     lines = [
-        f"% {title}{'' if title.endswith('?') else '.'} Brackets are 95% intervals.",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
-        " & ".join(_latex_cell(heading[:1].upper() + heading[1:]) for heading in table.headings) + r" \\",
+        " & ".join(_stacked(lines, True, side, "b") for lines, side in zip(headings, alignment, strict=True)) + r" \\",
         r"\midrule",
-        *(" & ".join(map(_latex_cell, row, are_text)) + r" \\" for row in table.rows),
+        *(" & ".join(map(_stacked, row, are_text, alignment)) + r" \\" for row in rows),
         r"\bottomrule",
         r"\end{tabular}",
     ]
-    return "\n".join(lines)
+    if folding.size:
+        lines = [rf"{{{folding.size}\setlength{{\tabcolsep}}{{{folding.padding}pt}}%", *lines[:-1], lines[-1] + "}"]
+    return "\n".join([comment, *lines])
+
+
+def _folded(column: list[str], is_text: bool, folding: Folding) -> list[list[str]]:
+    """Break a column's heading and each of its cells into lines."""
+    heading, *cells = map(_one_line, column)
+    if not folding.text_letters:
+        return [[text] for text in (heading, *cells)]
+    if is_text:
+        lines = [wrap(text, folding.text_letters, break_long_words=False) or [""] for text in cells]
+    else:
+        lines = [re.split(r" (?=\[)", text) if folding.stacks_intervals else [text] for text in cells]
+    widest = max((_letters(line) for cell_lines in lines for line in cell_lines), default=0)
+    return [wrap(heading, max(int(widest), 8), break_long_words=False, break_on_hyphens=False) or [""], *lines]
+
+
+def _letters(line: str) -> float:
+    """Estimate a line's width in letters. An interval is set in smaller type."""
+    words, bracket, interval = line.partition("[")
+    return len(words) + 0.72 * len(bracket + interval)
+
+
+def _inches(columns: list[list[list[str]]], folding: Folding) -> float:
+    letters = sum(max(_letters(line) for lines in column for line in lines) for column in columns)
+    return (folding.letter_points * letters + 2 * folding.padding * len(columns)) / 72
+
+
+def _stacked(lines: list[str], is_text: bool, side: str, edge: str = "t") -> str:
+    cells = [_latex_cell(line, is_text) for line in lines]
+    if len(cells) == 1:
+        return cells[0]
+    return rf"\begin{{tabular}}[{edge}]{{@{{}}{side}@{{}}}}" + r"\\".join(cells) + r"\end{tabular}"
 
 
 def _latex_cell(text: str, is_text: bool = True) -> str:
@@ -71,7 +136,7 @@ def _latex_cell(text: str, is_text: bool = True) -> str:
     if is_text:  # a bracket or a star at the start of a row would be taken by the line break before it
         return f"{{}}{text}" if text.startswith(("[", "*")) else text
     text = text.replace("-", "$-$").replace("knock$-$", "knock-")
-    return re.sub(r" (\[.*\])", r" {\\scriptsize \1}", text)
+    return re.sub(r"(\[.*\])", r"{\\scriptsize \1}", text)
 
 
 def spreadsheet(table: ShownTable) -> str:

@@ -5,13 +5,23 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from attnshare.analysis.tables.fits import PREDICTORS
 
 PERCENT = {"accuracy", "published_accuracy", "recall", "gold_first", "gold_first_short", "prefers_rival", "remaining"}
-PERCENT |= {"score", "base_accuracy", "failing_accuracy", "chosen"}
-POINTS = {"accuracy_change", "accuracy_gap", "accuracy_over_control"}  # differences between percentages
+PERCENT |= {
+    "score",
+    "base_accuracy",
+    "failing_accuracy",
+    "chosen",
+    "part",
+    "plain_accuracy",
+    "accuracy_surest_half",
+    "gap_recovered",
+}
+POINTS = {"accuracy_change", "accuracy_gap", "accuracy_over_control", "accuracy_over_bm25"}  # between percentages
 TWO_PLACES = {"median_loss", "published_loss", "slope", "published_slope", "surprise", "ambiguity", "cost", "lead"}
 WORDS = PREDICTORS | {"at_least": "at least", "top_heads": "top heads", "random_heads": "random heads"}
 
@@ -31,6 +41,10 @@ def number(value: Any, column: str) -> str:
         return f"{value:z.3f}"
     if isinstance(value, bool):
         return str(value).lower()
+    if column.startswith("confidence"):
+        return f"{value:.2g}"
+    if column.endswith("tokens") or column == "tokens_run":
+        return f"{value:,.0f}"
     return f"{value:,.0f}" if value % 1 == 0 else f"{value:.4g}"
 
 
@@ -43,6 +57,10 @@ def _dose(dose: float) -> str:
 def cell(row: Mapping[str, Any], column: str) -> str:
     """Write a row's value in a column, followed by its interval if it has one."""
     value = row.get(column)
+    if column == "usable_length":
+        return usable_length(row)
+    if isinstance(value, list | tuple | np.ndarray):
+        return ", ".join(number(item, column) for item in value)
     if isinstance(value, str):
         return WORDS.get(value, value) if column in ("predictor", "bound", "intervention") else value
     if pd.isna(value):
@@ -52,6 +70,19 @@ def cell(row: Mapping[str, Any], column: str) -> str:
         return number(value, column)
     interval = f"[{number(low, column)}, {number(high, column)}]".replace("%", "")
     return f"{number(value, column)} {interval}"
+
+
+def usable_length(row: Mapping[str, Any]) -> str:
+    """Write a usable length with its interval, and say no more than the lengths that were run can show."""
+    if row["bound"] == "none":
+        return "none"
+    length, low, high = (row[f"usable_length{end}"] for end in ("", "_low", "_high"))
+    if high == math.inf:
+        return f"at least {low:,.0f}" if low else "not yet known"
+    if row["bound"] == "below":
+        return f"under {high:,.0f}"
+    start = f"{low:,.0f}" if low else f"under {row['shortest_length']:,.0f}"
+    return f"{length:,.0f} [{start} to {high:,.0f}]"
 
 
 def short_names(models: Iterable[Any]) -> dict[str, str]:

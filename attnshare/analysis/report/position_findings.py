@@ -1,67 +1,70 @@
 """Findings about gaps, positions and retrieved passages."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
 from attnshare.analysis.report.numbers import cell
+from attnshare.analysis.report.phrases import Claims
 from attnshare.analysis.results.declarations import Declarations
-from attnshare.analysis.statistics.groups import DESIGN, describe, groups, has
+from attnshare.analysis.statistics.groups import DESIGN, groups, has, unfixed
+from attnshare.analysis.statistics.multiplicity import are_clear
 
 UNITS = {"accuracy": "points of accuracy", "loss": "nats"}
 
 
-def gaps(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
+def gaps(table: pd.DataFrame, declared: Declarations) -> Claims:
     if not has(table, "accuracy"):
         return
     for labels, curve in groups(table, [*DESIGN, "condition"]):
         first, last = curve.iloc[0].to_dict(), curve.iloc[-1].to_dict()
         finding = (
-            f"{describe(labels)}, {declared.condition(labels).in_table} gap, {first['n']:,} questions: accuracy is "
+            f"behind a {declared.condition(labels).in_table} gap, on {first['n']:,} questions, accuracy is "
             f"{cell(first, 'accuracy')} at {first['gap']:,} tokens and {cell(last, 'accuracy')} at {last['gap']:,}."
         )
         if first["accuracy_low"] <= first["chance"]:
             finding += " That is not clearly above chance to begin with."
         if last.get("empty", 0) > 0:
             finding += f" Replies with no option at the longest gap: {last['empty']:,.0f}."
-        yield finding
+        yield labels, finding
 
 
-def position_effect(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
-    for row in table.to_dict("records"):
-        start = f"{describe(row)}, {row['size']} items, {declared.condition(row).in_sentence} prompt: "
+def position_effect(table: pd.DataFrame, declared: Declarations) -> Claims:
+    clear = are_clear(table.reindex(columns=[f"{measure}_p" for measure in UNITS]))
+    for row, is_clear in zip(table.to_dict("records"), clear.to_dict("records"), strict=True):
+        start = f"with {row['size']} items and the {declared.condition(row).in_sentence} prompt, "
         clear_gaps = [
             f"{cell(row, f'{measure}_gap')} {unit} (p {cell(row, f'{measure}_p')})"
             for measure, unit in UNITS.items()
-            if row[f"{measure}_p"] < 0.05
+            if is_clear[f"{measure}_p"]
         ]
         if not clear_gaps:
             tests = f"p {cell(row, 'accuracy_p')} for accuracy and {cell(row, 'loss_p')} for loss"
-            yield f"{start}a sample of {row['haystacks']:,} cannot tell whether position matters ({tests})."
+            yield row, f"{start}a sample of {row['haystacks']:,} cannot tell whether position matters ({tests})."
             continue
         finding = f"{start}the best position beats the worst by {' and '.join(clear_gaps)}."
-        if row["loss_p"] < 0.05 and pd.notna(row.get("remaining_low")):
+        if is_clear["loss_p"] and pd.notna(row.get("remaining_low")):
             finding += f" With the share held fixed, {cell(row, 'remaining')} of the effect on loss remains."
-        yield finding
+        yield row, finding
 
 
-def gold_alone(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
+def gold_alone(table: pd.DataFrame, declared: Declarations) -> Claims:
     """Warn where the model mostly fails even with the gold item alone."""
     for row in table[declared.has_role(table, "gold_alone")].to_dict("records"):
         if row.get("accuracy", 1) < 0.5:
-            yield (
-                f"{describe(row)}: even with the gold item alone, accuracy is {cell(row, 'accuracy')}, so most "
+            sentence = (
+                f"even with the gold item alone, accuracy is {cell(row, 'accuracy')}, so most "
                 "failures are not about position."
             )
+            yield row, sentence
 
 
-def retrieval(table: pd.DataFrame, declared: Declarations) -> Iterator[str]:
+def retrieval(table: pd.DataFrame, declared: Declarations) -> Claims:
     if not has(table, "recall", "accuracy"):
         return
-    for labels, curve in groups(table[table["size"] > 0], DESIGN):
+    for labels, curve in groups(unfixed(table[table["size"] > 0]), DESIGN):
         first, last = curve.iloc[0].to_dict(), curve.iloc[-1].to_dict()
-        yield (
-            f"{describe(labels)}: with {first['size']} and {last['size']} retrieved passages, recall is "
+        sentence = (
+            f"with {first['size']} and {last['size']} retrieved passages, recall is "
             f"{cell(first, 'recall')} and {cell(last, 'recall')}, and accuracy {cell(first, 'accuracy')} and "
             f"{cell(last, 'accuracy')}."
         )
+        yield labels, sentence

@@ -1,6 +1,6 @@
 """Summary, the dict of tables that `summarize` returns. It is displayed as its first findings and its tables' names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 
@@ -10,13 +10,14 @@ MOST_FINDINGS_SHOWN = 6
 
 
 class Summary(dict[str, pd.DataFrame]):
-    def __init__(self, tables: Mapping[str, pd.DataFrame], findings: Sequence[str] = ()) -> None:
+    def __init__(self, tables: Mapping[str, pd.DataFrame], write_findings: Callable[[], list[str]] = list) -> None:
         super().__init__(tables)
-        self._findings = findings
+        self._write_findings = write_findings
 
     def __repr__(self) -> str:
-        lines = list(self._findings[:MOST_FINDINGS_SHOWN])
-        if len(self._findings) > len(lines):
-            lines.append(f"There are {len(self._findings) - len(lines):,} more findings in the report.")
+        findings = self._write_findings()
+        lines = list(findings[:MOST_FINDINGS_SHOWN])
+        if len(findings) > len(lines):
+            lines.append(f"There are {len(findings) - len(lines):,} more findings in the report.")
         sizes = ", ".join(f"{name!r} ({len(table):,})" for name, table in self.items())
         return inert("\n".join([*lines, f"Tables, with their rows: {sizes}"]))

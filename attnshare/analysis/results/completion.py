@@ -12,6 +12,7 @@ from attnshare.columns import LABEL_PREFIX
 from attnshare.errors import AttnshareError
 from attnshare.folder import BASE
 from attnshare.tasks import DEFAULT_TASK
+from attnshare.tasks.needle.kinds import LITERAL
 
 log = logging.getLogger(__name__)
 UNSPECIFIED = "unspecified"  # the condition of trials that name none
@@ -22,11 +23,15 @@ IF_BLANK = {"needles": 1, "intervention": "none", "dose": 0.0, "rival_style": "n
 def completed(table: pd.DataFrame, source: str, declared: Declarations) -> pd.DataFrame:
     if "loss" not in table and {"lp_short", "lp_long"} <= set(table):
         table["loss"] = table["lp_short"] - table["lp_long"]
-    if not has(table, "loss") and not has(table, "output"):
+    if not any(has(table, column) for column in ("loss", "output", "confidence")):
         raise AttnshareError(f"{source} has no values in a column named loss or d_sim.")
 
     table = table.assign(**{name: value for name, value in IF_ABSENT.items() if name not in table})
     table["variant"] = table["variant"].fillna(BASE) if "variant" in table else BASE
+    is_needle = table["task"] == DEFAULT_TASK
+    if is_needle.any():
+        kinds = table.reindex(columns=["kind"])["kind"].astype("str")
+        table["kind"] = kinds.mask(is_needle & kinds.isna(), LITERAL)
     table = _without_broken_rows(_with_treatments(table), source, declared)
     table["haystack"] = _haystacks(table, source)
     for name in ("task", "model", "condition", "haystack"):

@@ -1,8 +1,8 @@
 """Results: a set of trials with everything that is made from them. Each table and figure is made once, on demand."""
 
 import logging
-from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,8 +10,9 @@ import pandas as pd
 
 from attnshare.analysis.report import display
 from attnshare.analysis.report.audit import audit_findings
-from attnshare.analysis.report.findings import findings
+from attnshare.analysis.report.findings import Finding, find
 from attnshare.analysis.results.labels import column_to_group_by
+from attnshare.analysis.results.renaming import Renaming
 from attnshare.analysis.results.selection import Selection
 from attnshare.analysis.results.sources import Source, folder_of, read_trials, record_of
 from attnshare.analysis.statistics.groups import has
@@ -29,64 +30,82 @@ log = logging.getLogger(__name__)
 
 class Results:
     def __init__(
-        self, sources: Sequence[Source], selection: Selection | None = None, by: str | None = None, heads: bool = True
+        self,
+        sources: Sequence[Source],
+        selection: Selection | None = None,
+        by: str | None = None,
+        heads: bool = True,
+        reference: str | None = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
         """Without `heads`, that column is not read. In a large table it takes most of the time."""
         selection = selection or Selection()
         add_shares = partial(selection.add_shares, with_heads=heads)
         trials, self.declared = read_trials(sources, () if heads else ["heads"], add_shares)
+        if reference is not None and reference not in (variants := trials["variant"].unique().tolist()):
+            raise AttnshareError(f"There is no variant {reference!r} to compare with. {suggest(reference, variants)}")
+        self._renaming = Renaming.of(rename, trials)
         _note_empty_replies(trials)
         self.records = {str(folder_of(source)): record for source in sources if (record := record_of(source))}
         self.by = [] if by is None else [column_to_group_by(trials, by)]
-        self.trials = selection.expanded(_with_judges_named(trials))
-        self._makers = {name: cache(make) for name, make in table_makers(self.trials, self.declared, self.by).items()}
+        trials = selection.expanded(_with_judges_named(trials))
+        self.trials = self._renaming.in_trials(trials)
+        self._makers = table_makers(trials, self.declared, self.by, reference, sources)
+        self._made: Tables = {}
+
+    def table_or_nothing(self, name: str) -> pd.DataFrame:
+        """Give a table, which is empty if the trials do not support it."""
+        if name not in self._made:
+            self._made[name] = self._renaming.in_table(self._makers.get(name, pd.DataFrame)())
+        return self._made[name]
 
     def table(self, name: str) -> pd.DataFrame:
-        found = self._makers[name]() if name in self._makers else None
-        if found is None or (found.empty and name != "fits"):
+        found = self.table_or_nothing(name)
+        if found.empty and name != "fits":
             raise AttnshareError(f"These trials give no table named {name!r}. {suggest(name, self.tables)}")
         return found
 
-    @cached_property
+    @property
     def tables(self) -> Tables:
-        made = {name: make() for name, make in self._makers.items()}
-        return {name: table for name, table in made.items() if not table.empty}
+        return {name: table for name in self._makers if not (table := self.table_or_nothing(name)).empty}
 
-    def findings(self) -> list[str]:
-        return findings(self.tables, self.declared)
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return find(self.tables, self.declared)
 
     def audit_findings(self) -> list[str]:
         return audit_findings(self.records.values())
 
-    def laid_out(self, name: str) -> display.ShownTable:
+    def laid_out(self, name: str, columns: Sequence[str] = ()) -> display.ShownTable:
         """Lay one table out for people to read, with all of its rows."""
-        return display.laid_out(name, self.table(name), self.declared, self.by)
+        return display.laid_out(name, self.table(name), self.declared, self.by, columns)
 
     def summary_tables(self) -> list[display.ShownTable]:
         return list(display.summary_tables(self.tables, self.declared, self.by))
 
+    def drawn(self, width: float | None = None) -> dict[str, "Drawn"]:
+        """Draw the figures at this width in inches. By default each takes a column or a page, as it needs."""
+        from attnshare.analysis.plots.figures import FigureSet
+
+        return FigureSet(self.trials, self.table_or_nothing, self.declared, width).draw()
+
     @cached_property
     def figures(self) -> dict[str, "Drawn"]:
-        from attnshare.analysis.plots.figures import TABLES, draw
+        return self.drawn()
 
-        tables = {name: self._makers[name]() for name in TABLES if name in self._makers}
-        return draw(self.trials, tables, self.declared)
-
-    def save_figures(self, out: Path) -> list[Path]:
+    def save_figures(self, out: Path, width: float | None = None) -> list[Path]:
         from attnshare.analysis.plots.layout import save_figures
 
-        if not self.figures:
+        figures = self.figures if width is None else self.drawn(width)
+        if not figures:
             raise AttnshareError("These trials support no figure: they need a share column, or several lengths.")
-        return save_figures({name: drawn.figure for name, drawn in self.figures.items()}, out)
+        return save_figures({name: drawn.figure for name, drawn in figures.items()}, out)
 
     def write_report(self, out: Path) -> Path:
         from attnshare.analysis.report.page import write_report
 
         require_output(out, (".html", ".htm"))
-        findings = [*self.findings(), *self.audit_findings()]
-        return write_report(
-            self.trials, self.declared, findings, self.summary_tables(), self.figures, self.records, out
-        )
+        return write_report(self, out)
 
 
 def _note_empty_replies(trials: pd.DataFrame) -> None:

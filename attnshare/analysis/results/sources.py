@@ -106,7 +106,9 @@ def read_table(source: Source, without: Collection[str] = ()) -> Table:
 
     declared = Declarations.of(table, record_of(source))
     table = set_labels_apart(table, declared)
-    table = with_types(table, where, numbers=("size", "position", "gap", "options"), flags=("recall",))
+    table = with_types(
+        table, where, numbers=("size", "position", "gap", "options", "confidence", "tokens_run"), flags=("recall",)
+    )
     failed = has_failed(table)
     if failed.any():
         log.warning(f"{label}: {failed.sum():,} of {len(table):,} rows are failed trials (errors), and are left out.")
@@ -182,4 +184,18 @@ def read_parquet(path: Path, without: Collection[str] = ()) -> pd.DataFrame:
             raise AttnshareError(f"{file} is not a whole Parquet file: {first_line(error)}{remedy}") from None
         if path.is_dir() and not set(PART_COLUMNS) <= set(parquet.schema_arrow.names):
             raise AttnshareError(f"{file} was not written by attnshare. Move it out of {file.parent}.")
+    if path.is_dir():
+        tables = _in_order_run(tables, record_of(path))
     return pa.concat_tables(tables, promote_options="permissive").to_pandas().reset_index(drop=True)
+
+
+def _in_order_run(tables: Sequence[pa.Table], record: RunRecord | None) -> list[pa.Table]:
+    """Order a folder's files as their arms were first run. The first arm is the reference of a comparison."""
+    arms = list(record["models"]) if record else []
+
+    def place(table: pa.Table) -> int:
+        first: dict[str, str] = next(iter(table.slice(0, 1).to_pylist()), {})
+        arm = arm_name(first.get("model", ""), first.get("variant"))
+        return arms.index(arm) if arm in arms else len(arms)
+
+    return sorted(tables, key=place)

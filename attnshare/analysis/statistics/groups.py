@@ -6,13 +6,15 @@ from typing import Any
 import pandas as pd
 
 from attnshare.analysis.results.columns import WHOLE_NUMBERS
+from attnshare.analysis.results.variant_names import natural_order
 from attnshare.folder import arm_name
 from attnshare.share import TOP_K
+from attnshare.tasks.needle.kinds import LITERAL
 
 Labels = dict[str, Any]  # a group's value in each of the columns that define it
 ARM = ["model", "variant"]
 SELECTION = ["top_k", "read_at", "head_set"]  # how the share was taken
-SETUP = ["task", "needles", "wording", "chat_template", "source", "judge", *SELECTION]
+SETUP = ["task", "kind", "needles", "wording", "chat_template", "source", "judge", "evidence", *SELECTION]
 DESIGN = ["task", *ARM, *SETUP[1:]]  # trials that differ in one of these are never pooled
 TREATMENT = ["rival_style", "intervention", "target", "dose"]
 
@@ -38,6 +40,25 @@ def untreated(trials: pd.DataFrame, by: Sequence[str] = ("intervention", "rival_
     return trials[(treatments.isna() | treatments.eq("none")).all(axis=1)]
 
 
+def unfixed(trials: pd.DataFrame) -> pd.DataFrame:
+    """Keep the trials, or the rows of a table, that were asked without a fix."""
+    return trials[~given(trials, "fix")]
+
+
+def of_known_questions(trials: pd.DataFrame) -> pd.DataFrame:
+    """Keep the trials of a user's questions that the model answers with the gold alone, and label them `known`.
+
+    `left_out` is the number of the other questions, in each design.
+    """
+    if not has(trials, "golds", "correct_short"):
+        return trials.iloc[:0]
+    trials = trials[given(trials, "golds")]
+    is_known = trials["correct_short"].isin([True])
+    designs = [trials[key] for key in DESIGN if key in trials]
+    left_out = trials["haystack"].mask(is_known).groupby(designs, dropna=False).transform("nunique")
+    return trials.assign(known=True, left_out=left_out)[is_known]
+
+
 def with_planted(trials: pd.DataFrame) -> pd.DataFrame:
     """Add `planted`, the number of rivals where they were planted. Rivals that arose by chance leave it blank."""
     if "rivals" not in trials or "rival_style" not in trials:
@@ -58,8 +79,13 @@ def groups(trials: pd.DataFrame, by: Sequence[str]) -> Iterator[tuple[Labels, pd
     if not keys:
         yield {}, trials
         return
-    for values, group in trials.groupby(keys, dropna=False, sort=True):
+    columns = [_in_natural_order(trials[key]) if key == "variant" else trials[key] for key in keys]
+    for values, group in trials.groupby(columns, dropna=False, sort=True, observed=True):
         yield {key: _label(key, value) for key, value in zip(keys, values, strict=True)}, group
+
+
+def _in_natural_order(variants: pd.Series) -> pd.Series:
+    return variants.astype(pd.CategoricalDtype(sorted(variants.dropna().unique(), key=natural_order)))
 
 
 def _label(key: str, value: Any) -> Any:
@@ -77,13 +103,19 @@ def tabulate(
 
 def describe(row: Mapping[str, Any]) -> str:
     """Put a row's design into words. Whatever is as published, or as by default, goes unsaid."""
+    return ", ".join(design_words(row))
+
+
+def design_words(row: Mapping[str, Any]) -> list[str]:
     labels = {key: _label(key, row[key]) for key in DESIGN if key in row}
     words = []
     if labels.get("model"):
         words.append(arm_name(str(labels["model"]), labels.get("variant")))
+    if labels.get("kind") not in (None, LITERAL):
+        words.append(f"kind {labels['kind']}")
     if (labels.get("needles") or 1) > 1:
         words.append(f"{labels['needles']} needles")
-    if labels.get("wording") not in (None, "published"):
+    if labels.get("wording") not in (None, "published", "lead-in"):
         words.append(f"wording {labels['wording']}")
     if labels.get("chat_template"):
         words.append("chat template")
@@ -91,10 +123,12 @@ def describe(row: Mapping[str, Any]) -> str:
         words.append(str(labels["source"]))
     if labels.get("judge") not in (None, "words"):
         words.append("judged by the " + str(labels["judge"]).replace("published", "published rule"))
+    if labels.get("evidence") == "document":
+        words.append("whole documents as needles")
     if labels.get("head_set"):
         words.append(f"{labels['top_k']} heads from {labels['head_set']}")
     elif labels.get("top_k") not in (None, TOP_K):
         words.append(f"top {labels['top_k']} heads")
     if labels.get("read_at") == "answer":
         words.append("read at the deciding token")
-    return ", ".join(words)
+    return words

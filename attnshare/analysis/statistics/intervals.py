@@ -100,16 +100,37 @@ def mean(name: str, values: pd.Series, haystacks: pd.Series, bounds: Bounds = UN
 
 def rate(name: str, flags: pd.Series, haystacks: pd.Series) -> dict[str, float]:
     """Give a rate with Wilson's interval. Where trials share haystacks, it is taken at their effective number."""
-    estimate = mean_of(flags, haystacks)
-    p, n, n_haystacks = estimate.value, float(flags.notna().sum()), len(estimate.deleted)
-    is_clustered = n_haystacks < n
-    if not n or (is_clustered and n_haystacks < FEWEST_FOR_MEANS):
-        return _columns(name, p, np.nan, np.nan)
+    is_known = flags.notna()
+    values = flags[is_known].to_numpy(dtype=float)
+    codes = pd.factorize(haystacks[is_known])[0]
+    sizes = np.bincount(codes)
+    is_clustered = len(sizes) < len(values)
+    if not len(values) or (is_clustered and len(sizes) < FEWEST_FOR_MEANS):
+        return _columns(name, values.mean() if len(values) else np.nan, np.nan, np.nan)
     if is_clustered:
-        n = min(p * (1 - p) / max(estimate.variance, 1e-12), n) if 0 < p < 1 else n_haystacks
-        n *= (stats.norm.ppf(0.975) / stats.t.ppf(0.975, n_haystacks - 1)) ** 2
-    low, high = proportion_confint(p * n, n, method="wilson")
-    return _columns(name, p, min(low, p), max(high, p))
+        rates = np.bincount(codes, values) / sizes
+        low, high = _lower_bound(rates, sizes), 1 - _lower_bound(1 - rates, sizes)
+    else:
+        low, high = proportion_confint(values.sum(), len(values), method="wilson")
+    return _columns(name, values.mean(), min(low, values.mean()), max(high, values.mean()))
+
+
+def _lower_bound(rates: np.ndarray, sizes: np.ndarray) -> float:
+    """Give the lower end of the interval, from each haystack's rate and its number of trials.
+
+    One more right answer can make the haystacks less alike, and so lower the plain bound. A better score must never
+    do that. So the bound is also taken with the best haystacks capped at each level, and the highest one stands.
+    """
+    n_haystacks, n_trials = len(sizes), sizes.sum()
+    distinct, counts = np.unique(np.column_stack([rates, sizes]), axis=0, return_counts=True)
+    successes = np.minimum(distinct[:, 0], np.linspace(0, 1, 501)[:, None]) * distinct[:, 1]  # [cap, haystack]
+    total = successes @ counts
+    p = np.clip(total / n_trials, 0, 1)
+    deleted = (total[:, None] - successes) / (n_trials - distinct[:, 1])
+    variance = (n_haystacks - 1) * (deleted - (deleted @ counts)[:, None] / n_haystacks) ** 2 @ counts / n_haystacks
+    n = n_trials / np.maximum(n_trials * variance / np.maximum(p * (1 - p), 1e-12), 1)
+    n *= (stats.norm.ppf(0.975) / stats.t.ppf(0.975, n_haystacks - 1)) ** 2
+    return float(proportion_confint(p * n, n, method="wilson")[0].max())
 
 
 def rate_change(name: str, differences: pd.Series, haystacks: pd.Series) -> dict[str, float]:

@@ -7,9 +7,11 @@ import pandas as pd
 
 from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.results.labels import column_of
-from attnshare.analysis.statistics.groups import ARM, DESIGN, given, has, only, tabulate, untreated
+from attnshare.analysis.results.sources import Source
+from attnshare.analysis.statistics.groups import ARM, DESIGN, given, has, only, tabulate, unfixed, untreated
 from attnshare.analysis.statistics.outcomes import outcomes
-from attnshare.analysis.tables import comparisons, lengths, positions, shares, usable
+from attnshare.analysis.tables import comparisons, fixes, lengths, positions, questions, shares, usable
+from attnshare.analysis.tables.all_heads import all_heads
 from attnshare.analysis.tables.fits import fit, side_by_side
 from attnshare.analysis.tables.published import published
 from attnshare.columns import OF_DESIGN
@@ -18,14 +20,21 @@ Tables = dict[str, pd.DataFrame]
 Makers = dict[str, Callable[[], pd.DataFrame]]
 
 
-def table_makers(trials: pd.DataFrame, declared: Declarations, by: Sequence[str] = ()) -> Makers:
+def table_makers(
+    trials: pd.DataFrame,
+    declared: Declarations,
+    by: Sequence[str] = (),
+    reference: str | None = None,
+    sources: Sequence[Source] = (),
+) -> Makers:
     """Give a function for each table, by the table's name.
 
-    A function returns an empty table if it has nothing to show.
+    A function returns an empty table if it has nothing to show. `reference` is the variant that the others are
+    compared with, and `sources` are searched for every head's attention.
     """
     # The trials are repeated for each count of heads. The tables that are not about the share take the first count.
     once = trials[trials["top_k"] == trials.groupby(ARM)["top_k"].transform("first")]
-    fits = cache(partial(fit, trials, declared, by))
+    fits = cache(partial(fit, unfixed(trials), declared, by))
     makers: Makers = {"fits": fits, "regression": lambda: side_by_side(fits(), by)}
     makers |= _length_tables(only(once, ~given(once, "size", "gap")), declared)
     if has(once, "gap"):
@@ -38,10 +47,11 @@ def table_makers(trials: pd.DataFrame, declared: Declarations, by: Sequence[str]
     if by:
         makers["by"] = partial(by_label, once, by)
     return makers | {
-        "variants": partial(comparisons.by_variant, once, declared),
+        "variants": partial(comparisons.by_variant, once, declared, reference),
+        "fixes": partial(fixes.by_fix, once, declared),
         "models": partial(comparisons.by_model, once, declared),
-        "deciding": partial(shares.by_row, trials, declared),
-        "heads": partial(shares.by_head, trials),
+        "deciding": partial(shares.by_row, unfixed(trials), declared, partial(all_heads, sources=sources)),
+        "heads": partial(shares.by_head, unfixed(trials)),
     }
 
 
@@ -54,10 +64,12 @@ def _length_tables(trials: pd.DataFrame, declared: Declarations) -> Makers:
         "rivals_by_length": partial(lengths.by_rivals, trials, within_length=True),
         "planted_rivals": partial(lengths.by_planted_rivals, trials),
         "doses": partial(lengths.by_dose, trials),
-        "usable": partial(usable.by_usable_length, trials, declared),
+        "usable": partial(usable.by_usable_length, unfixed(trials), declared),
         "causes": partial(usable.by_cause, trials, declared),
-        "hops": partial(shares.by_hop, trials, declared),
-        "questions": partial(shares.by_question, trials, declared),
+        "hops": partial(shares.by_hop, unfixed(trials), declared),
+        "questions": partial(questions.by_question, trials, declared),
+        "diagnoses": partial(questions.by_diagnosis, trials, declared),
+        "confidence": partial(questions.by_confidence, unfixed(trials), declared),
     }
 
 

@@ -4,54 +4,79 @@ import pandas as pd
 
 from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import ARM, SETUP, Labels, groups, has, untreated, with_planted
+from attnshare.analysis.statistics.multiplicity import clear_signs
 from attnshare.analysis.statistics.outcomes import changes, outcomes
 from attnshare.analysis.tables.lengths import SAME_TRIAL
-from attnshare.folder import BASE, arm_name
+from attnshare.folder import BASE, arm_name, without_fix
 
 # Rivals that arose by chance depend on the tokenizer, so only planted ones are among these.
 PAIRED_ON = [*SAME_TRIAL, "question", "size", "position", "gap", "rival_style", "planted"]
 # A base model and its tuned twin answer the same questions, though only one takes a chat template.
 SHARED_BY_MODELS = [key for key in SETUP if key not in ("chat_template", "top_k")]
+MEASURES = ("accuracy", "loss", "lp_long")  # by which two arms can be found to differ, the most telling first
 
 
 def _comparable(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
     return with_planted(untreated(trials[~declared.is_baseline(trials)], ["intervention"]))
 
 
-def _difference(trials: pd.DataFrame, reference: pd.DataFrame, suffix: str) -> Labels:
+def paired_difference(trials: pd.DataFrame, reference: pd.DataFrame, suffix: str) -> Labels:
     """Give the paired changes from a reference, and the number of pairs. Without pairs, give nothing."""
     keys = [key for key in PAIRED_ON if has(trials, key)]
     if trials.duplicated(keys).any() or reference.duplicated(keys).any():  # the table does not say which trials pair
         measures = [name for name in ("correct", "loss", "share", "lp_long") if name in trials]
         trials = trials.groupby(keys, dropna=False)[measures].mean().reset_index()
         reference = reference.groupby(keys, dropna=False)[measures].mean().reset_index()
-    n_pairs = len(trials[keys].merge(reference[keys]))
-    if not n_pairs:
+    pairs = trials[keys].merge(reference[keys])
+    if pairs.empty:
         return {}
-    return {"pairs": n_pairs} | changes(trials, reference, keys, suffix)
+    return {"pairs": len(pairs), "paired_haystacks": pairs["haystack"].nunique()} | changes(
+        trials, reference, keys, suffix
+    )
 
 
-def _main_variant(variants: pd.Series) -> str:
-    """Name the variant that stands for a model: the model itself, or else its first variant."""
-    return BASE if (variants == BASE).any() else str(variants.iloc[0])
+def plain_variant(trials: pd.DataFrame) -> pd.Series:
+    """Name, for each trial, the variant that it would have without its fix."""
+    names = trials.reindex(columns=["variant", "fix"]).itertuples(index=False)
+    return pd.Series([without_fix(variant, None if pd.isna(fix) else fix) for variant, fix in names], trials.index)
 
 
-def by_variant(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
-    """Compare each variant with its model's main one, and an ablation with its control too."""
+def _main_variant(variants: pd.Series, wanted: str | None = None) -> str:
+    """Name the variant that stands for a model: the wanted one, or the model itself, or else the first that was run."""
+    return next((name for name in (wanted, BASE) if name and (variants == name).any()), str(variants.iloc[0]))
+
+
+def signs(table: pd.DataFrame, suffix: str) -> pd.DataFrame:
+    """Give the sign of each difference that is clear, after correcting for all the table's comparisons."""
+    return clear_signs(table, [f"{measure}_{suffix}" for measure in MEASURES])
+
+
+def _with_verdicts(rows: list[Labels]) -> pd.DataFrame:
+    table = pd.DataFrame(rows)
+    return table.assign(differs=signs(table, "change").any(axis=1)) if rows else table
+
+
+def by_variant(trials: pd.DataFrame, declared: Declarations, wanted: str | None = None) -> pd.DataFrame:
+    """Compare each variant with its model's main one, an ablation with its control, and a fix with its plain run."""
     has_variants = trials.groupby("model")["variant"].transform("nunique") > 1
     rows = []
     for labels, group in groups(_comparable(trials[has_variants], declared), ["model", *SETUP, "condition"]):
-        of_variant = dict(list(group.groupby("variant", sort=False)))
-        reference = _main_variant(group["variant"])
+        of_variant = {named["variant"]: its_trials for named, its_trials in groups(group, ["variant"])}
+        main = _main_variant(group["variant"], wanted)
         for variant, its_trials in of_variant.items():
-            paired = {} if variant == reference else _difference(its_trials, of_variant[reference], "change")
-            if not paired:
+            row = labels | {"variant": variant, "reference": main}
+            if has(its_trials, "fix"):
+                row["fix"] = its_trials["fix"].iloc[0]
+                if main != wanted:
+                    row["reference"] = without_fix(variant, row["fix"])
+            if variant == row["reference"] or row["reference"] not in of_variant:
                 continue
-            row = labels | {"variant": variant, "reference": reference} | outcomes(its_trials)
+            paired = paired_difference(its_trials, of_variant[row["reference"]], "change")
             if f"{variant} control" in of_variant:
-                row |= _difference(its_trials, of_variant[f"{variant} control"], "over_control")
-            rows.append(row | paired)
-    return pd.DataFrame(rows)
+                row |= paired_difference(its_trials, of_variant[f"{variant} control"], "over_control")
+            if paired:
+                rows.append(row | outcomes(its_trials) | paired)
+    return _with_verdicts(rows)
 
 
 def by_model(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
@@ -63,6 +88,6 @@ def by_model(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
     for labels, group in groups(_comparable(main, declared), [*SHARED_BY_MODELS, "condition"]):
         (first, reference), *others = group.groupby(ARM, sort=False)
         for (model, variant), its_trials in others:
-            row = labels | {"model": model, "variant": variant, "reference": arm_name(*first)}
-            rows.append(row | outcomes(its_trials) | {"pairs": 0} | _difference(its_trials, reference, "change"))
-    return pd.DataFrame(rows)
+            row = labels | {"model": model, "variant": variant, "reference": arm_name(*first)} | outcomes(its_trials)
+            rows.append(row | {"pairs": 0} | paired_difference(its_trials, reference, "change"))
+    return _with_verdicts(rows)

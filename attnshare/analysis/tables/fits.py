@@ -18,6 +18,7 @@ from attnshare.analysis.statistics.groups import (
     given,
     groups,
     has,
+    of_known_questions,
     only,
     untreated,
 )
@@ -35,13 +36,16 @@ PREDICTORS = {  # each with its name in a table
     "log_length": "log length",
     "log1p_rivals": "log(1 + rivals)",
     "both": "share and length",
+    "log_share_ratio": "log share ratio",
 }
+ON_ALL_QUESTIONS = [name for name in PREDICTORS if name != "log_share_ratio"]
 COLUMNS_NEEDED = {
     "log_inverse_share": ("share",),
     "share": ("share",),
     "log_length": ("length",),
     "log1p_rivals": ("rivals",),
     "both": ("share", "length"),
+    "log_share_ratio": ("share_words", "share_words_short"),
 }
 ON_SHARE = ["log_inverse_share", "share"]
 LEADING = ["model", "condition", "predictor", "n", "haystacks", "r2", "r2_low", "r2_high"]
@@ -60,6 +64,8 @@ def predictor(trials: pd.DataFrame, name: str) -> np.ndarray:
             return np.asarray(np.log(trials["length"].to_numpy(dtype=float)))
         case "log1p_rivals":
             return np.asarray(np.log1p(trials["rivals"].to_numpy(dtype=float)))
+        case "log_share_ratio":
+            return np.asarray(log_inverse(trials["share_words"]) - log_inverse(trials["share_words_short"]))
         case "both":
             return np.column_stack([predictor(trials, "log_inverse_share"), predictor(trials, "log_length")])
     return np.asarray(trials["share"], dtype=float)
@@ -86,7 +92,9 @@ def with_share(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def fit(trials: pd.DataFrame, declared: Declarations, by: Sequence[str] = ()) -> pd.DataFrame:
-    """Make a row for each group and predictor. Fits on whole groups come first, and then those within one length."""
+    """Make a row for each group and predictor. Fits on whole groups come first, then those within one length,
+    and last those on known questions.
+    """
     notes = []
     if has(trials, "length") and (n_empty := (trials["length"] == 0).sum()):
         notes.append(f"{n_empty:,} trials of length 0 have no log length, and are left out of the fits.")
@@ -100,9 +108,9 @@ def fit(trials: pd.DataFrame, declared: Declarations, by: Sequence[str] = ()) ->
         if len(conditions) > 1:
             conditions.append((design | {"condition": POOLED}, of_design))
         for labels, group in conditions:
-            rows, skipped = _fit_group(with_share(group), labels, list(PREDICTORS))
+            rows, skipped = _fit_group(with_share(group), labels, ON_ALL_QUESTIONS)
             whole += rows
-            if labels["intervention"] == "none":
+            if labels["intervention"] == "none" and not has(group, "golds"):  # a user's few rows need no such notes
                 notes += skipped
             if has(group, "length") and group["length"].nunique() > 1:
                 for length, of_length in groups(group.dropna(subset="length"), ["length"]):
@@ -115,8 +123,27 @@ def fit(trials: pd.DataFrame, declared: Declarations, by: Sequence[str] = ()) ->
 
     keys = ["model", "lengths", "predictor"]
     compared = with_published(pd.DataFrame(whole), "regression", keys, condition=PUBLISHED_CONDITION)
-    fits = pd.concat([compared, pd.DataFrame(within)], ignore_index=True).drop(columns="lengths", errors="ignore")
+    known = pd.DataFrame(_on_known_questions(trials, by))
+    fits = pd.concat([compared, pd.DataFrame(within), known], ignore_index=True).drop(
+        columns="lengths", errors="ignore"
+    )
     return fits.reindex(columns=LEADING + [column for column in fits if column not in LEADING])
+
+
+def _on_known_questions(trials: pd.DataFrame, by: Sequence[str]) -> list[Labels]:
+    """Fit the questions that the model answers with the gold alone. Only there can the context be blamed."""
+    rows = []
+    for labels, group in groups(
+        of_known_questions(trials), [*DESIGN, *TREATMENT, *by, "condition", "known", "left_out"]
+    ):
+        group = with_share(group)
+        rows += _fit_group(group, labels, ON_ALL_QUESTIONS)[0]
+        # An answer that stands in no gold, such as a yes or a no, has no words to attend to.
+        with_words = group[given(group, "share_words")]
+        if len(with_words):
+            fitted = _fit_group(with_words, labels, ["log_share_ratio", "log_length"])[0]
+            rows += [row for row in fitted if row["predictor"] == "log_share_ratio"]
+    return rows
 
 
 def side_by_side(fits: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
@@ -125,7 +152,7 @@ def side_by_side(fits: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
         return pd.DataFrame()
     whole = fits[~given(fits, "length")]
     whole = untreated(whole[whole["condition"] != POOLED])
-    keys = [key for key in dict.fromkeys([*DESIGN, "condition", "size", *by]) if key in whole]
+    keys = [key for key in dict.fromkeys([*DESIGN, "condition", "size", "known", *by]) if key in whole]
     r2_columns = [column for column in whole if column.removeprefix("published_") in ("r2", "r2_low", "r2_high")]
 
     def of_predictor(name: str, r2_name: str) -> pd.DataFrame:
@@ -134,11 +161,21 @@ def side_by_side(fits: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
 
     on_length = of_predictor("log_length", "r2_length")
     on_length = on_length[keys + [column.replace("r2", "r2_length") for column in r2_columns]]
-    return of_predictor("log_inverse_share", "r2_share").merge(on_length, on=keys, how="left")
+    table = of_predictor("log_inverse_share", "r2_share").merge(on_length, on=keys, how="left")
+    on_ratio = whole[whole["predictor"] == "log_share_ratio"]
+    if on_ratio.empty:
+        return table
+    names = {"n": "n_ratio"}
+    for end in ("", "_low", "_high"):
+        names |= {f"r2{end}": f"r2_ratio{end}", f"r2_difference{end}": f"r2_ratio_difference{end}"}
+    return table.merge(on_ratio.reindex(columns=[*keys, *names]).rename(columns=names), on=keys, how="left")
 
 
 def _fit_group(trials: pd.DataFrame, labels: Labels, names: list[str]) -> tuple[list[Labels], list[str]]:
-    """Fit one group on each of these predictors. Return a row for each fit, and notes on what could not be done."""
+    """Fit one group on each of these predictors. Return a row for each fit, and notes on what could not be done.
+
+    `r2_difference` is between the first predictor and log length.
+    """
     haystacks, distinct = pd.factorize(trials["haystack"])
     loss = trials["loss"].to_numpy(dtype=float)
     fitted: dict[str, Regression] = {}
@@ -153,8 +190,8 @@ def _fit_group(trials: pd.DataFrame, labels: Labels, names: list[str]) -> tuple[
         notes.append(f"{describe(labels)}: a fit on fewer than {FEWEST_FOR_FITS} haystacks gets no interval.")
 
     common = labels | {"n": len(trials), "haystacks": len(distinct), "lengths": published_lengths(trials)}
-    if {"log_inverse_share", "log_length"} <= set(fitted):
-        common |= (fitted["log_inverse_share"].r2 - fitted["log_length"].r2).columns("r2_difference", (-1, 1))
+    if {names[0], "log_length"} <= set(fitted):
+        common |= (fitted[names[0]].r2 - fitted["log_length"].r2).columns("r2_difference", (-1, 1))
     rows = []
     for name, regression in fitted.items():
         row = {"predictor": name} | regression.r2.columns("r2", (0, 1)) | regression.slopes[0].columns("slope")

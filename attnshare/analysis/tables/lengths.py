@@ -13,7 +13,7 @@ SAME_TRIAL = ["haystack", "length", "filler", "needle_index"]
 
 
 def by_length(trials: pd.DataFrame) -> pd.DataFrame:
-    table = tabulate(untreated(trials), [*DESIGN, "condition", "filler", "length"], outcomes)
+    table = tabulate(untreated(trials), [*DESIGN, "fix", "condition", "filler", "length"], outcomes)
     return with_published(table, "accuracy", ["model", "condition", "filler", "length"])
 
 

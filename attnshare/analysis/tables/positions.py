@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from attnshare.analysis.results.declarations import Declarations
-from attnshare.analysis.statistics.groups import ARM, DESIGN, Labels, groups, has, tabulate
+from attnshare.analysis.statistics.groups import ARM, DESIGN, Labels, given, groups, has, tabulate
 from attnshare.analysis.statistics.intervals import Estimate, rate, regress
 from attnshare.analysis.statistics.outcomes import changes, outcomes
 from attnshare.analysis.tables.fits import log_inverse
 from attnshare.analysis.tables.published import with_published
 
-CURVE = [*DESIGN, "condition", "size"]
+CURVE = [*DESIGN, "fix", "condition", "size"]
 PERMUTATIONS = 4999
 PUBLISHED_OPTIONS = 4  # in a multiple-choice question whose trial does not say
 
@@ -37,7 +37,7 @@ def by_retrieved(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
 
     retrieved = trials[declared.has_role(trials, "retrieved")]
     unaided = trials[declared.has_role(trials, "no_context")].merge(retrieved[[*ARM, "haystack"]].drop_duplicates())
-    return tabulate(pd.concat([unaided, retrieved]), [*DESIGN, "size"], summary)
+    return tabulate(pd.concat([unaided, retrieved]), [*DESIGN, "fix", "size"], summary)
 
 
 def position_effect(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
@@ -47,15 +47,17 @@ def position_effect(trials: pd.DataFrame, declared: Declarations) -> pd.DataFram
         curve = curve.drop_duplicates(["haystack", "position"])
         n_positions = curve["position"].nunique()
         curve = curve[curve.groupby("haystack")["position"].transform("size") == n_positions]
-        if n_positions < 2 or not has(curve, "correct", "loss", "share"):
+        if n_positions < 2 or not has(curve, "correct", "loss"):
             continue
         curve = curve.sort_values(["haystack", "position"])
         row = labels | {"haystacks": len(curve) // n_positions}
         grids = {}
         for name, column in (("accuracy", "correct"), ("loss", "loss"), ("share", "share")):
-            grids[name] = curve[column].to_numpy(dtype=float).reshape(-1, n_positions)
-            row[f"{name}_gap"], row[f"{name}_p"] = gap_test(grids[name])
-        row |= effect_remaining(grids["loss"], log_inverse(curve["share"]).reshape(-1, n_positions))
+            if given(curve, column).all():  # where a fix drops the gold, there is no share
+                grids[name] = curve[column].to_numpy(dtype=float).reshape(-1, n_positions)
+                row[f"{name}_gap"], row[f"{name}_p"] = gap_test(grids[name])
+        if {"loss", "share"} <= grids.keys():
+            row |= effect_remaining(grids["loss"], log_inverse(curve["share"]).reshape(-1, n_positions))
         if has(curve, "gold_first_short"):
             once = curve.drop_duplicates("haystack")
             row |= rate("gold_first_short", once["gold_first_short"], once["haystack"])

@@ -6,12 +6,13 @@ import pandas as pd
 
 from attnshare.folder import BASE
 from attnshare.share import TOP_K
+from attnshare.tasks.needle.kinds import LITERAL
 
 _HERE = Path(__file__).parent
 # A wheel carries a copy of the checkout's data/published.
 FOLDER = _HERE / "published_figures" if (_HERE / "published_figures").is_dir() else _HERE.parents[2] / "data/published"
 AS_PUBLISHED = {"intervention": "none", "rival_style": "none", "wording": "published", "chat_template": False}
-AS_PUBLISHED |= {"top_k": TOP_K, "read_at": "query"}
+AS_PUBLISHED |= {"top_k": TOP_K, "read_at": "query", "kind": LITERAL}
 
 
 def published(name: str) -> pd.DataFrame:

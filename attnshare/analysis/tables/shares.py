@@ -1,14 +1,14 @@
 """Tables about the share: which heads give it, at which row it predicts best, and which gold document lost it."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
 from attnshare.analysis.results.declarations import Declarations
-from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has, untreated
+from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has, of_known_questions, untreated
 from attnshare.analysis.statistics.intervals import Estimate, auroc, mean, mean_of, regress
 from attnshare.analysis.tables.fits import fittable, log_inverse
-
-QUESTION = ["condition", "length", "question", "id", "question_text", "expected", "output", "correct", "loss", "share"]
 
 
 def _has_lists(trials: pd.DataFrame, column: str) -> bool:
@@ -30,11 +30,15 @@ def by_head(trials: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
-def by_row(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
+def by_row(
+    trials: pd.DataFrame, declared: Declarations, of_all_heads: Callable[[pd.DataFrame], Labels]
+) -> pd.DataFrame:
     """Compare how well the share predicts the loss and a wrong answer, at the query and at the deciding token."""
     trials = untreated(fittable(trials, declared))
+    trials = trials[given(trials, "share")]
+    keys = [*DESIGN, "condition", "known"]
     rows = []
-    for labels, group in groups(trials[given(trials, "share")], [*DESIGN, "condition"]):
+    for labels, group in (*groups(trials, keys), *groups(of_known_questions(trials), keys)):
         haystacks, distinct = pd.factorize(group["haystack"])
         shares = [group["share"]]
         if given(group, "share_answer").all():
@@ -45,7 +49,7 @@ def by_row(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
             is_wrong = ~group["correct"].to_numpy(bool)
             row |= _at_both_rows("auroc", *(auroc(-share.to_numpy(float), is_wrong, haystacks) for share in shares))
         if row:
-            rows.append(labels | {"n": len(group), "haystacks": len(distinct)} | row)
+            rows.append(labels | {"n": len(group), "haystacks": len(distinct)} | row | of_all_heads(group))
     return pd.DataFrame(rows)
 
 
@@ -65,16 +69,16 @@ def by_hop(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
 
     `share_drop` is the difference.
     """
-    if not _has_lists(trials, "share_golds") or not has(trials, "golds", "correct"):
+    if not _has_lists(trials, "share_golds") or not has(trials, "correct"):
         return pd.DataFrame()
-    several = trials[(trials["golds"] > 1) & ~declared.is_baseline(trials)]
+    several = trials[(trials["share_golds"].map(len, na_action="ignore") > 1) & ~declared.is_baseline(trials)]
     numbered = several.assign(hop=[range(1, len(shares) + 1) for shares in several["share_golds"]])
     hops = numbered.explode(["hop", "share_golds"]).reset_index(drop=True)
     rows = []
     for labels, group in groups(hops, [*DESIGN, "condition", "hop"]):
         share, is_right = group["share_golds"].astype(float), group["correct"].astype(bool)
         haystacks = group["haystack"]
-        row = labels | {"n": len(group)} | mean("share", share, haystacks, (0, 1))
+        row = labels | {"n": len(group), "haystacks": haystacks.nunique()} | mean("share", share, haystacks, (0, 1))
         row |= mean("share_right", share.where(is_right), haystacks, (0, 1))
         row |= mean("share_wrong", share.mask(is_right), haystacks, (0, 1))
         if min(haystacks[is_right].nunique(), haystacks[~is_right].nunique()) > 2:
@@ -86,14 +90,3 @@ def by_hop(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
             row |= (right - wrong).columns("share_drop")
         rows.append(row)
     return pd.DataFrame(rows)
-
-
-def by_question(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
-    """List every trial that has a reply, with the greatest loss first."""
-    if not has(trials, "golds"):
-        return pd.DataFrame()
-    replies = trials[given(trials, "golds") & ~declared.is_baseline(trials)]
-    if "loss" in replies:
-        replies = replies.sort_values("loss", ascending=False, kind="stable")
-    columns = (*DESIGN, *QUESTION, "top_document", "share_top_document", "share_golds")
-    return replies[[name for name in columns if has(replies, name)]].reset_index(drop=True)

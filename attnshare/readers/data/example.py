@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+SLOT = "{filler}"  # where filler goes in a whole prompt
 RULER_REPLY_TOKENS = {"niah": 128, "vt": 30, "cwe": 120, "fwe": 50, "qa": 32}  # by the kind of task
 
 
@@ -26,6 +27,10 @@ class WholePrompt:
     needles: list[Any]  # spans of `prompt`
     short_needles: list[Any] | None = None  # the same in `short`; by default they are found there by their words
     lead_in: str = ""  # the words that open the model's own turn
+
+    @property
+    def has_slots(self) -> bool:
+        return SLOT in str(self.prompt)
 
 
 @dataclass(frozen=True, slots=True)

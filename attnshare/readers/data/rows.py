@@ -7,7 +7,7 @@ from typing import Any
 
 from attnshare.readers.cells import cell_text, flag, is_blank, looks_structured, structured
 from attnshare.readers.data.choices import choices_of, option_columns, options_in_cell, without_trailing_blanks
-from attnshare.readers.data.example import Choices, Example, Passage, WholePrompt
+from attnshare.readers.data.example import SLOT, Choices, Example, Passage, WholePrompt
 from attnshare.readers.data.layouts import Columns, Layout, field_advice, squashed
 from attnshare.readers.tables import Record
 
@@ -152,12 +152,16 @@ def _text_member(value: Any) -> Any:
 
 def whole_prompt_example(row: Row) -> Example:
     answers = row.answers()
-    row.require({"answer": answers, "short": row.column(("short",)), "needle": row.column(("needle",))}, PROMPT_ROW)
+    prompt = _content(row.raw("prompt"))
+    short = _content(row.raw("short")) if row.column(("short",)) else None
+    row.require(
+        {"answer": answers, "short": short or SLOT in str(prompt), "needle": row.column(("needle",))}, PROMPT_ROW
+    )
     needles = _as_list(_parsed_if_possible(row.raw("needle")))
     if len(needles) > 1 and all(isinstance(number, int) for number in needles):  # one (start, stop)
         needles = [needles]
     needles = [needle if isinstance(needle, list) else cell_text(needle) for needle in needles]
-    whole = WholePrompt(_content(row.raw("prompt")), _content(row.raw("short")), needles)
+    whole = WholePrompt(prompt, short or prompt, needles)
     return Example(row.where, row.question(), answers, whole=whole, labels=row.labels())
 
 
@@ -178,14 +182,18 @@ def _content(cell: Any) -> Any:
     return cell_text(cell)
 
 
-def documents_example(row: Row, shared: Callable[[Passage], Passage]) -> Example:
+def documents_example(row: Row, shared: Callable[[Passage], Passage], needs_answer: bool = True) -> Example:
     """Read a question with its documents. `shared` returns one object for equal passages, which saves memory."""
     # Only after a whole prompt does a space before the answer count.
     answers = tuple(answer.strip() for answer in row.answers())
     has_empty_list = any(structured(row.raw(column), column) == [] for column in row.layout.answer if not answers)
     is_unanswerable = row.is_unanswerable() or has_empty_list
     records, is_one_context = _document_records(row)
-    present = {"answer": answers or is_unanswerable, "question": row.question().strip(), "documents": records}
+    present = {
+        "answer": answers or is_unanswerable or not needs_answer,
+        "question": row.question().strip(),
+        "documents": records,
+    }
     row.require(present, DOCUMENTS_ROW)
 
     documents = tuple(shared(_passage(record, number)) for number, record in enumerate(records, 1))

@@ -136,22 +136,30 @@ class Data:
                 log.warning(f"{row.where}, read in the layout of {row.layout.name}: {describe(found[-1])}.")
         return found
 
-    def examples(self, fields: Fields | None = None) -> list[list[Example]]:
-        """Read every row as an Example, in one list for each file."""
+    def examples(self, fields: Fields | None = None, may_lack_answers: bool = False) -> list[list[Example]]:
+        """Read every row as an Example, in one list for each file. Even if answers may lack, they must lack in all."""
         passages: dict[Passage, Passage] = {}  # benchmarks repeat their passages, and each is kept once
 
         def of_file(path: Path | None) -> list[Example]:
+            needs_answer = not may_lack_answers or self._has_answers(fields or {}, path)
+
             def understand(row: Row) -> Example:
                 if row.layout.kind == "ruler":
                     return ruler_example(row, path)
                 if row.layout.kind == "prompt" and row.column(("prompt",)):
                     return whole_prompt_example(row)
-                return documents_example(row, lambda passage: passages.setdefault(passage, passage))
+                return documents_example(row, lambda passage: passages.setdefault(passage, passage), needs_answer)
 
             return with_one_length(self.read(fields or {}, understand, _describe, path))
 
         with self.unchanged():
             return [of_file(path) for path in self._files()] if self.path else [of_file(None)]
+
+    def _has_answers(self, fields: Fields, path: Path | None) -> bool:
+        for row in self.rows(fields, path):
+            if row.layout.kind != "documents" or not all(is_blank(row.raw(name)) for name in row.layout.answer):
+                return True
+        return False
 
 
 def answerable(examples: Iterable[Example]) -> list[Example]:

@@ -85,7 +85,9 @@ class Parts:
             return None
         table = format_1.with_variant(table)
         has_our_columns = set(PART_COLUMNS) <= set(file.schema.names)
-        if not has_our_columns or len(table["model"].unique()) != 1 or len(table["variant"].unique()) != 1:
+        # A unit's fixes are variants too. They are stored with it, after its plain trials.
+        is_of_one_arm = len(table["variant"].unique()) == 1 or "tokens_run" in file.schema.names
+        if not has_our_columns or len(table["model"].unique()) != 1 or not is_of_one_arm:
             raise AttnshareError(f"{path} was not written by attnshare. Move it out of {self.path}.")
         return table
 

@@ -52,6 +52,8 @@ def _sentences_of(example: Example, judge: Judge) -> tuple[list[Item], list[int]
         items.append(Item(Passage("", context.text[start:stop]), "", space_before=context.text[done:start]))
         done = stop
 
+    if not example.answers:
+        return items, []
     first, answer = example.answer_start, example.answers[0]
     if first is not None and context.text.startswith(answer, first):
         return items, [i for i, (start, stop) in enumerate(places) if start < first + len(answer) and first < stop]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from attnshare.model.text import Text, text_of
+from attnshare.model.text import text_of
 from attnshare.questions.padding import Pool
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.wording import Item
@@ -31,15 +31,16 @@ class Padder:
 
     questioner: Questioner
     question: str
+    lead_in: str
     items: Sequence[Item]  # the row's own
     padding: Sequence[Passage]
     answer_tokens: int
 
     def _size(self, items: Sequence[Item]) -> int:
-        return self.questioner.tokenizer.count(self.questioner.text(self.question, items))
+        return self.questioner.tokenizer.count(self.questioner.text(self.question, items, self.lead_in))
 
-    def head_selection_text(self, lay_out: Callable[[Sequence[Item]], list[Item]]) -> Text:
-        """Write the gold among a few distractors, as `lay_out` orders them.
+    def for_head_selection(self, lay_out: Callable[[Sequence[Item]], list[Item]]) -> list[Item]:
+        """Put the gold among a few distractors, as `lay_out` orders them.
 
         Fewer are taken if the window is too small.
         """
@@ -48,7 +49,7 @@ class Padder:
         while True:
             items = arrangement.spaced(lay_out(distractors))
             if not distractors or window is None or self._size(items) + self.answer_tokens + 2 <= window:
-                return self.questioner.text(self.question, items)
+                return items
             distractors.pop()
 
     def padded_to(self, length: int, depths: Sequence[float], reply_tokens: int) -> list[Item]:

@@ -1,63 +1,46 @@
 """Run a user's own rows or a benchmark's: as given, with the gold alone, closed-book, and padded to any length."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Annotated, Self
 
 import numpy as np
-import pyarrow as pa
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator, field_validator, model_validator
 
 from attnshare import format_1
-from attnshare.conditions import Condition
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.questions.judge import BY_WORDS, PUBLISHED, FunctionJudge, Judge, judge_of
+from attnshare.questions.judge import PUBLISHED, FunctionJudge
 from attnshare.questions.padding import Pool
 from attnshare.questions.prompts import Questioner, ReplyRule
 from attnshare.questions.wording import (
-    DOCUMENT,
-    FIELD,
     GOLD,
-    TEMPLATE,
+    LEAD_IN,
     Item,
     Wording,
     as_items,
-    by_document,
     right_answers,
     with_options,
 )
-from attnshare.readers.data.example import RULER_REPLY_TOKENS, Example, Passage
+from attnshare.readers.data.example import RULER_REPLY_TOKENS, Example, Passage, WholePrompt
 from attnshare.readers.data.source import answerable
-from attnshare.readers.files import column_name
 from attnshare.share import SELECTION_DISTRACTORS
+from attnshare.tasks.asking import Case, QuestionTexts, ShortTexts
 from attnshare.tasks.examples import arrangement
+from attnshare.tasks.examples.cases import CaseWriter
 from attnshare.tasks.examples.labels import with_typed_labels
 from attnshare.tasks.examples.padded import Padder, pool_of
+from attnshare.tasks.examples.settings import SLOT_FILLERS, ExampleSettings
 from attnshare.tasks.examples.whole_prompts import ruler_score, whole_prompt_texts
-from attnshare.tasks.question_task import (
-    CLOSED_BOOK,
-    ORACLE,
-    Case,
-    QuestionTask,
-    QuestionTexts,
-    ShortTexts,
-    haystack_numbers,
-    surely_fits,
-    without_gold,
-)
-from attnshare.tasks.settings import Count, Fields, InputData, Several, choice
-from attnshare.tasks.task import COLUMNS, REAL, TEXT, WHOLE, Row, Unit, first, haystack_number
+from attnshare.tasks.question_columns import without_gold
+from attnshare.tasks.question_task import CLOSED_BOOK, ORACLE, haystack_numbers, surely_fits
+from attnshare.tasks.task import Row, Unit, first, haystack_number
 
 log = logging.getLogger(__name__)
 REPLY_TOKENS = 100
 CHARACTERS_A_TOKEN, MOST_CHARACTERS_A_TOKEN = 4, 8
 # Each purpose draws from a generator of its own, seeded by [seed, haystack, purpose]. Head selection has purpose 1.
 PADDING_ORDER, SHUFFLE, DEPTHS = 2, 3, 4
-Synonyms = BeforeValidator(lambda word: "padded" if column_name(str(word)) in ("visible", "neutral") else word)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,78 +57,22 @@ class RowToRun:
         return self.example.where
 
 
-class Examples(QuestionTask):
-    name = "examples"
-    columns = QuestionTask.columns | {
-        **dict.fromkeys(["length", "documents", "golds"], WHOLE),
-        **dict.fromkeys(["depth", "score", "share_top_document"], REAL),
-        **dict.fromkeys(["question_text", "expected", "top_document", "wording", "filler", "settings"], TEXT),
-        "share_golds": pa.list_(REAL),
-        "expected_sha256": TEXT,
-        "most_decoded": WHOLE,
-        "judge": TEXT,
-    }
-    identity = ("question", "length", "expected_sha256", "most_decoded")
-    known_conditions = (
-        Condition("given", "Each row as it stands in the data.", role="as_given", colour=1),
-        ORACLE,
-        CLOSED_BOOK,
-        Condition(
-            "masked",
-            "The padding is there, and hidden from attention: the gold is far away, and no padding competes with it.",
-            phrase="masked filler",
-            colour=2,
-        ),
-        Condition("padded", "The row, with other rows' passages added up to the length.", headline=2, colour=0),
-    )
-    axes = ("length",)
-    later_settings = {"fields": {}, "judge": PUBLISHED}
-
-    data: InputData
-    lengths: Several[Count] | None = None
-    conditions: Several[Annotated[str, choice("padded", "masked"), Synonyms]] = ("padded",)
-    filler: Annotated[str, choice("random", "bm25")] = "random"
-    template: str = TEMPLATE
-    document_template: str = DOCUMENT
-    max_new_tokens: Count | None = None
-    fields: Fields = {}
-    judge: Annotated[Judge, PlainValidator(judge_of), PlainSerializer(str)] = BY_WORDS
-
-    @field_validator("template")
-    @classmethod
-    def _asks(cls, template: str) -> str:
-        names = FIELD.findall(template)
-        if "question" not in names or names.count("documents") + names.count("context") != 1:
-            raise ValueError("must contain {question}, and {documents} once")
-        return template
-
-    @field_validator("document_template")
-    @classmethod
-    def _holds_text(cls, template: str) -> str:
-        if template.count("{text}") != 1:
-            raise ValueError("must contain {text} once, and may contain {index} and {title}")
-        return template
-
-    @model_validator(mode="after")
-    def _padding_has_lengths(self) -> Self:
-        if self.lengths is None and (self.conditions != ("padded",) or self.filler != "random"):
-            raise ValueError("conditions and filler say how rows are padded, so they need lengths")
-        return self
-
-    @property
-    def wording(self) -> Wording:
-        return Wording(self.template, self.document_template)
-
+class Examples(ExampleSettings):
     def _examples(self) -> list[list[Example]]:
         """Read the rows to run, in one list for each file."""
         files = []
-        for examples in self.data.examples(self.fields):
+        for examples in self.data.examples(self.fields, may_lack_answers=True):
             if self.judge == PUBLISHED:  # the folders of that rule heeded neither options, offsets nor such marks
                 examples = [
-                    replace(example, choices=None, answer_start=None, is_unanswerable=not example.answers)
+                    replace(
+                        example,
+                        choices=None,
+                        answer_start=None,
+                        is_unanswerable=example.is_unanswerable and not example.answers,
+                    )
                     for example in examples
                 ]
-            files.append(with_typed_labels(answerable(examples), COLUMNS | self.columns))
+            files.append(with_typed_labels(answerable(examples), self.stored_columns()))
         return files
 
     def units(self) -> list[Unit]:
@@ -154,26 +81,53 @@ class Examples(QuestionTask):
         chosen = every[: sum(len(first(examples, self.trials, self.data)) for examples in files)]
         if self.lengths and len(every) == 1 and not every[0].whole:
             raise AttnshareError(f"Padding comes from other rows' passages, and {self.data} has one row.")
+        if self.lengths and not every[0].answers:
+            raise AttnshareError(f"{self.data} has no answers, so padding could hold them unseen. Drop lengths.")
         pool = pool_of(every)
         rows = [RowToRun(*numbered, pool) for numbered in zip(chosen, haystack_numbers(chosen), strict=True)]
         has_gold = [bool(row.example.whole) or any(item.is_gold for item in self._items(row)) for row in rows]
-        _note_gold(chosen, has_gold)
+        if chosen[0].answers:
+            _note_gold(chosen, has_gold)
+        else:
+            log.warning(
+                f"{self.data} has no answers, so each question gets a reply, a source and a confidence. "
+                "If a column holds them, name it with --field answer=COLUMN."
+            )
         return [self._unit(index, row, has_gold[index]) for index, row in enumerate(rows)]
 
     def _unit(self, index: int, row: RowToRun, has_gold: bool) -> Unit:
-        example, whole = row.example, row.example.whole
-        if whole:
-            if self.lengths or self.wording != Wording():
-                raise AttnshareError(f"{example.where} is a whole prompt, so lengths and templates do not apply.")
-            if example.ruler and isinstance(self.judge, FunctionJudge):
-                raise AttnshareError(f"{example.where} is a row of RULER, which keeps its own rule. Drop judge.")
-            size = len(str(whole.prompt)) // CHARACTERS_A_TOKEN
-            tokens = size + len(str(whole.short)) // CHARACTERS_A_TOKEN
-            return Unit(0, index, 1 if example.ruler else 2, tokens, row, per_group=2, length=size)
+        example = row.example
+        if example.whole:
+            return self._whole_prompt_unit(index, row, example.whole)
+        if self.filler in SLOT_FILLERS:
+            raise AttnshareError(f"{example.where} is padded with other rows' passages, so filler is random or bm25.")
         size = sum(len(passage.text) for passage in example.documents) // CHARACTERS_A_TOKEN
         lengths = self.lengths if has_gold and self.lengths else ()
-        trials = (3 if has_gold else 2) + len(lengths) * len(self.conditions)
-        return Unit(0, index, trials, 2 * size + sum(lengths) + 200, row, per_group=2, length=max([size, *lengths]))
+        n_baselines = (2 if has_gold else 1) if example.answers else 0
+        n_fixable = 1 + len(lengths) if "padded" in self.conditions else 1
+        trials = n_baselines + 1 + len(lengths) * len(self.conditions) + n_fixable * len(self.fix)
+        tokens = 2 * size + sum(lengths) + 200 + len(self.fix) * (size + sum(lengths)) // 2
+        return Unit(0, index, trials, tokens, row, per_group=2, length=max([size, *lengths]))
+
+    def _whole_prompt_unit(self, index: int, row: RowToRun, whole: WholePrompt) -> Unit:
+        where, ruler = row.example.where, row.example.ruler
+        refusals = {
+            "templates do not apply": self.wording != Wording(),
+            "lengths do not apply, unless it holds {filler}": self.lengths and (ruler or not whole.has_slots),
+            "its filler is words, numbers or sentence": self.filler == "bm25",
+            "it has no documents to fix": self.fix,
+            "lead_in does not apply. End the prompt with those words": self.lead_in not in ("", LEAD_IN),
+        }
+        for reason, applies in refusals.items():
+            if applies:
+                raise AttnshareError(f"{where} is a whole prompt, so {reason}.")
+        if ruler and isinstance(self.judge, FunctionJudge):
+            raise AttnshareError(f"{where} is a row of RULER, which keeps its own rule. Drop judge.")
+        lengths = self.lengths or ()
+        size = len(str(whole.prompt)) // CHARACTERS_A_TOKEN
+        tokens = size + len(str(whole.short)) // CHARACTERS_A_TOKEN + sum(lengths)
+        trials = 1 if ruler else 2 + len(lengths) * len(self.conditions)
+        return Unit(0, index, trials, tokens, row, per_group=2, length=max([size, *lengths]))
 
     def _items(self, row: RowToRun) -> list[Item]:
         items = arrangement.items_of(row.example, self.judge)
@@ -184,7 +138,7 @@ class Examples(QuestionTask):
     def packed(self, unit: Unit) -> Unit:
         """Choose enough padding for the longest length. It holds neither the row's own passages nor its answer."""
         row, example = unit.item, unit.item.example
-        if row.pool is None or example.whole:
+        if row.pool is None or example.whole or not example.answers:
             return replace(unit, item=replace(row, pool=None))
         own_passages = {*arrangement.as_padding(example), *example.documents}
         answers = arrangement.sought_answers(example)
@@ -215,7 +169,12 @@ class Examples(QuestionTask):
         if example.whole or not tokenizer.window:
             return super().why_too_long(tokenizer, unit)
         # Most rows are far from the limit, which their words show without being laid out.
-        words = [self.template, _question(example) * self.template.count("{question}"), example.answers[0]]
+        words = [
+            self.template,
+            _question(example) * self.template.count("{question}"),
+            *example.answers[:1],
+            self.lead_in,
+        ]
         if tokenizer.uses_chat(self.chat_template):
             words += [tokenizer.chat.turn.before, tokenizer.chat.turn.after]
         n_titles = self.document_template.count("{title}")
@@ -236,41 +195,34 @@ class Examples(QuestionTask):
         if example.whole:
             return self.texts(tokenizer, unit)
         questioner = self._questioner(tokenizer)
-        given = Case("given", questioner.text(_question(example), as_items(example.documents)))
-        return QuestionTexts(questioner, right_answers(example)[0], self._reply_rule(example), [given])
+        given = Case("given", questioner.text(_question(example), as_items(example.documents), self.lead_in))
+        return QuestionTexts(questioner, next(iter(right_answers(example)), None), self._reply_rule(example), [given])
 
     def texts(self, tokenizer: PromptTokenizer, unit: Unit) -> QuestionTexts:
         row, example = unit.item, unit.item.example
         rule = self._reply_rule(example)
         if example.whole:
-            return whole_prompt_texts(tokenizer, example, self.chat_template, rule)
-        questioner, question, answer = self._questioner(tokenizer), _question(example), right_answers(example)[0]
-
-        def case(condition: str, items: Sequence[Item], length: int | None = None) -> Case:
-            columns = {
-                "length": length,
-                "documents": len(by_document(items)),
-                "depth": arrangement.depth_of_gold(items),
-                "filler": self.filler if length else None,
-            }
-            titles = {item.span: item.passage.title or item.passage.text[:80] for item in items}
-            return Case(condition, questioner.text(question, items), columns, condition == "masked", titles=titles)
-
+            return whole_prompt_texts(tokenizer, example, self, rule, haystack_number(self.seed, row.haystack))
+        questioner, question = self._questioner(tokenizer), _question(example)
+        writer = CaseWriter(questioner, example, question, self)
         items = self._items(row)
+        if not example.answers:
+            return QuestionTexts(questioner, None, rule, [writer.case("given", items)])
+        answer = right_answers(example)[0]
         golds = arrangement.spaced(item for item in items if item.is_gold)
-        cases = [case(CLOSED_BOOK.name, []), case("given", items)]
+        cases = [writer.case(CLOSED_BOOK.name, []), writer.case("given", items)]
         if not golds:
             return QuestionTexts(questioner, answer, rule, cases)
 
-        gold_alone = case(ORACLE.name, golds)
+        gold_alone = writer.case(ORACLE.name, golds)
         cases.append(gold_alone)
-        padder = Padder(questioner, question, items, row.padding, len(tokenizer.alone(answer)))
-        selection = padder.head_selection_text(lambda others: self.head_selection(row.haystack, golds, others))
+        padder = Padder(questioner, question, self.lead_in, items, row.padding, len(tokenizer.alone(answer)))
+        selection = padder.for_head_selection(lambda others: self.head_selection(row.haystack, golds, others))
         depths = np.random.default_rng([self.seed, row.haystack, DEPTHS]).uniform(0.1, 0.9, len(items)).tolist()
         for length in self.lengths or ():
             padded = padder.padded_to(length, depths, rule.most_tokens)
-            cases += [case(condition, padded, length) for condition in self.conditions]
-        return QuestionTexts(questioner, answer, rule, cases, {"": ShortTexts(gold_alone.text, selection)})
+            cases += [writer.case(condition, padded, length) for condition in self.conditions]
+        return QuestionTexts(questioner, answer, rule, cases, {"": ShortTexts(gold_alone.text, writer.text(selection))})
 
     def score(self, unit: Unit, reply: str) -> float:
         example = unit.item.example
@@ -283,7 +235,6 @@ class Examples(QuestionTask):
         others = without_gold(shares)
         gold_spans = sorted(shares.keys() - others.keys(), key=lambda span: int(span.removeprefix(GOLD)))
         top_span = max(others, key=others.__getitem__, default=None)
-        wording = (self.template, self.document_template)
         columns = {
             **example.labels,
             "golds": len(gold_spans),
@@ -292,27 +243,22 @@ class Examples(QuestionTask):
             "top_document": top_span,
             "expected_sha256": f"{haystack_number(example.answers):012x}",
             "most_decoded": self._reply_rule(example).most_tokens,
-            "wording": "published" if self.wording == Wording() else f"{haystack_number(wording):012x}"[:8],
-            "settings": self._settings_for_replay(),
+            "wording": "published" if example.whole else self.wording_label,
+            "settings": self.settings_for_replay(),
             "judge": None if example.ruler or self.judge == PUBLISHED else self.judge.name,
             format_1.MARK: False,  # format 1 had no such task
         }
+        if not self.is_as_in_older_folders:
+            columns |= {"source_traced": self.diagnose, "evidence": None if example.whole else self.evidence}
         if self.keep_outputs:
             columns["top_document"] = case.titles[top_span] if top_span else None
             columns["question_text"] = example.question or None
-            columns["expected"] = " | ".join(right_answers(example))
+            columns["expected"] = " | ".join(right_answers(example)) or None
         if example.ruler:
             columns["score"] = self.score(unit, row["output"])
             if "loss" not in row:  # without a needle there is no short prompt, so a perfect reader stands in
                 columns |= {"lp_short": 0.0, "loss": -row["lp_long"]}
         return columns
-
-    def _settings_for_replay(self) -> str:
-        """Write the settings that a row needs to be measured again without its folder. Those left out are implied."""
-        implied = self.settings_in({})
-        skipped = {"task", "data", "trials", *self.harmless_settings}
-        settings = {key: value for key, value in self.settings().items() if key not in skipped}
-        return json.dumps({key: value for key, value in settings.items() if value != implied[key]})
 
 
 def _question(example: Example) -> str:

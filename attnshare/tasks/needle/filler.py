@@ -1,10 +1,10 @@
 """The filler of a haystack. Its text is drawn from `default_rng([seed, 1])`, tokenized, and cut to length."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import accumulate, chain
+from itertools import accumulate, chain, cycle, islice
 from operator import add
 
 import numpy as np
@@ -62,6 +62,21 @@ def neutral_filler(tokenizer: PromptTokenizer, wording: NeedleWording, kind: str
         start = int(rng.integers(len(words)))
         text = "".join(words[i % len(words)] for i in range(start, start + n))
     return Filler(tokenizer.alone(text)[:n])
+
+
+def neutral_pieces(wording: NeedleWording, kind: str, seed: int) -> Iterator[str]:
+    """Yield neutral filler without end, a word or a sentence at a time. Each piece starts with its own space."""
+    rng = np.random.default_rng([seed, 1])
+    if kind == "text":
+        words = wording.filler_words()
+        yield from islice(cycle(words), int(rng.integers(len(words))), None)
+    while True:
+        if kind == "words":
+            yield from (f" {wording.keys[index]}" for index in rng.integers(len(wording.keys), size=256).tolist())
+        elif kind == "numbers":
+            yield from (f" {number}" for number in rng.integers(10000, size=256).tolist())
+        else:
+            yield SENTENCE
 
 
 def record_filler(

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Int
 
+from attnshare import format_1
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Ids, Prompt, span_of
@@ -24,6 +25,7 @@ from attnshare.questions.prompts import SINK
 from attnshare.tasks.needle.filler import Filler, draw_key, draw_value, neutral_filler, record_filler
 from attnshare.tasks.needle.recipe import MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
 from attnshare.tasks.needle.wording import NeedleWording
+from attnshare.tasks.task import Row
 
 Body = Int[np.ndarray, "token 3"]  # the tokens between the prefix and the question, with these three columns:
 ID, ROLE, RIVAL_OF = range(3)
@@ -181,6 +183,18 @@ class Haystack:
             self.tokenizer.require_known(answers[0], values[0])
             self._questions[index] = ids, answers
         return self._questions[index]
+
+    def columns(self, index: int) -> Row:
+        """Give the columns that describe one needle."""
+        fact, value = self.facts[index], str(self.facts[index].value)
+        return {
+            "depth": fact.depth,
+            "distractors": len(self.distractors) + self.recipe.needles - 1,
+            "rivals": len(self.rival_values[index]),
+            "key": fact.key,
+            "value": value,
+            **format_1.needle_mark(self.tokenizer, self.question(index), self.question_words(index), value, self.chat),
+        }
 
     def long(self, index: int) -> Prompt:
         return self._prompt(f"needle {index}", self.body, index, self.question(index)[1], self.recipe.length)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from attnshare.conditions import Condition
+from attnshare.tasks.needle.kinds import LITERAL, MOST_RIDDLES
 from attnshare.tasks.needle.wording import NeedleWording
 
 # Each of the first four adds one cause of loss to the one before it.
@@ -64,6 +65,7 @@ class Recipe:
     distractors: int | None = None  # so is their number
     rival_style: str = "none"  # or the style of the planted rivals
     planted: int = 0
+    kind: str = LITERAL
 
     @property
     def n_planted(self) -> int:
@@ -80,6 +82,8 @@ class Recipe:
     def require_possible(self, wording: NeedleWording) -> None:
         """Raise ValueError if no haystack can follow this recipe."""
         needles, keys = self.needles, len(wording.keys)
+        if self.kind != LITERAL:
+            self._require_possible_kind(wording)
         if needles > keys:
             raise ValueError(f"{needles} needles need {needles} distinct keys, and there are {keys}. Lower needles")
         if self.condition in NEUTRAL and needles > MOST_NEUTRAL_NEEDLES:
@@ -93,3 +97,14 @@ class Recipe:
             raise ValueError("the conflict condition plants its own rival. With rivals, use lookalike")
         if self.filler == "text" and wording.filler_text is None:
             raise ValueError("the filler is 'text', and no filler text is given")
+
+    def _require_possible_kind(self, wording: NeedleWording) -> None:
+        if self.needles > MOST_RIDDLES:
+            raise ValueError(f"a haystack takes at most {MOST_RIDDLES} {self.kind} needles. Lower needles")
+        if self.rival_style != "none":
+            raise ValueError(
+                f"rivals are planted for literal needles alone. For {self.kind}, use the conflict condition"
+            )
+        for name in ("needle", "outdated", "question", "keys"):
+            if getattr(wording, name) != NeedleWording.model_fields[name].default:
+                raise ValueError(f"{self.kind} needles have their own wording, so {name} does not apply")

@@ -2,24 +2,35 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import pyarrow as pa
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Read
 from attnshare.readers.files import read_text
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
-from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.kinds import KIND_NAMES, LITERAL
 from attnshare.tasks.needle.recipe import CONDITION_NAMES, CONDITIONS, MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
-from attnshare.tasks.needle.trial import INTERVENTIONS, TARGETS, NeedleTrial, Steering, measure_trials
+from attnshare.tasks.needle.trial import (
+    INTERVENTIONS,
+    TARGETS,
+    AnyHaystack,
+    NeedleTrial,
+    Steering,
+    haystack_of,
+    measure_trials,
+)
 from attnshare.tasks.needle.wording import PUBLISHED_NEEDLE, NeedleWording
 from attnshare.tasks.settings import MOST_TRIALS, Count, Several, Whole, choice
 from attnshare.tasks.task import REAL, TEXT, WHOLE, Measure, Row, Task, Unit, haystack_number
 
 GROUP_TOKENS = 4096
+SERIES_STEP = 10**7  # this is above every length
 RIVAL_STYLES = ("plain", "outdated")
 
 
@@ -40,19 +51,21 @@ class Needle(NeedleWording, Task):
         **dict.fromkeys(["seed", "length", "distractors", "needles", "needle_index", "needle_start", "rivals"], WHOLE),
         **dict.fromkeys(["depth", "dose", "lp_rival", "share_rivals", "share_distractors", "share_filler"], REAL),
         "target": TEXT,
+        "kind": TEXT,
+        "share_golds": pa.list_(REAL),
     }
     identity = ("length", "needles", "needle_index", "rival_style", "intervention", "target", "dose")
     axes = ("length",)
     known_conditions = CONDITIONS
-    growing_settings = ("trials", "total_trials", "lengths")
+    growing_settings = ("trials", "total_trials", "lengths", "kind")
+    later_settings = {"kind": (LITERAL,)}
 
+    kind: Several[Annotated[str, choice(*KIND_NAMES)]] = (LITERAL,)
     lengths: Several[Whole] = (512, 1024, 2048)
     conditions: Several[Annotated[str, choice(*CONDITION_NAMES)]] = ("competing",)
     filler: Annotated[str, choice(*NEUTRAL_FILLERS)] = "words"
     trials: Count = 32  # for each length and condition
-    total_trials: Count | None = (
-        None  # if given, it replaces `trials`: so many for each condition, spread evenly over the lengths
-    )
+    total_trials: Count | None = None  # in place of `trials`: so many for each condition, spread over the lengths
     needles: Count = 1
     rivals: Several[Rivals] | None = None
     rival_styles: Several[Annotated[str, choice(*RIVAL_STYLES)]] = ("plain",)
@@ -74,8 +87,9 @@ class Needle(NeedleWording, Task):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        for recipe in self._recipes(seed=0, length=0):
-            recipe.require_possible(self)
+        for kind in self.kind:
+            for recipe in self._recipes(0, 0, kind, self.conditions):
+                recipe.require_possible(self)
         if self.rivals is None and self.rival_styles != ("plain",):
             raise ValueError("rival_styles needs rivals")
         if self.doses is None and self.targets != ("needle",):
@@ -90,7 +104,7 @@ class Needle(NeedleWording, Task):
                 raise ValueError("your own needle needs an outdated wording to match")
         if self.filler_text is not None and not (self.filler == "text" and set(self.conditions) & set(NEUTRAL)):
             raise ValueError("filler text serves the neutral and masked conditions, with filler = 'text'")
-        if sum(self._haystack_counts()) > MOST_TRIALS:
+        if len(self.kind) * sum(self._haystack_counts()) > MOST_TRIALS:
             raise ValueError(f"that is over the limit of {MOST_TRIALS:,} haystacks a model")
         return self
 
@@ -100,13 +114,14 @@ class Needle(NeedleWording, Task):
         trials = [(self.total_trials + n - 1 - i) // n for i in range(n)] if self.total_trials else [self.trials] * n
         return [math.ceil(count / self.needles) for count in trials]
 
-    def _recipes(self, seed: int, length: int) -> list[Recipe]:
+    def _recipes(self, seed: int, length: int, kind: str, conditions: Sequence[str]) -> list[Recipe]:
         """List the haystacks of one unit. They share a seed, so their trials are paired."""
         plantings = list(product(self.rival_styles, self.rivals)) if self.rivals else [("none", 0)]
         recipes = []
-        for condition, (style, planted) in product(self.conditions, plantings):
+        for condition, (style, planted) in product(conditions, plantings):
             filler = self.filler if condition in NEUTRAL else "records"
-            recipes.append(Recipe(seed, length, condition, filler, self.needles, rival_style=style, planted=planted))
+            recipe = Recipe(seed, length, condition, filler, self.needles)
+            recipes.append(replace(recipe, rival_style=style, planted=planted, kind=kind))
         return recipes
 
     def _steerings(self) -> list[Steering]:
@@ -115,27 +130,37 @@ class Needle(NeedleWording, Task):
 
     def units(self) -> list[Unit]:
         units = []
-        n_steerings = len(self._steerings())
-        for length, count in zip(self.lengths, self._haystack_counts(), strict=True):
-            recipes = self._recipes(0, length)
-            # These are rough sizes in tokens: a record has 13, a question 20, an answer 5, a short prompt's body 45.
-            bodies = sum(45 if recipe.condition == "masked" else 45 + length for recipe in recipes)
-            questions = self.needles * len(recipes) * (13 + 20 + 5 * n_steerings)
-            short_prompts = self.needles * (70 if self.needles > MOST_NEUTRAL_NEEDLES else 40)
-            tokens = bodies + questions + short_prompts
-            trials = self.needles * len(recipes) * n_steerings
-            per_group = max(GROUP_TOKENS // tokens, 1)
-            units += [Unit(length, index, trials, tokens, None, per_group, length) for index in range(count)]
+        for kind, (length, count) in product(self.kind, zip(self.lengths, self._haystack_counts(), strict=True)):
+            first = self.unit(kind, length, 0)
+            units += [replace(first, index=index) for index in range(count)]
         return units
 
-    def haystacks(self, tokenizer: PromptTokenizer, unit: Unit) -> list[Haystack]:
-        seed = haystack_number(self.seed, unit.series, unit.index)
+    def unit(self, kind: str, length: int, index: int, condition: str | None = None) -> Unit:
+        """Make the unit of one haystack, under all the conditions or only one. Either way it has the same seed."""
+        conditions = self.conditions if condition is None else (condition,)
+        recipes = self._recipes(0, length, kind, conditions)
+        n_steerings = len(self._steerings())
+        # These are rough sizes in tokens: a record has 13, a question 20, an answer 5, a short prompt's body 45.
+        bodies = sum(45 if recipe.condition == "masked" else 45 + length for recipe in recipes)
+        questions = self.needles * len(recipes) * (13 + 20 + 5 * n_steerings)
+        short_prompts = self.needles * (70 if self.needles > MOST_NEUTRAL_NEEDLES else 40)
+        tokens = bodies + questions + short_prompts
+        trials = self.needles * len(recipes) * n_steerings
+        # The series of a literal needle under all conditions is its length, as in every stored folder.
+        code = 10 * KIND_NAMES.index(kind) + (0 if condition is None else 1 + CONDITION_NAMES.index(condition))
+        series = code * SERIES_STEP + length
+        return Unit(series, index, trials, tokens, (kind, conditions), max(GROUP_TOKENS // tokens, 1), length)
+
+    def haystacks(self, tokenizer: PromptTokenizer, unit: Unit) -> list[AnyHaystack]:
+        kind, conditions = unit.item
+        seed = haystack_number(self.seed, unit.length, unit.index)
         chat = tokenizer.uses_chat(self.chat_template)
-        return [Haystack(tokenizer, self, recipe, chat) for recipe in self._recipes(seed, unit.series)]
+        recipes = self._recipes(seed, unit.length, kind, conditions)
+        return [haystack_of(tokenizer, self, recipe, chat) for recipe in recipes]
 
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
         for unit in units:
-            crowded = self.rivals or ("conflict" in self.conditions and unit.series < 64 * self.needles)
+            crowded = self.rivals or ("conflict" in self.conditions and unit.length < 64 * self.needles)
             if unit.index == 0 or crowded:  # whether rivals fit depends on the seed
                 for haystack in self.haystacks(tokenizer, unit):
                     haystack.long(0).require_fit(tokenizer.name, tokenizer.window)

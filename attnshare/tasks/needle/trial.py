@@ -5,16 +5,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attnshare import format_1
 from attnshare.errors import AttnshareError
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Edit, Prompt, Read, Reading
+from attnshare.questions.wording import GOLD
 from attnshare.share import TOP_K
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.kinds import LITERAL
+from attnshare.tasks.needle.recipe import Recipe
+from attnshare.tasks.needle.riddle_haystack import RiddleHaystack
+from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.task import Row, ids_digest
 
 INTERVENTIONS = ("none", "top_heads", "random_heads")
 TARGETS = ("needle", "rivals")
+AnyHaystack = Haystack | RiddleHaystack
+
+
+def haystack_of(tokenizer: PromptTokenizer, wording: NeedleWording, recipe: Recipe, chat: bool) -> AnyHaystack:
+    build = Haystack if recipe.kind == LITERAL else RiddleHaystack
+    return build(tokenizer, wording, recipe, chat)
 
 
 @dataclass(frozen=True)
@@ -28,14 +39,14 @@ class Steering:
 
 @dataclass(frozen=True)
 class NeedleTrial:
-    haystack: Haystack
+    haystack: AnyHaystack
     index: int  # of the needle that is asked about
     steering: Steering
     short: Prompt
     long: Prompt
 
     @classmethod
-    def for_each(cls, haystack: Haystack, index: int, steerings: Sequence[Steering]) -> list["NeedleTrial"]:
+    def for_each(cls, haystack: AnyHaystack, index: int, steerings: Sequence[Steering]) -> list["NeedleTrial"]:
         """Make a trial of one needle for each steering. They share their prompts."""
         short, long = haystack.short(index), haystack.long(index)
         return [cls(haystack, index, steering, short, long) for steering in steerings]
@@ -56,32 +67,30 @@ class NeedleTrial:
 
     def row(self, short: Reading, long: Reading) -> Row:
         haystack, recipe = self.haystack, self.haystack.recipe
-        fact = haystack.facts[self.index]
         ids = self.long.ids + self.long.answers[0]
-        question = haystack.question(self.index), haystack.question_words(self.index)
         row = {
             **contrast(short, long, with_rivals=True),
             **vars(self.steering),
-            **{column: getattr(recipe, column) for column in ("condition", "filler", "length", "needles", "seed")},
+            **{
+                column: getattr(recipe, column)
+                for column in ("kind", "condition", "filler", "length", "needles", "seed")
+            },
             "haystack": recipe.seed,
             "n_tokens": len(ids),
             "ids_sha256": ids_digest(ids),
-            "depth": fact.depth,
-            "distractors": len(haystack.distractors) + recipe.needles - 1,
+            **haystack.columns(self.index),
             "needle_index": self.index,
             "needle_start": self.long.spans["needle"][0].start,
-            "rivals": len(haystack.rival_values[self.index]),
             "rival_style": recipe.rival_style,
-            "key": fact.key,
-            "value": str(fact.value),
             "wording": haystack.wording.label,
             "chat_template": haystack.chat,
             "correct": long.top1[0],
             "correct_short": short.top1[0],
-            **format_1.needle_mark(haystack.tokenizer, *question, str(fact.value), haystack.chat),
         }
         for span in ("rivals", "distractors", "filler"):
             row[f"share_{span}"] = long.share(span, row["heads"]) if span in long.mass else 0.0
+        if hops := [span for span in long.mass if span.startswith(GOLD)]:
+            row["share_golds"] = [long.share(span, row["heads"]) for span in hops]
         if recipe.rival_style != "none" or recipe.n_planted:
             row["prefers"] = _preferred(long.top1)
             row["lp_rival"] = max(long.log_probs[1:], default=None)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from attnshare.errors import AttnshareError
 from attnshare.model.text import Part, joined
+from attnshare.readers.data.example import Passage
 from attnshare.readers.data.rows import Row
 from attnshare.share import SELECTION_DISTRACTORS
 from attnshare.tasks.position.task import ListQuestion, PositionTask
@@ -72,8 +73,13 @@ class KeyValue(PositionTask):
             f'Key: "{question.text}"\n\n' if query_aware else "",
             "JSON data:\n{",
             *joined([(f'"{key}": "{value}"', span) for (key, value), span in items], ",\n "),
-            f'}}\n\nKey: "{question.text}"\nCorresponding value:',
+            '}\n\nKey: "',
+            (question.text, "question"),
+            '"\nCorresponding value:',
         ]
+
+    def as_passage(self, item: Pair) -> Passage:
+        return Passage("", '"{}": "{}"'.format(*item))
 
     def score(self, unit: Unit, reply: str) -> float:
         return float(unit.item.answers[0].lower() in reply.lower())

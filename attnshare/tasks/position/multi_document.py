@@ -43,7 +43,7 @@ def _bears_answer(row: Example, index: int) -> bool:
 class MultiDocument(PositionTask):
     name = "multi_document"
     reply_is_one_line = True
-    later_settings = {"fields": {}}
+    later_settings = PositionTask.later_settings | {"fields": {}}
 
     data: InputData
     sizes: Several[Count] = (10,)
@@ -138,6 +138,12 @@ class MultiDocument(PositionTask):
     def parts(self, question: ListQuestion, items: Sequence[tuple[Passage, str]], query_aware: bool) -> list[Part]:
         wording = Wording(QUERY_AWARE if query_aware else TEMPLATE)
         return wording.parts(question.text, [Item(passage, span) for passage, span in items])
+
+    def as_passage(self, item: Passage) -> Passage:
+        return item
+
+    def new_item(self, text: str) -> Passage:
+        return Passage("", text)
 
     def score(self, unit: Unit, reply: str) -> float:
         return float(contains(reply, unit.item.answers))

@@ -2,17 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Discriminator, Tag, model_validator
 
 from attnshare.conditions import Condition
+from attnshare.errors import AttnshareError
 from attnshare.model.text import Part, Text, text_of
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.questions.prompts import Questioner, ReplyRule
 from attnshare.questions.wording import GOLD, OTHER
-from attnshare.tasks.question_task import CLOSED_BOOK, ORACLE, Case, QuestionTask, QuestionTexts, ShortTexts
+from attnshare.readers.data.example import Passage
+from attnshare.tasks.asking import Case, Documents, QuestionTexts, ShortTexts
+from attnshare.tasks.question_task import CLOSED_BOOK, ORACLE, QuestionTask
 from attnshare.tasks.settings import Count, Several, Whole, choice
 from attnshare.tasks.task import FLAG, TEXT, WHOLE, Unit
 
@@ -56,10 +59,10 @@ class PositionTask(QuestionTask):
             "standard",
             "The gold item at each position among the others, with the question last.",
             role="swept",
-            colour=0,
+            colour=7,
         ),
         Condition(
-            "query_aware", "The same, with the question before the items too.", "query-aware", role="swept", colour=1
+            "query_aware", "The same, with the question before the items too.", "query-aware", role="swept", colour=8
         ),
         Condition(
             "retrieved", "The passages that a retriever ranks first, which may lack the answer.", role="retrieved"
@@ -77,6 +80,14 @@ class PositionTask(QuestionTask):
     @abstractmethod
     def parts(self, question: ListQuestion, items: Sequence[tuple[Any, str]], query_aware: bool) -> list[Part]:
         """Write the prompt for these items, each of which comes with the name of its span."""
+
+    @abstractmethod
+    def as_passage(self, item: Any) -> Passage:
+        """Give an item as the document that a fix sees."""
+
+    def new_item(self, text: str) -> Any:
+        """Make an item of a text that a user's fix has written."""
+        raise AttnshareError(f"In {self.name}, a fix may drop documents or change their order, but not write new ones.")
 
     @model_validator(mode="after")
     def _positions_fit(self) -> Self:
@@ -128,12 +139,24 @@ class PositionTask(QuestionTask):
         def text(order: Order) -> Text:
             return tokenizer.framed(self._parts(question, order), chat)
 
-        cases = []
-        for order in self.orders(question):
+        def case(order: Order) -> Case:
             size = len(order.items)
             columns = {"source": question.source, "size": size, "position": order.position, "recall": order.recall}
             wording = "query_aware" if order.condition == "query_aware" else "standard"
-            cases.append(Case(order.condition, text(order), columns, wording=wording))
+            plain = Case(order.condition, text(order), columns, wording=wording)
+            if not self.fix or order.condition in (ORACLE.name, CLOSED_BOOK.name):
+                return plain
+
+            def rewritten(chosen: Sequence[int | str]) -> Case:
+                items = [self.new_item(one) if isinstance(one, str) else order.items[one] for one in chosen]
+                position = chosen.index(order.position) if order.position in chosen else None
+                return replace(plain, text=text(Order(order.condition, items, position)))
+
+            return replace(
+                plain, documents=Documents(question.text, list(map(self.as_passage, order.items)), rewritten)
+            )
+
+        cases = list(map(case, self.orders(question)))
         shorts = {}
         if question.gold is not None:
             selection = self.head_selection(question.haystack, [question.gold], question.others)

@@ -126,23 +126,6 @@ def profile(accuracies, condition="neutral", **columns):
 
 
 @pytest.mark.parametrize(
-    ("trials", "expected"),
-    [
-        (profile([1, 0.9, 0.5, 0.9], correct_short=True), (512, "measured")),
-        (profile([1, 0.9, 0.85], correct_short=True), (1024, "at_least")),
-        (profile([0.6, 0.55], correct_short=True), (256, "below")),
-        (profile([0.6, 0.55, 0.4]), (512, "measured")),
-        (profile([0, 0], correct_short=False), (256, "below")),
-        (profile([0.5, 0.5, 0.2], "conflict", correct_short=True), (512, "measured")),
-        (profile([0.3, 0.3], "conflict", correct_short=True, prefers="rival"), (512, "at_least")),
-    ],
-)
-def test_the_usable_length_keeps_85_percent_of_the_base(trials, expected):
-    (row,) = attnshare.summarize(trials)["usable"].itertuples()
-    assert (row.usable_length, row.bound) == expected
-
-
-@pytest.mark.parametrize(
     ("steps", "words"),
     [
         ((0, 0.2, 2, 1), "costliest cause is look-alikes"),

@@ -105,6 +105,7 @@ def test_rows_follow_from_generate_and_eager_attention(folder, tokenizer, engine
         "data": [both, *ROWS[1:], ROWS[1] | {"answer": "yes"}],
         "lengths": [230, 400],
         "conditions": ["padded", "masked"],
+        "evidence": "document",
     }
     trials = attnshare.probe(folder, max_new_tokens=5, chat_template=False, dtype="float32", **settings)
     assert "3 of 5 rows mark no gold" in caplog.text and "1 of 5 rows have no gold" in caplog.text
@@ -149,7 +150,7 @@ def test_stray_spaces_and_blank_labels_change_no_row():
 
 def test_a_template_of_ones_own_may_have_other_braces(tokenizer):
     made = cases(tokenizer, data=ROWS, template='{"q": "{question}"}\n{context}\nA:', document_template="- {text}")
-    assert made["oracle", None][0] == '{"q": "who built tower 0"}\n- Ada built it.\nA:'
+    assert made["oracle", None][0] == '{"q": "who built tower 0"}\n- Ada built it.\nA: The answer is:'
 
 
 def test_a_whole_prompt_is_taken_as_it_is(folder, engine):

@@ -1,0 +1,124 @@
+"""Fit a curve of accuracy that can only fall with length, and find where it crosses a part of the base accuracy.
+
+The curve is two logistic pieces in log length, which meet at the crossing. Each piece has a few shapes to choose from,
+such as one that ends on a plateau, and their slopes may differ at a cost. So lengths far from the crossing cannot pull
+it to where those nearby disagree. Every such curve on a grid is tried. The interval holds the crossings of all those
+that a likelihood-ratio test cannot reject, after scaling the test for trials that share a haystack.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import expit, logit
+
+KEPT = 0.85  # the part of the base accuracy at which the curve is cut
+SLOPES = np.geomspace(0.01, 1.5, 26)  # at the crossing, in parts of the base for each doubling of the length
+# A shape is the top and the bottom of a logistic curve, as parts of the base. One whose top is above 1 is cut off at 1.
+BEFORE = ((1.0, 0.0), (0.95, 0.0), (0.9, 0.0), (1.3, 0.0))
+AFTER = ((1.0, 0.0), (1.0, 0.35), (1.0, 0.65), (1.3, 0.0))
+SHAPE_COSTS = np.array([0, 0.5, 0.5, 0.5])  # in deviance, so that the plain shape serves where it can
+KINK_COSTS = (np.log(SLOPES / SLOPES[:, None]) / 0.7) ** 2
+BEYOND = np.array([0.25, 0.5, 1, 2, 4, 8, 16])  # crossings are tried this many doublings outside the lengths, too
+QUANTILE = 0.98  # with few wrong answers the test is a little too sure, and 0.975 would cover under 95%
+MOST_IN_BAND = 5000  # curves
+STEP = 0.06  # in doublings, between the crossings that are tried inside them
+MOST_LENGTHS = 24  # more are put into bins
+
+
+@dataclass(frozen=True)
+class FallingCurve:
+    """The crossing is in tokens. It is 0 if it lies before the shortest length, and infinite if past the longest."""
+
+    crossing: float
+    low: float
+    high: float
+    points: pd.DataFrame  # along the curve: length, and the part of the base that is `kept`, with its band
+
+
+def fit_falling_curve(long: pd.DataFrame, base: pd.DataFrame) -> FallingCurve:
+    """Both tables have a row for each trial, with `haystack` and `right` as 0 or 1. `long` has `length` too."""
+    long = long.assign(x=np.log2(long["length"].astype(float)))
+    first, last = long["x"].min(), long["x"].max()
+    if long["x"].nunique() > MOST_LENGTHS:
+        long["x"] = long["x"].groupby(pd.cut(long["x"], MOST_LENGTHS), observed=True).transform("mean")
+    cells = long.groupby("x")["right"].agg(["sum", "size"])
+    inside = np.linspace(first, last, round((last - first) / STEP) + 1)
+    crossings = np.concatenate([first - BEYOND[::-1], inside, last + BEYOND])
+    bases = _likely_bases(base["right"])
+
+    x, n_right, n = cells.index.to_numpy(), cells["sum"].to_numpy(), cells["size"].to_numpy()
+    is_before = x < crossings[:, None]
+    pieces = []  # the least deviance of each piece, and the shape that gives it, as [crossing, base, slope]
+    for shapes, is_inside in ((BEFORE, is_before), (AFTER, ~is_before)):
+        accuracy = bases[:, None, None, None] * _kept(shapes, crossings, x)[:, None]
+        of_shapes = (_deviance(accuracy, n_right, n) * is_inside[:, None, None, None]).sum(axis=-1) + SHAPE_COSTS
+        pieces.append((of_shapes.min(axis=-1), of_shapes.argmin(axis=-1)))
+    (before, shape_before), (after, shape_after) = pieces
+    deviance = before[..., None] + after[..., None, :] + KINK_COSTS  # [crossing, base, slope before, slope after]
+    deviance += _deviance(bases, base["right"].sum(), len(base))[:, None, None]
+
+    def kept_at(places: np.ndarray, chosen: Sequence[np.ndarray]) -> np.ndarray:
+        """Give some curves' values as [curve, length]. `chosen` has their indices along each axis of `deviance`."""
+        crossing, of_base, slope_before, slope_after = chosen
+        early = _kept(BEFORE, crossings, places)[crossing, slope_before, shape_before[crossing, of_base, slope_before]]
+        late = _kept(AFTER, crossings, places)[crossing, slope_after, shape_after[crossing, of_base, slope_after]]
+        return np.where(places < crossings[crossing, None], early, late)
+
+    best = np.unravel_index([deviance.argmin()], deviance.shape)
+    crossing, fitted_base = crossings[best[0][0]], bases[best[1][0]]
+    fitted = pd.Series(fitted_base * kept_at(x, best)[0], cells.index)
+    inflation = _design_effect(long, base, fitted, fitted_base, np.clip(crossing, first, last))
+    critical = stats.t.ppf(QUANTILE, max(long["haystack"].nunique() - 1, 1)) ** 2
+    plausible = np.nonzero(deviance - deviance.min() <= inflation * critical)
+    low, high = crossings[plausible[0][[0, -1]]]
+
+    def in_tokens(at: float) -> float:
+        if at < first - 1e-9:
+            return 0.0
+        return float(2**at) if at <= last + 1e-9 else np.inf
+
+    along = np.linspace(first, last, 33)
+    band = kept_at(along, [indices[:: len(indices) // MOST_IN_BAND + 1] for indices in plausible])
+    points = {"length": 2**along, "kept": kept_at(along, best)[0], "kept_low": band.min(0), "kept_high": band.max(0)}
+    low, high = (low if low == first else low - STEP / 2), (high if high == last else high + STEP / 2)
+    return FallingCurve(in_tokens(crossing), in_tokens(low), in_tokens(high), pd.DataFrame(points))
+
+
+def _likely_bases(right: pd.Series) -> np.ndarray:
+    """List base accuracies to try: the observed one, and others up to a few standard errors from it."""
+    quantiles = stats.norm.cdf(np.linspace(-3, 3, 11))
+    near = stats.beta.ppf(quantiles, right.sum() + 0.5, len(right) - right.sum() + 0.5)
+    return np.asarray(np.append(near, right.mean()), dtype=np.float32)
+
+
+def _kept(shapes: Sequence[tuple[float, float]], crossings: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Give the part of the base that each curve keeps at each log length, as [crossing, slope, shape, length]."""
+    top, bottom = np.array(shapes).T[..., None]
+    part = (KEPT - bottom) / (top - bottom)
+    logits_a_doubling = SLOPES[:, None, None] / ((top - bottom) * part * (1 - part))
+    logits = logit(part) - logits_a_doubling * (x - crossings[:, None, None, None])
+    return np.asarray(np.minimum(bottom + (top - bottom) * expit(logits), 1), dtype=np.float32)
+
+
+def _deviance(accuracy: np.ndarray, n_right: np.ndarray | float, n: np.ndarray | int) -> np.ndarray:
+    accuracy = accuracy.clip(1e-4, 1 - 1e-4)
+    return np.asarray(-2 * (n_right * np.log(accuracy) + (n - n_right) * np.log1p(-accuracy)))
+
+
+def _design_effect(long: pd.DataFrame, base: pd.DataFrame, fitted: pd.Series, fitted_base: float, at: float) -> float:
+    """Say how much more the crossing varies than it would if all trials were independent (after Rao and Scott).
+
+    Trials of one haystack raise this, and pairing with their short prompts lowers it, though never below 1.
+    """
+    weights = np.exp(-0.5 * ((long["x"] - at) / 1.5) ** 2)
+    weights /= weights.sum()
+    expected = long["x"].map(fitted)
+    residuals = pd.concat([weights * (long["right"] - expected), -KEPT * (base["right"] - fitted_base) / len(base)])
+    by_haystack = np.bincount(pd.factorize(pd.concat([long["haystack"], base["haystack"]]))[0], residuals)
+    if_independent = (residuals**2).sum()
+    if if_independent < 1e-9:
+        return 1.0
+    return max(float((by_haystack**2).sum() / if_independent), 1.0)

@@ -1,0 +1,143 @@
+"""Fixes: other ways to ask a question. A fix sees the question, the documents and their scores, and nothing else.
+
+A document's score is its relevance, by the method of QRRetriever (github.com/princeton-pli/QRHead). `sort` follows
+attention sorting (Peysakhovich and Lerer, arXiv 2310.01427).
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from attnshare.errors import AttnshareError, first_line, suggest
+from attnshare.folder import BASE
+from attnshare.questions.padding import Pool
+from attnshare.readers.data.example import Passage
+
+KEEP, BM25, RANDOM, SORT, SHARPEN = "keep", "keep-bm25", "keep-random", "sort", "sharpen"
+CONTROLS = (BM25, RANDOM)
+FORMS = {KEEP: "keep:3", SORT: "sort", SHARPEN: "sharpen:1.2", BM25: "keep-bm25:3", RANDOM: "keep-random:3"}
+LARGEST_FACTOR = 10
+MOST_FIXES = 32
+Function = Callable[[str, list[str], list[float]], Any]
+
+
+@dataclass(frozen=True)
+class Fix:
+    name: str  # as the user typed it
+    method: str = ""  # one of FORMS, or nothing for a user's function
+    amount: float = 0
+    function: Function | None = None
+
+    @property
+    def needs_scores(self) -> bool:
+        return self.method not in (*CONTROLS, SHARPEN)
+
+    @property
+    def sharpens_by(self) -> float | None:
+        return self.amount if self.method == SHARPEN else None
+
+    def choose(
+        self, question: str, passages: Sequence[Passage], scores: np.ndarray | None, seed: Sequence[int]
+    ) -> list[int | str]:
+        """List the documents to ask with, in order.
+
+        Each is an index into `passages`, or a text that a function wrote.
+        """
+        if self.method == SHARPEN:
+            return list(range(len(passages)))
+        if self.method == BM25:
+            scores = Pool(passages).scores(question)
+        elif self.method == RANDOM:
+            scores = np.random.default_rng(seed).random(len(passages))
+        assert scores is not None
+        if self.function:
+            return self._by_function(self.function, question, [passage.text for passage in passages], scores)
+        if self.method == SORT:
+            return list(np.argsort(scores, kind="stable").tolist())
+        # The kept documents stay in their order, so that keeping and sorting are measured apart.
+        return sorted(np.argsort(-scores, kind="stable")[: int(self.amount)].tolist())
+
+    def _by_function(self, function: Function, question: str, texts: list[str], scores: np.ndarray) -> list[int | str]:
+        documents = [_Document(text, index) for index, text in enumerate(texts)]
+        try:
+            returned = function(question, list(documents), scores.tolist())
+            chosen: list[Any] = (
+                list(returned) if isinstance(returned, Iterable) and not isinstance(returned, str) else [None]
+            )
+        except Exception as error:  # a user's code may fail in any way
+            raise AttnshareError(f"The fix {self.name} failed on {question[:60]!r}: {first_line(error)}") from error
+        if not all(isinstance(text, str) and text.strip() for text in chosen):
+            raise AttnshareError(f"The fix {self.name} must return a list of texts; it returned {returned!r:.60}.")
+        index_of = {text: index for index, text in enumerate(texts)}
+        return [text.place if isinstance(text, _Document) else index_of.get(text, str(text)) for text in chosen]
+
+
+class _Document(str):
+    """A document's text that remembers its place, since two documents may have the same words."""
+
+    place: int
+
+    def __new__(cls, text: str, place: int = 0) -> "_Document":
+        document = super().__new__(cls, text)
+        document.place = place
+        return document
+
+
+def fixes_of(given: Any) -> tuple[Fix, ...]:
+    """Turn a user's `fix=` into Fixes. It is names with commas between them, a function, or a list of either."""
+    fixes: list[Fix] = []
+    for one in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(one, Fix):
+            fixes.append(one)
+        elif callable(one):
+            fixes.append(_of_function(one))
+        else:
+            fixes += [_named(name.strip()) for name in str(one).split(",") if name.strip()]
+    distinct: dict[object, Fix] = {}
+    for fix in fixes:
+        distinct.setdefault((fix.method, fix.amount, fix.function), fix)
+    if len({fix.name for fix in distinct.values()}) < len(distinct):
+        raise AttnshareError("two fixes have the same name. Rename one")
+    if len(distinct) > MOST_FIXES:
+        raise AttnshareError(f"that is over the limit of {MOST_FIXES} fixes")
+    return tuple(distinct.values())
+
+
+def with_controls(fixes: Sequence[Fix]) -> tuple[Fix, ...]:
+    """Add, for each keep:N, the two controls that keep as many documents without the model's help."""
+    counts = [int(fix.amount) for fix in fixes if fix.method == KEEP]
+    return fixes_of([*fixes, *(f"{control}:{count}" for count in counts for control in CONTROLS)])
+
+
+def method_of(name: str) -> str:
+    """Give the method in the name of a fix, such as "keep" in "Keep:3"."""
+    return name.partition(":")[0].strip().lower().replace("_", "-")
+
+
+def _named(name: str) -> Fix:
+    method, amount = method_of(name), name.partition(":")[2].strip()
+    if method not in FORMS:
+        raise AttnshareError(f"there is no fix named {name!r:.40}. {suggest(method, FORMS.values())}")
+    if method == SORT:
+        if amount:
+            raise AttnshareError(f"sort takes no number; got {name!r:.40}")
+        return Fix(name, method)
+    if method == SHARPEN:
+        if not amount.replace(".", "", 1).isdecimal() or not 0 < float(amount) <= LARGEST_FACTOR:
+            raise AttnshareError(
+                f"sharpen takes a factor above 0 and up to {LARGEST_FACTOR}, as in sharpen:1.2; got {name!r:.40}"
+            )
+    elif not amount.isdecimal() or not 0 < float(amount) < 10**9:
+        raise AttnshareError(f"{method} takes a number of documents, as in {FORMS[method]}; got {name!r:.40}")
+    return Fix(name, method, float(amount))
+
+
+def _of_function(function: Function) -> Fix:
+    name = getattr(function, "__name__", "")
+    if not name.isidentifier() or name == BASE or method_of(name) in FORMS:
+        raise AttnshareError(
+            f"a fix's variant is named after its function, so define it under a name of its own: {name!r} will not do"
+        )
+    return Fix(name, function=function)

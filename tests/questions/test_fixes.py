@@ -1,0 +1,145 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import attnshare
+from attnshare.analysis.report.findings import findings
+from attnshare.engine.engine import Engine
+from attnshare.prompt import Prompt, Sharpening
+from attnshare.questions.fixes import fixes_of
+from attnshare.readers.data.example import Passage
+from tests.models import tiny
+from tests.samples import gold_only, write_lines
+
+TEXTS = ["The tower is red.", "Ada built the tower.", "It has three doors.", "Bram built the bridge.", "It rains."]
+
+
+def marked(gold, answer="Ada"):
+    documents = [{"text": text, "gold": index == gold} for index, text in enumerate(TEXTS)]
+    return {"question": "who built the tower", "answer": answer, "documents": documents}
+
+
+@pytest.mark.parametrize(
+    ("name", "chosen"),
+    [("keep:2", [0, 2]), ("Keep: 9", [0, 1, 2, 3, 4]), ("sort", [4, 1, 3, 0, 2]), ("keep-bm25:1", [1])],
+)
+def test_a_fix_chooses_by_the_scores(name, chosen):
+    (fix,) = fixes_of(name)
+    scores = np.array([0.3, 0.1, 0.4, 0.2, 0.0])
+    assert fix.choose("who built the tower", [Passage("", text) for text in TEXTS], scores, [0]) == chosen
+
+
+def test_moving_the_gold_mark_or_changing_the_answer_changes_no_reply(folder):
+    def shortest_two(question, documents, scores):
+        return [*sorted(documents, key=len)[:2], "A new note."]
+
+    replies = []
+    for row in (marked(1), marked(3, "Bram")):
+        trials = attnshare.probe(folder, data=[row], fix=["keep:2,sort,sharpen:1.5", shortest_two], max_new_tokens=4)
+        replies.append(trials.query("condition == 'given'").set_index("variant")[["output", "ids_sha256"]])
+    pd.testing.assert_frame_equal(*replies)
+    names = {"base", "keep:2", "sort", "sharpen:1.5", "shortest_two", "keep-bm25:2", "keep-random:2"}
+    assert set(replies[0].index) == names
+
+
+def test_keep_asks_with_the_documents_that_inspect_ranks_first_against_the_plain_short_prompt(folder):
+    options = {"max_new_tokens": 4, "dtype": "float32", "lead_in": ""}
+    trials = attnshare.probe(folder, data=[marked(1)], fix="keep:2", **options).query("condition == 'given'")
+    found = attnshare.inspect(
+        [{"text": text} for text in TEXTS], question="who built the tower", model=folder, fix="keep:2"
+    )
+    kept = sorted(found.chunks.share.nlargest(2).index)
+    assert found.fixed.chunks == list(found.chunks.id[kept]) and "With keep:2" in repr(found)
+    by_hand = attnshare.probe(folder, data=[marked(1) | {"documents": [TEXTS[i] for i in kept]}], **options)
+    expected, fixed = by_hand.set_index("condition").loc["given"], trials.set_index("variant").loc["keep:2"]
+    assert fixed.output == expected.output and fixed.lp_long == pytest.approx(expected.lp_long, abs=1e-4)
+    assert trials.lp_short.nunique() == 1 and fixed.tokens_run == trials.n_tokens.iloc[0] + fixed.n_tokens
+
+
+@pytest.mark.parametrize("family", ["llama", "falcon"])
+def test_sharpening_equals_scaled_scores_in_an_ordinary_pass(family, monkeypatch):
+    model, ids = tiny(family), tuple(range(5, 45))
+    prompt = Prompt("p", ids, answers=((7, 8),))
+    plain, sharp = Engine(model).read([prompt, replace(prompt, sharpening=Sharpening(1.7, 30))])
+    softmax = torch.nn.functional.softmax
+
+    def scaled(scores, *arguments, **options):
+        return softmax(torch.cat([scores[:, :, :30], 1.7 * scores[:, :, 30:]], dim=2), *arguments, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "softmax", scaled)
+    with torch.no_grad():
+        logits = model(torch.tensor([[*ids, 7]], device=model.device), output_attentions=True).logits[0, -2:]
+    assert sharp.log_probs[0] == pytest.approx(float(logits.log_softmax(-1)[[0, 1], [7, 8]].sum()), abs=1e-4)
+    assert abs(sharp.log_probs[0] - plain.log_probs[0]) > 0.01
+
+
+def test_the_fixes_of_a_question_share_its_first_prefill(folder):
+    row = marked(1) | {"documents": ["Ada built it.", *(f"{word} is far away. " * 30 for word in "ABCDEF")]}
+    model = attnshare.Model(folder)
+    model.retrieval_heads()
+    counts = []
+    for fix in (None, "sharpen:1.2,sharpen:1.5,keep:9"):
+        before = model.engine.runner.tokens_run
+        trials = attnshare.probe(model, data=[row], fix=fix, max_new_tokens=1, audit=False)
+        counts.append(model.engine.runner.tokens_run - before)
+    assert counts[1] - counts[0] < trials.n_tokens.max()
+
+
+@pytest.mark.parametrize("settings", ["task = 'key_value'", "task = 'multi_document'\ndata = 'gold.jsonl'"])
+def test_fixes_run_resume_and_replay_in_the_position_tasks(folder, cli, tmp_path, settings):
+    gold_only(tmp_path)
+    for trials in (2, 3):
+        common = f"models = ['{folder}']\nsizes = [3]\nmax_new_tokens = 2\nfix = ['keep:1', 'sharpen:2']"
+        Path("e.toml").write_text(f"{settings}\n{common}\ntrials = {trials}")
+        status, _, errors = cli("run", "e.toml", "--out", "out")
+        assert status == 0, errors
+    rows = json.loads(cli("fit", "out", "--table", "fixes")[1])
+    assert {row["variant"]: row["n"] for row in rows} == dict.fromkeys(
+        ["keep:1", "sharpen:2", "keep-bm25:1", "keep-random:1"], 6
+    )
+    assert "no gap to recover" in cli("fit", "out")[1] and cli("report", "out", "--out", "r.html")[0] == 0
+    again = attnshare.replay("out", data="gold.jsonl" if "data" in settings else None)
+    assert list(again.trial) == list(pd.read_parquet("out/trials").trial)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--data r.jsonl --fix kep:3", "no fix named 'kep:3'"),
+        ("--data r.jsonl --fix keep", "keep takes a number"),
+        ("--data r.jsonl --fix sharpen:0", "sharpen takes a factor"),
+        ("--fix sort", "fix does not apply to needle trials"),
+        ("--data whole.jsonl --fix sort", "no documents to fix"),
+    ],
+)
+def test_a_fix_that_cannot_work_is_refused_before_the_weights_load(folder, cli, monkeypatch, flags, message):
+    monkeypatch.setattr("attnshare.model.loading.load_weights", lambda *_: pytest.fail("the weights were loaded"))
+    write_lines(Path("r.jsonl"), [marked(1)])
+    write_lines(Path("whole.jsonl"), [{"prompt": "a=1 b=2 a=", "short": "a=1 a=", "answer": "1", "needle": "a=1"}])
+    status, _, errors = cli("probe", folder, *flags.split())
+    assert status == 2 and message in errors
+
+
+def tried(rng, accuracies, n=80):
+    """Trials of a plain run and its fixes. Half of the questions go the same way under all of them."""
+    luck = rng.random(n)
+    tables = []
+    for name, accuracy in accuracies.items():
+        correct = np.where(np.arange(n) % 2, luck, rng.random(n)) < accuracy
+        columns = {"haystack": range(n), "correct": correct, "correct_short": luck < 0.8, "loss": 0.0}
+        tables.append(pd.DataFrame(columns).assign(variant=name, fix=None if name == "base" else name, tokens_run=100))
+    return pd.concat(tables).assign(task="examples", model="m", condition="given", golds=1)
+
+
+def test_the_best_fix_is_named_with_the_part_of_the_gap_that_it_recovers():
+    trials = tried(np.random.default_rng(0), {"base": 0.3, "keep:2": 0.7, "sort": 0.3, "keep-bm25:2": 0.35})
+    tables, accuracy = attnshare.summarize(trials), trials.groupby("variant").correct.mean()
+    row = tables["fixes"].set_index("variant").loc["keep:2"]
+    gain = accuracy["keep:2"] - accuracy["base"]
+    assert row.gap_recovered == pytest.approx(gain / (trials.correct_short.mean() - accuracy["base"]))
+    assert "the best fix is keep:2" in findings(tables)[0] and "It beats the BM25 control" in findings(tables)[0]
