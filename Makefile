@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test benchmark gpu-check architectures figures
+.PHONY: install demo test benchmark gpu-check architectures figures results
 
 install: .venv/installed
 
@@ -31,3 +31,6 @@ architectures: install
 
 figures: install
 	$(BIN)/python -m experiments.paper_figures
+
+results: install
+	$(BIN)/python -m experiments.results_page

@@ -40,7 +40,7 @@ def visit():
 
 def test_the_report_has_findings_first_and_its_figures_inside(tmp_path, visit):
     page = visit(attnshare.report(simulated().assign(model=MARKUP), out=tmp_path / "report.html"))
-    assert page.locator("h2").all_inner_texts() == ["Findings", "Figures", "Fits and tables", "Record"]
+    assert page.locator("h2").all_inner_texts() == ["Findings", "Terms", "Figures", "Fits and tables", "Record"]
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) == 4 == page.locator("figcaption").count() and min(widths) > 500
     assert "competing" in page.locator("dt").all_inner_texts()

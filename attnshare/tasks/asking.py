@@ -86,6 +86,7 @@ class Outcome:
     replied: Reading
     trace: Trace | None
     fix: Fix | None = None
+    kept: Sequence[int | str] = ()  # the documents that the fix chose
     tokens_before: int = 0  # those that the fix ran to score the documents
 
 
@@ -144,12 +145,13 @@ class Asking:
         if fix.needs_scores:
             scores = yield from relevance(questioner, case.text, heads[:TOP_K])
             tokens_before = questioner.tokenizer.count(case.text)
-        fixed = documents.rewritten(fix.choose(documents.question, documents.passages, scores, self.seed))
+        kept = fix.choose(documents.question, documents.passages, scores, self.seed)
+        fixed = documents.rewritten(kept)
         prompts = self.texts.prompts(fixed, f"{self.name} ({case.condition}, {fix.name})")
         if fix.sharpens_by:
             prompts = [sharpened(prompt, questioner, fixed.text, fix.sharpens_by) for prompt in prompts]
         outcome = yield from self._ask(fixed, prompts, heads)
-        return replace(outcome, fix=fix, tokens_before=tokens_before)
+        return replace(outcome, fix=fix, kept=kept, tokens_before=tokens_before)
 
 
 def _read(prompts: list[Prompt]) -> Step[list[Reading]]:

@@ -46,6 +46,7 @@ Fixes = Annotated[
     PlainValidator(lambda given: with_controls(fixes_of(given))),
     PlainSerializer(lambda fixes: [f"function {fix.name}" if fix.function else fix.name for fix in fixes]),
 ]
+FIX_COLUMNS = {"fix": TEXT, "tokens_run": WHOLE, "kept": pa.list_(WHOLE)}
 FIX_DRAW = 5  # the purpose in the seed of a fix that draws at random
 
 
@@ -71,7 +72,7 @@ class QuestionTask(Task):
         return False
 
     def stored_columns(self) -> dict[str, pa.DataType]:
-        return super().stored_columns() | ({"fix": TEXT, "tokens_run": WHOLE} if self.fix else {})
+        return super().stored_columns() | (FIX_COLUMNS if self.fix else {})
 
     def variants(self, of_model: str) -> list[str]:
         return [of_model, *(fixed_variant(of_model, fix.name) for fix in self.fix)]
@@ -205,6 +206,8 @@ class QuestionTask(Task):
         if self.fix:
             row["fix"] = outcome.fix and outcome.fix.name
             row["tokens_run"] = outcome.tokens_before + row["n_tokens"]
+        if outcome.fix:
+            row["kept"] = [-1 if isinstance(one, str) else one for one in outcome.kept]
         row |= self.more_columns(unit, case, shares, row)
         if not self.keep_outputs:
             row["output"] = None

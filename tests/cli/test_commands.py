@@ -125,7 +125,7 @@ def test_a_table_for_a_paper_keeps_a_users_text_as_text(cli):
     assert (
         "\\toprule" in latex
         and r"=a\_b \& \textbar{}c" in latex
-        and f"{r2.r2:.3f} {{\\scriptsize [{r2.r2_low:.3f}" in latex
+        and rf"{r2.r2:.3f}\\{{\scriptsize [{r2.r2_low:.3f}" in latex
     )
     assert r"| =a_b \& \|c\| | competing | 252 |" in markdown
     table = pd.read_csv(io.StringIO(sheet))

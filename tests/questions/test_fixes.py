@@ -57,6 +57,7 @@ def test_keep_asks_with_the_documents_that_inspect_ranks_first_against_the_plain
     assert found.fixed.chunks == list(found.chunks.id[kept]) and "With keep:2" in repr(found)
     by_hand = attnshare.probe(folder, data=[marked(1) | {"documents": [TEXTS[i] for i in kept]}], **options)
     expected, fixed = by_hand.set_index("condition").loc["given"], trials.set_index("variant").loc["keep:2"]
+    assert list(fixed.kept) == kept
     assert fixed.output == expected.output and fixed.lp_long == pytest.approx(expected.lp_long, abs=1e-4)
     assert trials.lp_short.nunique() == 1 and fixed.tokens_run == trials.n_tokens.iloc[0] + fixed.n_tokens
 
@@ -100,7 +101,7 @@ def test_fixes_run_resume_and_replay_in_the_position_tasks(folder, cli, tmp_path
         assert status == 0, errors
     rows = json.loads(cli("fit", "out", "--table", "fixes")[1])
     assert {row["variant"]: row["n"] for row in rows} == dict.fromkeys(
-        ["keep:1", "sharpen:2", "keep-bm25:1", "keep-random:1"], 6
+        ["keep:1", "sharpen:2", "keep-bm25:1", "keep-random:1"], 9
     )
     assert "no gap to recover" in cli("fit", "out")[1] and cli("report", "out", "--out", "r.html")[0] == 0
     again = attnshare.replay("out", data="gold.jsonl" if "data" in settings else None)

@@ -5,7 +5,7 @@ import pandas as pd
 from attnshare.analysis.report.numbers import cell
 from attnshare.analysis.report.phrases import Claims, Row
 from attnshare.analysis.results.declarations import Declarations
-from attnshare.analysis.statistics.groups import ARM, DESIGN, describe, groups, has
+from attnshare.analysis.statistics.groups import ARM, DESIGN, describe, given, groups, has, unfixed
 from attnshare.analysis.statistics.multiplicity import ROUNDING
 from attnshare.analysis.tables.comparisons import MEASURES, signs
 from attnshare.folder import BASE
@@ -25,13 +25,21 @@ def models(table: pd.DataFrame, declared: Declarations) -> Claims:
 
 def variants(table: pd.DataFrame, declared: Declarations) -> Claims:
     clear, clear_of_control = signs(table, "change"), signs(table, "over_control")
-    for labels, group in groups(table, [*DESIGN, "reference"]):
-        if has(group, "fix") and not group["differs"].any():  # the finding about the fixes has said so
-            continue
-        reference = "the model itself" if labels["reference"] == BASE else f"[{labels['reference']}]"
-        yield {}, _comparison(group, clear, "change", reference, declared)
+    for labels, group in groups(unfixed(table), [*DESIGN, "reference"]):
+        yield {}, _comparison(group, clear, "change", _named(labels["reference"]), declared)
         if has(group, "loss_over_control"):
             yield {}, _comparison(group, clear_of_control, "over_control", "its random-head control", declared)
+
+
+def fixes(table: pd.DataFrame, declared: Declarations) -> Claims:
+    """Fixes have a finding of their own, about accuracy. This adds the rest, and only where a fix differs."""
+    clear = signs(table, "change")
+    for labels, group in groups(table[given(table, "fix") & table["differs"]], [*DESIGN, "reference"]):
+        yield {}, _comparison(group, clear, "change", _named(labels["reference"]), declared)
+
+
+def _named(variant: str) -> str:
+    return "the model itself" if variant == BASE else f"[{variant}]"
 
 
 def _comparison(table: pd.DataFrame, clear: pd.DataFrame, suffix: str, other: str, declared: Declarations) -> str:

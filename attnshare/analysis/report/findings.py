@@ -22,7 +22,7 @@ from attnshare.analysis.statistics.groups import design_words
 # shows them, if there is one.
 WRITERS = (
     ("diagnoses", question_findings.diagnoses, "diagnoses"),
-    ("questions", question_findings.worst_questions, ""),
+    ("questions", question_findings.worst_questions, "diagnoses"),
     ("fixes", fix_findings.best_fix, "fixes"),
     ("models", comparison_findings.models, ""),
     ("variants", comparison_findings.variants, "checkpoints"),
@@ -41,6 +41,7 @@ WRITERS = (
     ("regression", share_findings.share_at_half, ""),
     ("deciding", share_findings.deciding_token, ""),
     ("hops", share_findings.hops, ""),
+    ("variants", comparison_findings.fixes, ""),
 )
 
 
@@ -48,7 +49,8 @@ WRITERS = (
 class Finding:
     about: tuple[str, ...]  # words for its design, such as the model and the number of needles
     sentence: str
-    figure: str = ""  # the kind of figure that shows it
+    table: str  # the name of the table that it is about
+    figure: str  # the kind of figure that shows it
 
     def without(self, heading: Sequence[str] = ()) -> str:
         """Write the finding with whatever part of its design a heading has not said."""
@@ -64,7 +66,7 @@ def find(tables: Mapping[str, pd.DataFrame], declared: Declarations) -> list[Fin
     for name, write, figure in WRITERS:
         if name in tables:
             claims = write(tables[name].replace({"model": names, "reference": names}), declared)
-            found += [Finding(tuple(design_words(labels)), sentence, figure) for labels, sentence in claims]
+            found += [Finding(tuple(design_words(labels)), sentence, name, figure) for labels, sentence in claims]
     return list(dict.fromkeys(found))
 
 

@@ -24,6 +24,8 @@ def best_fix(table: pd.DataFrame, declared: Declarations) -> Claims:
         if pd.notna(best.get("accuracy_over_bm25")):
             difference = cell(best, "accuracy_over_bm25")
             sentences.append(f"{AGAINST_BM25[best['against_bm25']]} the BM25 control ({difference} points).")
+            if best["against_bm25"] < 0:
+                sentences.append(f"So prefer {best['control']}, which is cheaper too.")
         for row in others:
             if row["differs"] and row["accuracy_change"] < 0 and not row["is_control"]:
                 sentences.append(f"{row['fix']} does harm ({cell(row, 'accuracy_change')} points).")

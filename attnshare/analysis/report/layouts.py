@@ -9,6 +9,7 @@ HEADINGS = {
     "r2_answer": "R², deciding token",
     "r2_gain": "gain",
     "r2_ratio": "R², log share ratio",
+    "r2_ratio_difference": "ratio over length",
     "r2_all_heads": "R², all heads",
     "r2_all_heads_answer": "all heads, deciding token",
     "known": "questions",

@@ -12,7 +12,9 @@ from attnshare.analysis.plots.layout import Drawn
 from attnshare.analysis.plots.style import paper_style
 from attnshare.analysis.report.failures import failures
 from attnshare.analysis.report.findings import Finding, heading_of
+from attnshare.analysis.report.numbers import short_names
 from attnshare.analysis.report.profile_answer import profile_answers
+from attnshare.analysis.statistics.groups import unfixed
 from attnshare.folder import RunRecord, arm_name
 from attnshare.output import write_page
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     from attnshare.analysis.results.results import Results
 
 PIXELS_AN_INCH = 135
-MOST_LEADS, MOST_BESIDE = 3, 3  # figures that open the page, and findings beside each
+MOST_LEADS, MOST_BESIDE = 3, 5  # figures that open the page, and findings beside each
 MOST_FAILURES = 10
 FIRST_OPEN = 2  # so many tables are open on the page, and the others are folded
 ALWAYS_OPEN = ("questions", "usable", "regression")
@@ -40,13 +42,14 @@ def write_report(results: "Results", out: Path) -> Path:
     present = sorted(trials[["task", "condition"]].drop_duplicates().to_dict("records"), key=declared.place)
     conditions = [declared.condition(row) for row in present]
     tables = results.summary_tables()
-    arms = trials[["model", "variant"]].drop_duplicates().itertuples(index=False)
+    models = short_names(trials["model"].unique())
+    arms = unfixed(trials)[["model", "variant"]].drop_duplicates().itertuples(index=False)
     return write_page(
         "report.html",
         out,
         n=len(trials),
         heading=", ".join(heading),
-        models=[arm_name(*names) for names in arms],
+        models=[arm_name(models[model], variant) for model, variant in arms],
         profiles=profiles,
         first_figure=first_figure and _image(first_figure),
         leads=[([finding.without(heading) for finding in found], drawn and _image(drawn)) for found, drawn in leads],
@@ -65,7 +68,7 @@ def write_failures(results: "Results", out: Path) -> Path | None:
     if found is None:
         return None
     heading = heading_of(results.findings)
-    sentences = [finding.without(heading) for finding in results.findings if finding.figure == "diagnoses"]
+    sentences = [finding.without(heading) for finding in results.findings if finding.table == "diagnoses"]
     return write_page("failures.html", out, failures=found, heading=", ".join(heading), sentences=sentences)
 
 

@@ -111,7 +111,7 @@ def test_each_plot_draws_its_trials_and_refuses_others(name, data):
 
 def test_two_folders_give_each_figure_once_under_its_own_title():
     titles = {
-        name: drawn.figure.get_suptitle()
+        name: " ".join(legend.get_title().get_text() for legend in drawn.figure.legends)
         for name, drawn in Results([DATA / "rivals", DATA / "masked-mmlu"]).figures.items()
     }
     (gap,), (rivals,) = (

@@ -103,7 +103,7 @@ def test_a_tasks_name_decides_nothing(tmp_path):
         theirs.tables["fits"].predictor
     )
     for name, table in ours.tables.items():
-        pd.testing.assert_frame_equal(table.drop(columns="task"), theirs.tables[name].drop(columns="task"))
+        pd.testing.assert_frame_equal(table.drop(columns=["task", "kind"]), theirs.tables[name].drop(columns="task"))
 
 
 def test_an_axis_that_a_record_declares_gets_a_table_and_a_figure(tmp_path):

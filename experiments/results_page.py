@@ -1,0 +1,204 @@
+"""`make results`: write the tables of docs/results.md from data/. It needs no model and no network.
+
+In that page, each table stands between a comment with its name and a comment that ends it.
+"""
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+import attnshare
+from attnshare.analysis.report import formats
+from attnshare.analysis.report.display import ShownTable, laid_out
+from attnshare.analysis.report.numbers import cell, short_names
+from attnshare.analysis.report.profile_answer import profile_answers
+from attnshare.analysis.report.usable_findings import at_telling_length
+from attnshare.analysis.results.declarations import Declarations
+from experiments import fix_scores, patch_heads
+from experiments.head_choice import head_choice
+from experiments.paper_figures import DATA, EVERY_HEAD, REAL_TEXT, ROOT, opened, stacked
+from experiments.source_check import source_check
+
+PAGE = ROOT / "docs/results.md"
+BLOCK = re.compile(r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+REGRESSIONS = ("paper-olmo", "regression-small")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some rows and columns of a table that `attnshare fit FOLDER --table NAME` prints."""
+
+    folders: tuple[str, ...]
+    name: str
+    columns: str
+    where: str = ""
+
+    def __call__(self) -> str:
+        table = stacked(self.name, *self.folders)
+        table = table.query(self.where) if self.where else table
+        return formats.markdown(laid_out(self.name, table, Declarations(), chosen=self.columns.split()))
+
+
+def _markdown(rows: list[dict[str, Any]], headings: dict[str, str]) -> str:
+    """Write rows under headings of their own."""
+    _, *rest = formats.markdown(ShownTable("", "", list(headings), rows)).splitlines()
+    return "\n".join([f"| {' | '.join(headings.values())} |", *rest])
+
+
+def choice_of_heads() -> str:
+    rows = []
+    for folder in EVERY_HEAD:
+        (model,) = short_names(opened(folder).trials["model"]).values()
+        rows += head_choice(DATA / folder).assign(model=model).to_dict("records")
+    headings = {
+        "model": "model",
+        "read_at": "read at",
+        "r2": "R², each trial's own 8",
+        "r2_fixed": "one fixed set of 8",
+    }
+    return _markdown(rows, headings | {"r2_rivals_gain": "held-out R² that the rivals add"})
+
+
+def real_text_checks() -> str:
+    headings = {"model": "model", "replies": "replies in one document", "accuracy": "source is right"}
+    headings |= {"auroc": "held-out AUROC of confidence", "auroc_gain": "gain with attention"}
+    return _markdown([source_check(DATA / folder) for folder in REAL_TEXT], headings)
+
+
+def real_text_by_corpus() -> str:
+    table = pd.concat(attnshare.summarize(DATA / folder, by="corpus")["regression"] for folder in REAL_TEXT)
+    known = table.query("condition == 'padded' and known == True")
+    columns = ["model", "corpus", "n", "r2_ratio", "r2_share", "r2_length"]
+    return formats.markdown(laid_out("regression", known, Declarations(), chosen=columns))
+
+
+def scores_of_documents() -> str:
+    table = fix_scores.summary(pd.read_csv(DATA / "fix-scores.csv")).rename_axis("scored_by").reset_index()
+    return _markdown(table.to_dict("records"), {name: name.replace("_", " ") for name in table})
+
+
+def patched_heads() -> str:
+    table = patch_heads.summary(pd.read_csv(DATA / "patched-heads.csv"))
+    names = [
+        "the loss without copying, in nats",
+        "the part that the top heads remove",
+        "the part that random heads remove",
+    ]
+    rows = [
+        {"name": name, "loss": value, "loss_low": low, "loss_high": high}
+        for name, (value, low, high) in zip(names, table.to_numpy(), strict=True)
+    ]
+    return _markdown(rows, {"name": "with outputs copied from the short prompt", "loss": "ours"})
+
+
+def profiles() -> str:
+    tables = []
+    for answer in profile_answers(opened("profile")):
+        lines = [[f"**{answer.title}**", *answer.headings[1:]], ["---"] * len(answer.headings), *answer.rows]
+        tables.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    return "\n\n".join(tables)
+
+
+def causes() -> str:
+    table = at_telling_length(opened("profile").table("causes").query("kind == 'literal'"))
+    names, rows = short_names(table["model"]), {}
+    for row in table.to_dict("records"):
+        rows.setdefault(row["model"], {"model": names[row["model"]], "length": row["length"]})
+        rows[row["model"]][row["cause"]] = cell(row, "cost")
+    return _markdown(list(rows.values()), {name: name for name in next(iter(rows.values()))})
+
+
+def number_of_heads(folder: str) -> str:
+    counts = [1, 4, 8, 32, EVERY_HEAD[folder]]
+    rows = []
+    for read_at in ("query", "answer"):
+        fits = attnshare.fit(DATA / folder, top_k=counts, read_at=read_at)
+        fits = fits[(fits["predictor"] == "log_inverse_share") & fits["length"].isna()]
+        rows.append({"read at": read_at} | {f"top {row['top_k']}": cell(row, "r2") for row in fits.to_dict("records")})
+    return _markdown(rows, {name: name for name in rows[0]})
+
+
+FIXES = "variant n accuracy accuracy_change gap_recovered accuracy_over_bm25 tokens_run"
+POSITIONS = Table(("qa-small", "qa-encoder-decoder", "key-value-small"), "positions", "", "size > 1")
+TABLES: dict[str, Callable[[], str]] = {
+    "regression": Table(
+        REGRESSIONS,
+        "regression",
+        "model needles n r2_share published_r2_share r2_length published_r2_length slope published_slope",
+    ),
+    "rivals": Table(
+        ("paper-olmo",), "rivals_by_length", "rivals n loss published_loss", "length == 2048 and 0 < rivals < 6"
+    ),
+    "no rival": Table(REGRESSIONS, "rivals", "model needles n accuracy loss", "rivals == 0"),
+    "conditions": Table(("conditions-olmo",), "lengths", "condition length accuracy published_accuracy loss"),
+    "deciding token": Table(
+        tuple(EVERY_HEAD), "deciding", "model r2 r2_answer r2_gain r2_all_heads r2_all_heads_answer auroc auroc_answer"
+    ),
+    "number of heads": partial(number_of_heads, "paper-olmo"),
+    "choice of heads": choice_of_heads,
+    "real text": Table(
+        REAL_TEXT,
+        "regression",
+        "model known n r2_ratio r2_share r2_length r2_ratio_difference",
+        "condition == 'padded'",
+    ),
+    "real text by corpus": real_text_by_corpus,
+    "real text auroc": Table(REAL_TEXT, "deciding", "model known n auroc auroc_answer", "condition == 'padded'"),
+    "real text accuracy": Table(REAL_TEXT, "lengths", "model condition length n accuracy loss"),
+    "real text checks": real_text_checks,
+    "fixes": Table(("fixes-360m",), "fixes", f"{FIXES} plain_accuracy accuracy_gap"),
+    "fix scores": scores_of_documents,
+    "fixes by position": Table(
+        ("fixes-qa-small",), "position_effect", "variant accuracy_gap accuracy_p loss_gap loss_p"
+    ),
+    "fixes on qa": Table(("fixes-qa-small",), "fixes", f"{FIXES} plain_accuracy"),
+    "profiles": profiles,
+    "causes": causes,
+    "ruler": Table(("ruler-small",), "deciding", "condition n auroc auroc_answer", "auroc == auroc"),
+    "to the window's end": Table(("conditions-small",), "lengths", "condition length accuracy loss", "length >= 4096"),
+    "within one length": Table(
+        ("regression-small",), "fits", "model length r2", "predictor == 'log_inverse_share' and length > 0"
+    ),
+    "without rivals": Table(
+        ("conditions-olmo", "conditions-small"),
+        "regression",
+        "model condition r2_share r2_length",
+        "condition != 'competing'",
+    ),
+    "steering": Table(
+        ("steering-olmo", "steering"),
+        "doses",
+        "model intervention dose accuracy loss",
+        "target == 'needle' and dose in (0, 3)",
+    ),
+    "patched heads": patched_heads,
+    "planted rivals": Table(
+        ("lookalike", "rivals"),
+        "planted_rivals",
+        "model rival_style rivals accuracy surprise ambiguity",
+        "rivals in (0, 1, 4)",
+    ),
+    "gaps": Table(("masked-mmlu",), "gaps", "condition gap n accuracy loss_over_masked", "gap in (0, 6500)"),
+    "several needles": Table(("needles-1", "needles-4", "needles-24"), "lengths", "needles n accuracy loss"),
+    "positions": replace(POSITIONS, columns="model condition size position n accuracy share", where="size >= 10"),
+    "position effect": replace(
+        POSITIONS,
+        name="position_effect",
+        columns="model condition size accuracy_gap accuracy_p loss_p remaining gold_first",
+    ),
+    "retrieval": Table(("retriever-small",), "retrieved", "size n accuracy recall", "size in (0, 1, 10)"),
+}
+
+
+def with_tables(page: str) -> str:
+    return BLOCK.sub(lambda block: f"{block[1]}\n{TABLES[block[2]]()}\n\n{block[3]}", page)
+
+
+if __name__ == "__main__":
+    logging.getLogger("attnshare").setLevel(logging.ERROR)
+    PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
