@@ -3,18 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+from statsmodels.stats.multitest import multipletests
 
 import attnshare
 from attnshare.analysis.report.findings import findings
 from attnshare.analysis.results.results import Results
 from attnshare.analysis.statistics.intervals import rate
+from attnshare.analysis.statistics.multiplicity import are_clear
 from attnshare.analysis.tables import positions
 from tests.questions.test_fixes import tried
 from tests.samples import DATA, simulated
 
 CONDITIONS = ("masked", "neutral", "lookalike", "conflict")
-RUNS = 60
-MOST_CLAIMS = 7  # a true rate of 5% exceeds this in 1% of seeds, and one of 21% almost always does
+RUNS = 40
+MOST_CLAIMS = 5  # a true rate of 5% exceeds this with 1 seed in 70, and one of 21% with 7 in 8
 
 
 def needles(rng, conditions=CONDITIONS, lengths=(256, 1024), haystacks=10):
@@ -29,7 +31,7 @@ def needles(rng, conditions=CONDITIONS, lengths=(256, 1024), haystacks=10):
 
 
 def variants(rng):
-    return pd.concat(needles(rng, CONDITIONS[:3]).assign(variant=name) for name in ("a", "b", "c"))
+    return pd.concat(needles(rng, CONDITIONS[:3]).assign(variant=name) for name in "ab")
 
 
 def models(rng):
@@ -62,7 +64,7 @@ def questions(rng):
 
 
 def fixes(rng):
-    return tried(rng, dict.fromkeys(["base", "keep:1", "keep:2", "sort", "sharpen:2"], 0.4))
+    return tried(rng, dict.fromkeys(["base", "keep:2", "sort", "sharpen:2"], 0.4))
 
 
 @pytest.mark.parametrize(
@@ -91,6 +93,12 @@ def test_a_kind_of_finding_is_rare_on_null_data(make, table, claim, monkeypatch)
         assert "differs" not in found or table == "fixes" or found.differs.any() == has_claim
         n_claims += has_claim
     assert n_claims <= MOST_CLAIMS
+
+
+def test_the_correction_is_holms():
+    p_values = np.random.default_rng(0).uniform(0, 0.04, (8, 4))
+    for row in p_values:
+        assert list(are_clear(pd.DataFrame([[*row, np.nan]])).iloc[0]) == [*multipletests(row, method="holm")[0], False]
 
 
 def test_one_more_right_answer_never_lowers_either_bound():

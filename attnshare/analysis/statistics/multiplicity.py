@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 LEVEL = 0.05
 ROUNDING = 1e-4  # a change that is smaller than this is no change
@@ -16,12 +15,12 @@ ROUNDING = 1e-4  # a change that is smaller than this is no change
 
 def are_clear(p_values: pd.DataFrame) -> pd.DataFrame:
     """Flag the p-values that survive the correction. A missing one is no test, and does not count."""
+    # statsmodels' own function collects garbage at every call, which takes longer than a whole table.
     values = p_values.to_numpy(dtype=float)
-    is_test = ~np.isnan(values)
-    flags = np.zeros(values.shape, dtype=bool)
-    if is_test.any():
-        flags[is_test] = multipletests(values[is_test], LEVEL, method="holm")[0]
-    return pd.DataFrame(flags, p_values.index, p_values.columns)
+    ordered = np.sort(values[~np.isnan(values)])
+    passes = ordered <= LEVEL / np.arange(len(ordered), 0, -1)
+    first_failure = ordered[~passes].min(initial=np.inf)
+    return pd.DataFrame(values < first_failure, p_values.index, p_values.columns)
 
 
 def clear_signs(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
