@@ -77,9 +77,8 @@ class Profile:
             start = time.monotonic()
             kind = min(open_kinds, key=lambda kind: self.seconds_by_kind.get(kind, 0.0))
             seconds_left = 60 * minutes - self.seconds
-            seconds_of_kind = (seconds_left + sum(self.seconds_by_kind.get(k, 0.0) for k in open_kinds)) / len(
-                open_kinds
-            )
+            seconds_spent = sum(self.seconds_by_kind.get(open_kind, 0.0) for open_kind in open_kinds)
+            seconds_of_kind = (seconds_left + seconds_spent) / len(open_kinds)
             units = self._schedule(kind, seconds_of_kind).next_units()
             if not units:
                 open_kinds.remove(kind)

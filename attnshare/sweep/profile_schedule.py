@@ -1,8 +1,10 @@
 """Decide what a profile measures next, from what it has measured and from the tokens that its time will buy.
 
-1. A ladder: one haystack at each length, out to the longest that a part of the budget reaches.
+1. A ladder: one neutral haystack at each length, out to the longest that a part of the budget reaches.
 2. Several haystacks at one length, under all conditions, which gives the cost of each cause.
 3. From then on, the condition whose usable length is least certain gets more haystacks near where its curve crosses.
+
+Neutral filler is favoured, since its usable length is the one that people quote.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -21,7 +23,10 @@ from attnshare.tasks.task import Unit
 SHORTEST = 256  # of the ladder
 SHORTER = (32, 64, 128)  # these are run only where a curve has already fallen by 256
 SHORTEST_CONFLICT = 128  # a shorter filler may have no room for the rivals
-LADDER_PART, CAUSES_PART, STEP_PART = 0.4, 0.2, 0.04  # of a kind's budget
+FAVOURED = "neutral"
+FAVOURED_WEIGHT = 6  # narrowing its interval is worth so many times as much as narrowing another's
+LADDER_PART, CAUSES_PART, STEP_PART = 0.25, 0.15, 0.04  # of a kind's budget
+EVEN_PART = 0.4  # of a kind's budget: where the user sets the trials, a length whose haystack costs more is not run
 MOST_STEP_TOKENS = 200_000
 LONG_PART = 0.15  # of a kind's budget: one haystack that costs more is not worth its four trials
 SETTLED = 0.5  # doublings; an interval that is narrower than this needs no more trials
@@ -83,9 +88,21 @@ class Schedule:
         return units
 
     def _ladder(self) -> list[Unit]:
-        costs = np.cumsum([self._cost(length) for length in self.lengths])
-        n_reached = max(int((costs <= LADDER_PART * self.budget).sum()), 1)
-        return next(filter(None, (self._paired(length, 1) for length in self.lengths[:n_reached])), [])
+        """Give the next rung. The first has every condition, and so has each rung if the user set the trials."""
+        conditions = self.task.conditions
+        if self.most_haystacks is None and FAVOURED in conditions:
+            conditions = (FAVOURED,)
+        shortest, *longer = self.lengths
+        if units := self._paired(shortest, 1):
+            return units
+        cost = self._cost(shortest)
+        for length in longer:
+            cost += sum(self._cost(length, condition) for condition in conditions)
+            if cost > LADDER_PART * self.budget:
+                break
+            if units := list(self._lacking(length, 0, conditions)):
+                return units
+        return []
 
     def _for_causes(self) -> list[Unit]:
         if self.most_haystacks is not None:
@@ -93,17 +110,15 @@ class Schedule:
         affordable = [
             length for length in self.lengths if FEWEST_FOR_FITS * self._cost(length) <= CAUSES_PART * self.budget
         ]
-        return (
-            self._paired(max(affordable), FEWEST_FOR_FITS)
-            if affordable
-            else self._paired(self.lengths[0], FEWEST_FOR_MEANS)
-        )
+        if affordable:
+            return self._paired(max(affordable), FEWEST_FOR_FITS)
+        return self._paired(self.lengths[0], FEWEST_FOR_MEANS)
 
     def _evenly(self) -> list[Unit]:
         """Bring every length that can be afforded to the user's number of haystacks, doubling their number in turn."""
         if self.most_haystacks is None:
             return []
-        affordable = [length for length in self.lengths if self._cost(length) <= LADDER_PART * self.budget]
+        affordable = [length for length in self.lengths if self._cost(length) <= EVEN_PART * self.budget]
         for n_haystacks in (min(2**doubling, self.most_haystacks) for doubling in count()):
             for length in affordable:
                 if units := self._paired(length, n_haystacks):
@@ -124,9 +139,8 @@ class Schedule:
         lengths = sorted({*SHORTER, *self.lengths})
         if condition == "conflict":
             lengths = [length for length in lengths if length >= SHORTEST_CONFLICT]
-        lengths = [length for length in lengths if self._cost(length, condition) <= LONG_PART * self.budget] or lengths[
-            :1
-        ]
+        affordable = [length for length in lengths if self._cost(length, condition) <= LONG_PART * self.budget]
+        lengths = affordable or lengths[:1]
         fitted = curve.fitted()
         low, crossing, high = np.clip([fitted.low, fitted.crossing, fitted.high], lengths[0], lengths[-1])
         run = curve.long["length"]
@@ -153,7 +167,10 @@ class Schedule:
         n_haystacks = min(n_haystacks, n_trials.get(length, 0) // self.task.needles + FEWEST_FOR_FITS)
         units = self._missing(length, condition, max(int(n_haystacks), 1))
         # An interval narrows with the root of what is spent on it, so this is what one more token would take off it.
-        return (min(width, 3) / spent, units) if units else None
+        narrowing = min(width, 3) / spent
+        if condition == FAVOURED:
+            narrowing *= FAVOURED_WEIGHT
+        return (narrowing, units) if units else None
 
 
 def cost_of(units: Sequence[Unit]) -> float:
