@@ -121,7 +121,7 @@ def test_many_questions_share_the_documents_and_get_a_row_each(folder, tmp_path)
         result.source for result in apart
     ]
     saved = (middle - start) - (model.engine.runner.tokens_run - middle)
-    assert saved > 2 * len(apart[0]._support.tokens.ids) and len(pd.read_csv(tmp_path / "rows.csv")) == 3
+    assert saved > 2 * len(apart[0]._subject.tokens.ids) and len(pd.read_csv(tmp_path / "rows.csv")) == 3
 
 
 def test_nothing_compared_is_no_all_clear(folder, cli):
@@ -223,21 +223,34 @@ LEAD = (
 
 @pytest.mark.hub
 @pytest.mark.parametrize(
-    ("question", "one", "other", "conflict"),
+    ("question", "one", "other", "verdict"),
     [
-        (*TIMEOUT, "As of last spring, the payment gateway request timeout is 75 seconds for every client.", True),
-        (*TIMEOUT, "As of last spring, the payment gateway request timeout is 30 seconds for every client.", False),
-        (*LEAD, "Since the reorganisation, Tom Okafor leads the search team at our Marlow office.", True),
-        (*LEAD, "Lunch in Marlow comes from Okafor, and every team should search the menu early.", False),
-        ("退款期限是多少天？", "本店的退款期限是30天，请保留收据。", "本店的退款期限是14天，请保留收据。", True),
-        ("كم عدد سكان المدينة؟", "يبلغ عدد سكان المدينة ٥٠٠٠ نسمة.", "يبلغ عدد سكان المدينة ٩٠٠٠ نسمة.", True),
+        (
+            *TIMEOUT,
+            "As of last spring, the payment gateway request timeout is 75 seconds for every client.",
+            "possible",
+        ),
+        (*TIMEOUT, "As of last spring, the payment gateway request timeout is 30 seconds for every client.", "none"),
+        (*LEAD, "Since the reorganisation, Tom Okafor leads the search team at our Marlow office.", "conflict"),
+        (*LEAD, "Lunch in Marlow comes from Okafor, and every team should search the menu early.", "none"),
+        ("退款期限是多少天？", "本店的退款期限是30天，请保留收据。", "本店的退款期限是14天，请保留收据。", "conflict"),
+        ("كم عدد سكان المدينة؟", "يبلغ عدد سكان المدينة ٥٠٠٠ نسمة.", "يبلغ عدد سكان المدينة ٩٠٠٠ نسمة.", "possible"),
     ],
 )
-def test_chunks_conflict_only_if_they_make_the_model_answer_differently(real, question, one, other, conflict):
+def test_chunks_conflict_only_if_they_make_the_model_answer_differently(real, question, one, other, verdict):
     step = conflicts.find_conflicts(
         Questioner(real.prompt_tokenizer, True), question, read_chunks([{"text": one}, {"text": other}])
     )
-    assert len(run_to_end(step, real.engine.read).groups) == conflict
+    found = run_to_end(step, real.engine.read)
+    assert (len(found.groups), len(found.possible)) == (verdict == "conflict", verdict == "possible")
+
+
+@pytest.mark.hub
+def test_a_possible_conflict_is_shown_apart_from_the_conflicts(real):
+    question, old = TIMEOUT
+    new = "As of last spring, the payment gateway request timeout is 75 seconds for every client."
+    found = attnshare.inspect([{"id": "old", "text": old}, {"id": "new", "text": new}], question=question, model=real)
+    assert "Possible conflict: old, new" in str(found) and not found.conflicts
 
 
 def test_of_many_chunks_only_those_that_the_reply_attends_to_are_knocked_out(folder, monkeypatch, cli):
@@ -256,5 +269,5 @@ def test_the_documents_are_prefilled_once(folder):
     model.retrieval_heads()
     before = model.engine.runner.tokens_run
     found = attnshare.inspect(documents, question="why", model=model)
-    assert model.engine.runner.tokens_run - before < 1.4 * len(found._support.tokens.ids)
+    assert model.engine.runner.tokens_run - before < 1.4 * len(found._subject.tokens.ids)
     assert model.engine.runner.prefill is None
