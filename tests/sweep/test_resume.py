@@ -123,7 +123,8 @@ def test_a_folder_of_format_2_resumes_with_its_hooked_variant(released):
 def test_a_folder_of_rows_goes_on_under_its_own_judge_and_is_never_pooled_with_another(released):
     before = attnshare.read_trials("examples")
     Path("examples.toml").write_text(Path("examples.toml").read_text().replace("trials = 2", "trials = 3"))
-    extended, fresh = (attnshare.run("examples.toml", out=out, dtype="float32") for out in ("examples", "fresh"))
+    Path("fresh.toml").write_text(f"{Path('examples.toml').read_text()}\nlead_in = ''\nevidence = 'document'")
+    extended, fresh = (attnshare.run(f"{name}.toml", out=name, dtype="float32") for name in ("examples", "fresh"))
     assert set(before.trial) < set(extended.trial) == set(fresh.trial)
     assert extended.judge.isna().all() and set(fresh.judge) == {"words"}
     assert extended.data_size.notna().all() and extended["size"].equals(extended.data_size)

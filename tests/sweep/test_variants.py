@@ -117,4 +117,4 @@ def test_a_variant_that_changes_nothing_is_said_to(folder, cli):
     assert "All 12 trials of" in errors and "equal those of the model itself" in errors
     assert "[_x] gives the same results as the model itself" in output
     ax = attnshare.plot.accuracy_by_length("out", ax=Figure().subplots())
-    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["_x", "base"]
+    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["base", "_x"]

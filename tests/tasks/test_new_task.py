@@ -26,11 +26,11 @@ class Variables(Task):
     axes = ("size",)
     known_conditions = (
         Condition("alone", "The one assignment.", label="on its own", is_baseline=True),
-        Condition("numbers", "Among other assignments.", label="among numbers", headline=1),
+        Condition("numbers", "Among other assignments.", label="among numbers", phrase="numbers", headline=1),
         Condition("comments", "Among comments.", label="among comments"),
     )
 
-    trials: Count = 9
+    trials: Count = 10
 
     def units(self):
         return [Unit(0, index, trials=5, tokens=200, item=10 + index) for index in range(self.trials)]
@@ -74,7 +74,7 @@ def test_from_its_class_to_its_figure(folder, tmp_path, monkeypatch, cli):
     assert by_size.to_dict() == pytest.approx(trials.groupby(["condition", "size"]).loss.mean().to_dict())
     legend = results.figures["accuracy_by_size"].figure.legends[0]
     assert [text.get_text() for text in legend.get_texts()] == ["on its own", "among numbers", "among comments"]
-    assert "among numbers: the needle's share gives R²" in cli("fit", "out")[1]
+    assert "with numbers, the needle's share gives R²" in cli("fit", "out")[1]
     assert "Among other assignments." in attnshare.report("out", out="report.html").read_text()
 
 
@@ -86,7 +86,7 @@ def test_a_users_column_is_only_a_label_whatever_its_name(folder, label):
             for i in range(4)
         ]
         trials = attnshare.probe(folder, data=rows, max_new_tokens=1)
-        assert set(trials[name]) == {"a", "b"}
+        assert set(trials["data_source" if name == "source" else name]) == {"a", "b"}  # a reply has a source too
         return attnshare.summarize(trials, by=name)
 
     ours, usual = tables(label), tables("topic")
