@@ -1,4 +1,4 @@
-"""Three savings in the model's linear layers, in force only while the fast path runs.
+"""Four savings in the model's linear layers, in force only while the fast path runs.
 
 After the last attention, rows no longer affect each other, so only the rows whose logits are wanted are multiplied.
 
@@ -8,6 +8,9 @@ cache, and their memory is used again. Otherwise every layer would fetch fresh p
 On a CPU, oneDNN's matrix product replaces the default one, MKL's, where it is faster: on the few rows of a decoding
 step, and at any size on AMD processors with AVX-512. Weights are used as they lie, since a packed copy would double
 their memory.
+
+On a CPU that has only AVX2, a product in bfloat16 is several times slower than one in float32. So it is computed in
+float32 and then rounded, as processors with bfloat16 instructions do too.
 """
 
 import sys
@@ -30,10 +33,24 @@ ONE_DNN_ROWS = range(4, sys.maxsize) if IS_AMD and INSTRUCTIONS == "AVX512" else
 SLICE_BYTES = 2**21  # of one wide activation
 FEWEST_SLICE_ROWS = 384  # with fewer, reading the weights again costs more than the slices save
 FEWEST_WEIGHTS = 2**14  # in a smaller layer, setting oneDNN up costs more than it saves
+WIDENS_BFLOAT16 = INSTRUCTIONS == "AVX2"
+FEWEST_WIDENED_ROWS = 8  # with fewer, widening the weights costs more than it saves
+WIDENED_OUTPUTS = 512  # so many outputs' weights are widened at a time, and stay in the processor's cache
+
+
+def _widened_product(layer: nn.Linear, rows: Tensor) -> Tensor:
+    wide_rows = rows.float()
+    parts = [nn.functional.linear(wide_rows, weights.float()) for weights in layer.weight.split(WIDENED_OUTPUTS)]
+    output = torch.cat(parts, dim=-1)
+    if layer.bias is not None:
+        output += layer.bias
+    return output.to(rows.dtype)
 
 
 def _product(layer: nn.Linear, rows: Tensor) -> Tensor:
     n_rows = rows.numel() // rows.shape[-1]
+    if WIDENS_BFLOAT16 and rows.is_cpu and rows.dtype == torch.bfloat16 and n_rows >= FEWEST_WIDENED_ROWS:
+        return _widened_product(layer, rows)
     is_worth_it = n_rows in ONE_DNN_ROWS and layer.weight.numel() >= FEWEST_WEIGHTS
     if HAS_ONE_DNN and is_worth_it and rows.is_cpu and rows.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), layer.weight, layer.bias, "none", [], "")

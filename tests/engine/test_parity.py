@@ -158,6 +158,18 @@ def test_either_kernel_for_linear_layers_is_exact(most_rows, monkeypatch):
     assert_matches(Engine(model).read([prompt])[0], eager(model, prompt))
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_widened_product_is_the_exact_one_rounded_to_bfloat16(has_bias, monkeypatch):
+    monkeypatch.setattr(linear, "WIDENS_BFLOAT16", True)
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(64, 1100, bias=has_bias, dtype=torch.bfloat16).requires_grad_(False)
+    rows = torch.randn(1, 20, 64).bfloat16()
+    product = linear._product(layer, rows)
+    exact = layer.double()(rows.double())
+    assert product.dtype == torch.bfloat16
+    torch.testing.assert_close(product.double(), exact, rtol=2**-8, atol=1e-6)
+
+
 def test_scores_that_overflow_eager_float16_are_still_read():
     model, prompt = tiny("qwen2", dtype=torch.float16), Prompt("p", IDS[:40], {"all": (range(40),)}, answers=((4,),))
     attention = model.model.layers[0].self_attn
