@@ -26,6 +26,7 @@ SHORTEST_CONFLICT = 128  # a shorter filler may have no room for the rivals
 FAVOURED = "neutral"
 FAVOURED_WEIGHT = 6  # narrowing its interval is worth so many times as much as narrowing another's
 LADDER_PART, CAUSES_PART, STEP_PART = 0.25, 0.15, 0.04  # of a kind's budget
+AUDITED_COST = 3  # a length's first haystack costs so many times as much, since the audit runs it again
 EVEN_PART = 0.4  # of a kind's budget: where the user sets the trials, a length whose haystack costs more is not run
 MOST_STEP_TOKENS = 200_000
 LONG_PART = 0.15  # of a kind's budget: one haystack that costs more is not worth its four trials
@@ -97,7 +98,7 @@ class Schedule:
             return units
         cost = self._cost(shortest)
         for length in longer:
-            cost += sum(self._cost(length, condition) for condition in conditions)
+            cost += AUDITED_COST * sum(self._cost(length, condition) for condition in conditions)
             if cost > LADDER_PART * self.budget:
                 break
             if units := list(self._lacking(length, 0, conditions)):

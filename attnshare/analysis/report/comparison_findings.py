@@ -3,7 +3,7 @@
 import pandas as pd
 
 from attnshare.analysis.report.numbers import cell
-from attnshare.analysis.report.phrases import Claims, Row
+from attnshare.analysis.report.phrases import Claims, Row, under
 from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import ARM, DESIGN, describe, given, groups, has, unfixed
 from attnshare.analysis.statistics.multiplicity import ROUNDING
@@ -58,11 +58,11 @@ def _comparison(table: pd.DataFrame, clear: pd.DataFrame, suffix: str, other: st
         column, (unit, up, down) = f"{measure}_{suffix}", WORDS[measure]
         for index in [index for index in rows if clear.at[index, column]]:
             row = rows.pop(index)
-            place = f"{declared.condition(row).in_sentence} ({cell(row, column)} {unit})"
+            place = f"{under(row, declared)} ({cell(row, column)} {unit})"
             places_by_verb.setdefault(up if row[column] > 0 else down, []).append(place)
     if not places_by_verb:
         return f"These trials cannot tell {one} from {other}, in accuracy or in loss ({n_pairs:,} pairs)."
-    claims = [f"{verb} {other} on {', '.join(places)}" for verb, places in places_by_verb.items()]
+    claims = [f"{verb} {other} {', '.join(places)}" for verb, places in places_by_verb.items()]
     return f"{one} {', and '.join(claims)}."
 
 

@@ -115,8 +115,8 @@ def test_the_schedule_reaches_long_lengths_first_and_then_goes_to_the_crossing()
             row = {"task": "needle", "condition": condition, "length": unit.length, "needle_index": needle}
             rows.append(row | {"haystack": unit.length * 1000 + unit.index, "correct": rng.random() < chance})
             rows[-1]["correct_short"] = True
-    ladder = [(unit.length, *unit.item[1]) for unit in done[:7]]
-    assert ladder == [(256, "masked"), *((length, "neutral") for length in lengths)]
+    ladder = [(unit.length, *unit.item[1]) for unit in done[:6]]
+    assert ladder == [(256, "masked"), *((length, "neutral") for length in lengths[:5])]
     neutral = pd.DataFrame(rows).query("condition == 'neutral'").assign(model="m", loss=0.0)
     (row,) = attnshare.summarize(neutral)["usable"].itertuples()
     assert neutral.length.isin([512, 1024]).mean() > 0.5 and row.certain and 500 < row.usable_length < 1100
