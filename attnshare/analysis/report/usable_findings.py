@@ -40,11 +40,13 @@ def _fails_as_given(row: Row) -> bool:
 
 
 def at_telling_length(causes: pd.DataFrame) -> pd.DataFrame:
-    """Keep, for each design, the longest length with enough haystacks. Failing that, keep the one with the most."""
+    """Keep one length for each design: the longest of those that have enough haystacks and compare the most causes."""
     kept = []
     for _, group in groups(causes, DESIGN):
         enough = group[group["haystacks"] >= min(FEWEST_FOR_FITS, group["haystacks"].max())]
-        kept.append(enough[enough["length"] == enough["length"].max()])
+        n_causes = enough.groupby("length")["cause"].transform("size")
+        fullest = enough[n_causes == n_causes.max()]
+        kept.append(fullest[fullest["length"] == fullest["length"].max()])
     return pd.concat(kept) if kept else causes
 
 

@@ -144,6 +144,17 @@ def test_a_cause_is_named_only_where_it_clearly_leads(steps, words):
     )
 
 
+def test_the_costliest_cause_is_named_at_a_length_where_every_cause_was_measured():
+    rng = np.random.default_rng(1)
+    trials = pd.concat(profile([1, 1], name) for name in CAUSES).query(
+        "length == 256 or condition in ('masked', 'neutral')"
+    )
+    trials["loss"] = rng.normal(2 * trials.condition.isin(["lookalike", "conflict"]), 0.5)
+    assert any(
+        "256 tokens, the costliest cause is look-alikes" in line for line in findings(attnshare.summarize(trials))
+    )
+
+
 def test_two_models_are_told_apart_only_where_the_pairs_show_it():
     one, noise = simulated().assign(needle_index=lambda t: t.index % 12), np.random.default_rng(0).normal(0, 1, 252)
     assert findings(attnshare.summarize(one, one.assign(model="n", loss=one.loss + noise + 1)))[0].startswith(
