@@ -63,12 +63,11 @@ class Fix:
         documents = [_Document(text, index) for index, text in enumerate(texts)]
         try:
             returned = function(question, list(documents), scores.tolist())
-            chosen: list[Any] = (
-                list(returned) if isinstance(returned, Iterable) and not isinstance(returned, str) else [None]
-            )
+            is_collection = isinstance(returned, Iterable) and not isinstance(returned, str)
+            chosen = list(returned) if is_collection else []
         except Exception as error:  # a user's code may fail in any way
             raise AttnshareError(f"The fix {self.name} failed on {question[:60]!r}: {first_line(error)}") from error
-        if not all(isinstance(text, str) and text.strip() for text in chosen):
+        if not is_collection or not all(isinstance(text, str) and text.strip() for text in chosen):
             raise AttnshareError(f"The fix {self.name} must return a list of texts; it returned {returned!r:.60}.")
         index_of = {text: index for index, text in enumerate(texts)}
         return [text.place if isinstance(text, _Document) else index_of.get(text, str(text)) for text in chosen]

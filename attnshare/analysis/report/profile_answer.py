@@ -67,9 +67,8 @@ def _answer(
     for labels, sentence in costliest_cause(causes[causes["kind"].isin(doable)], declared) if len(causes) else ():
         sentences.append(f"With {labels['kind']} needles {sentence}")
     if failed := [kind for kind in kinds if kind not in doable]:
-        sentences.append(
-            f"It cannot do {' or '.join(failed)} needles even in the short prompt, so no length is usable."
-        )
+        named = " or ".join(filter(None, [", ".join(failed[:-1]), failed[-1]]))
+        sentences.append(f"It cannot do {named} needles even in the short prompt, so they have no usable length.")
     return ProfileAnswer(title, ["needle", *kinds], rows, sentences, command)
 
 
