@@ -43,6 +43,8 @@ def _verdict(best: Row) -> str:
             verdict += f" and recovers {cell(best, 'gap_recovered')} of the gap to the gold alone"
         return f"{verdict}. It runs {best['tokens_run']:,.0f} tokens a question, against {best['plain_tokens']:,.0f}."
     verdict = f"The best, {best['fix']}, {'lowers' if best['differs'] else 'takes'} accuracy {change}."
+    if sign_of(best, "accuracy_change") > 0:
+        verdict += " Chance could give that much to the best of several, so try it alone on more questions."
     if best.get("accuracy_gap", 1) <= 0:
         return f"there is no gap to recover: the gold alone does no better than the plain prompt. {verdict}"
     if pd.notna(best.get("accuracy_gap")) and sign_of(best, "accuracy_gap") <= 0:

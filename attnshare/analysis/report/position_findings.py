@@ -6,7 +6,7 @@ from attnshare.analysis.report.numbers import cell
 from attnshare.analysis.report.phrases import Claims
 from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import DESIGN, groups, has, unfixed
-from attnshare.analysis.statistics.multiplicity import are_clear
+from attnshare.analysis.statistics.multiplicity import LEVEL, are_clear
 
 UNITS = {"accuracy": "points of accuracy", "loss": "nats"}
 
@@ -38,6 +38,8 @@ def position_effect(table: pd.DataFrame, declared: Declarations) -> Claims:
         ]
         if not clear_gaps:
             tests = f"p {cell(row, 'accuracy_p')} for accuracy and {cell(row, 'loss_p')} for loss"
+            if any(row.get(f"{measure}_p", 1) < LEVEL for measure in UNITS):
+                tests += ", before allowing for the number of tests"
             yield row, f"{start}a sample of {row['haystacks']:,} cannot tell whether position matters ({tests})."
             continue
         finding = f"{start}the best position beats the worst by {' and '.join(clear_gaps)}."

@@ -54,7 +54,10 @@ def with_audit(arm: str, add_to: Callable[[Any], Any], record: RunRecord | None)
 
 def _require_same_experiment(folder: Path, record: RunRecord, task: Task, name: str, counts: Mapping[str, Any]) -> None:
     stored_arm = record["models"].get(name, {})
-    before = task.settings_in(record["experiment"]) | stored_arm.get("counts", {})
+    # Each arm has its own counts. One that lacks a later count was run before it existed, whatever other arms have now.
+    later_counts = set(task.growing_settings) & set(task.later_settings)
+    shared = {key: value for key, value in record["experiment"].items() if key not in later_counts}
+    before = task.settings_in(shared) | stored_arm.get("counts", {})
     may_differ = (*task.growing_settings, *task.harmless_settings)
     changed = {
         key: value for key, value in task.settings().items() if key not in may_differ and value != before.get(key)

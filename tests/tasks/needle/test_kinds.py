@@ -130,3 +130,15 @@ def test_a_profile_says_when_a_model_cannot_do_a_kind_and_stops_there(folder, cl
     assert Path("out/report.html").read_text().index("cannot do") < Path("out/report.html").read_text().index(
         "Findings"
     )
+
+
+def test_a_model_that_was_run_before_kinds_existed_resumes_after_another_has_gained_one(folder, tmp_path):
+    settings = {"lengths": [60], "conditions": ["neutral"], "trials": 4, "out": tmp_path}
+    old = attnshare.probe(folder, variant="old", **settings)
+    record = json.loads((tmp_path / "run.json").read_text())
+    for arm in record["models"].values():
+        del arm["counts"]["kind"]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    attnshare.probe(folder, variant="new", kind=["literal", "latent"], **settings)
+    resumed = attnshare.probe(folder, variant="old", **settings).query("variant == 'old'")
+    assert sorted(resumed.trial) == sorted(old.trial)
