@@ -159,7 +159,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "fixes on qa": Table(("fixes-qa-small",), "fixes", f"{FIXES} plain_accuracy"),
     "profiles": profiles,
     "causes": causes,
-    "ruler": Table(("ruler-small",), "deciding", "condition n auroc auroc_answer", "auroc == auroc"),
+    "ruler": Table(("ruler-small",), "deciding", "condition n auroc auroc_answer", "auroc == auroc and known != True"),
     "to the window's end": Table(("conditions-small",), "lengths", "condition length accuracy loss", "length >= 4096"),
     "within one length": Table(
         ("regression-small",), "fits", "model length r2", "predictor == 'log_inverse_share' and length > 0"

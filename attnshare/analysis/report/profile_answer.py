@@ -58,7 +58,9 @@ def _answer(
     for example in sorted(usable.drop_duplicates("condition").to_dict("records"), key=declared.place) if doable else ():
         condition = declared.condition(example)
         lengths = {
-            row["kind"]: usable_length(row) for row in usable.to_dict("records") if row["condition"] == condition.name
+            # A condition with few trials may have drawn hard short prompts, though the model can do the kind.
+            row["kind"]: "not yet known" if row["bound"] == "none" else usable_length(row)
+            for row in usable[usable["condition"] == condition.name].to_dict("records")
         }
         cells = [lengths.get(kind, "") if kind in doable else "none" for kind in kinds]
         rows.append([f"usable length with {condition.cause} ({condition.name})", *cells])

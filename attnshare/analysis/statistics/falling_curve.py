@@ -2,8 +2,9 @@
 
 The curve is two logistic pieces in log length, which meet at the crossing. Each piece has a few shapes to choose from,
 such as one that ends on a plateau, and their slopes may differ at a cost. So lengths far from the crossing cannot pull
-it to where those nearby disagree. Every such curve on a grid is tried. The interval holds the crossings of all those
-that a likelihood-ratio test cannot reject, after scaling the test for trials that share a haystack.
+it to where those nearby disagree. Nor can a collapse at the longest length. Every such curve on a grid is tried. The
+interval holds the crossings of all those that a likelihood-ratio test cannot reject, after scaling the test for trials
+that share a haystack.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ SLOPES = np.geomspace(0.01, 1.5, 26)  # at the crossing, in parts of the base fo
 BEFORE = ((1.0, 0.0), (0.95, 0.0), (0.9, 0.0), (1.3, 0.0))
 AFTER = ((1.0, 0.0), (1.0, 0.35), (1.0, 0.65), (1.3, 0.0))
 SHAPE_COSTS = np.array([0, 0.5, 0.5, 0.5])  # in deviance, so that the plain shape serves where it can
+COLLAPSE_COST = 2.0  # in deviance
 KINK_COSTS = (np.log(SLOPES / SLOPES[:, None]) / 0.7) ** 2
 BEYOND = np.array([0.25, 0.5, 1, 2, 4, 8, 16])  # crossings are tried this many doublings outside the lengths, too
 QUANTILE = 0.98  # with few wrong answers the test is a little too sure, and 0.975 would cover under 95%
@@ -54,7 +56,10 @@ def fit_falling_curve(long: pd.DataFrame, base: pd.DataFrame) -> FallingCurve:
     pieces = []  # the least deviance of each piece, and the shape that gives it, as [crossing, base, slope]
     for shapes, is_inside in ((BEFORE, is_before), (AFTER, ~is_before)):
         accuracy = bases[:, None, None, None] * _kept(shapes, crossings, x)[:, None]
-        of_shapes = (_deviance(accuracy, n_right, n) * is_inside[:, None, None, None]).sum(axis=-1) + SHAPE_COSTS
+        of_lengths = _deviance(accuracy, n_right, n)
+        if shapes is AFTER:
+            of_lengths[..., -1] = _with_collapse(of_lengths[..., -1], accuracy[..., -1], n_right[-1], n[-1])
+        of_shapes = (of_lengths * is_inside[:, None, None, None]).sum(axis=-1) + SHAPE_COSTS
         pieces.append((of_shapes.min(axis=-1), of_shapes.argmin(axis=-1)))
     (before, shape_before), (after, shape_after) = pieces
     deviance = before[..., None] + after[..., None, :] + KINK_COSTS  # [crossing, base, slope before, slope after]
@@ -106,6 +111,13 @@ def _kept(shapes: Sequence[tuple[float, float]], crossings: np.ndarray, x: np.nd
 def _deviance(accuracy: np.ndarray, n_right: np.ndarray | float, n: np.ndarray | int) -> np.ndarray:
     accuracy = accuracy.clip(1e-4, 1 - 1e-4)
     return np.asarray(-2 * (n_right * np.log(accuracy) + (n - n_right) * np.log1p(-accuracy)))
+
+
+def _with_collapse(deviance: np.ndarray, accuracy: np.ndarray, n_right: float, n: int) -> np.ndarray:
+    """Let the longest length lie anywhere below the curve, at a cost. Models often collapse near their window's end."""
+    observed = np.array(n_right / n)
+    collapsed = _deviance(observed, n_right, n) + COLLAPSE_COST
+    return np.where(observed < accuracy, np.minimum(deviance, collapsed), deviance)
 
 
 def _design_effect(long: pd.DataFrame, base: pd.DataFrame, fitted: pd.Series, fitted_base: float, at: float) -> float:

@@ -24,11 +24,16 @@ def held_out_r2(outcome: np.ndarray, predictors: np.ndarray, haystacks: np.ndarr
 
 
 def _ridge(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Fit centred data, with the penalty that generalized cross-validation prefers."""
+    """Fit centred data, with the penalty that predicts each trial best from the others.
+
+    Generalized cross-validation would not do. Trials without rivals all have the same predictors, and are easy to fit,
+    so it would choose far too small a penalty for the rest.
+    """
     left, singular, right = np.linalg.svd(x, full_matrices=False)
     projected = left.T @ y
     penalties = len(y) * PENALTIES[:, None]
     kept = singular**2 / (singular**2 + penalties)  # the part of each direction that each penalty keeps
-    residuals = y @ y - ((2 * kept - kept**2) * projected**2).sum(axis=1)
-    best = np.argmin(residuals / (len(y) - 1 - kept.sum(axis=1)) ** 2)
+    residuals = y - (kept * projected) @ left.T  # [penalty, trial]
+    leverages = kept @ (left**2).T + 1 / len(y)
+    best = np.argmin(((residuals / (1 - leverages)) ** 2).sum(axis=1))
     return np.asarray(right.T @ (singular / (singular**2 + penalties[best]) * projected))

@@ -16,6 +16,7 @@ CURVES = (  # the part of the base that is kept, by the log of the length
     lambda x: special.expit(-0.8 * (x - 12.3)),
     lambda x: np.clip(1 - 0.2 * (x - 9.5), 0, 1),
     lambda x: np.exp(-(2**x) / 6000),
+    lambda x: np.interp(x, [8, 10, 11, 12, 13], [0.95, 0.9, 0.78, 0.6, 0.01]),  # it collapses at the window's end
 )
 
 
@@ -23,8 +24,8 @@ def test_the_interval_covers_the_true_length_in_90_to_98_percent_of_runs():
     rng, covered = np.random.default_rng(0), []
     haystack = np.repeat(np.arange(6 * 12), 4)
     x = 8 + haystack // 12
-    for run in range(200):
-        kept, base = CURVES[run % 5], (1.0, 0.92)[run % 2]
+    for run in range(240):
+        kept, base = CURVES[run % 6], (1.0, 0.92)[run // 6 % 2]
         truth = 2 ** optimize.brentq(lambda at, kept=kept: kept(at) - 0.85, 0, 30)
         luck = stats.norm.cdf(0.2**0.5 * rng.normal(size=72)[haystack] + 0.8**0.5 * rng.normal(size=len(x)))
         short = pd.DataFrame({"haystack": haystack, "right": 1.0 * (rng.random(len(x)) < base)})
@@ -32,6 +33,7 @@ def test_the_interval_covers_the_true_length_in_90_to_98_percent_of_runs():
         assert (fitted.points.kept.diff().dropna() <= 1e-6).all()
         covered.append(fitted.low <= truth <= fitted.high)
     assert 0.90 <= np.mean(covered) <= 0.98
+    assert np.reshape(covered, (-1, len(CURVES))).mean(axis=0).min() > 0.8
 
 
 @pytest.mark.parametrize(
@@ -67,4 +69,4 @@ def test_the_ridge_is_held_out_by_haystack():
 
 def test_all_heads_explain_more_than_the_share_on_the_stored_trials():
     (row,) = attnshare.summarize(DATA / "paper-olmo")["deciding"].itertuples()
-    assert row.r2_all_heads_answer_low > row.r2_answer and row.n_all_heads == 450
+    assert row.r2_all_heads_low > row.r2 and row.r2_all_heads_answer_low > row.r2_answer and row.n_all_heads == 450
