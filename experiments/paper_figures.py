@@ -104,6 +104,11 @@ def diagnoses() -> Figure:
     return results.figures["diagnoses"].figure
 
 
+def causes() -> Figure:
+    literal = opened("profile").trials.query("kind == 'literal'")
+    return Results([literal], heads=False).figures["causes"].figure
+
+
 def ruler() -> Figure:
     figure, (ax,) = canvas(1, 2.3)
     for number, (task, rows) in enumerate(opened("ruler-small").table("lengths").groupby("condition")):
@@ -130,7 +135,7 @@ FIGURES: dict[str, Callable[[], Figure]] = {
     "13_fixes": partial(drawn, "fixes-360m", "fixes"),
     "14_ruler": ruler,
     "15_usable_lengths": partial(drawn, "profile", "usable_length"),
-    "16_causes": partial(drawn, "profile", "causes"),
+    "16_causes": causes,
 }
 TABLES = {
     "main_table": (("paper-olmo", "regression-small"), "regression"),

@@ -106,7 +106,8 @@ def profiles() -> str:
 
 def causes() -> str:
     table = at_telling_length(opened("profile").table("causes").query("kind == 'literal'"))
-    names, rows = short_names(table["model"]), {}
+    names = short_names(table["model"])
+    rows: dict[str, dict[str, Any]] = {}
     for row in table.to_dict("records"):
         rows.setdefault(row["model"], {"model": names[row["model"]], "length": row["length"]})
         rows[row["model"]][row["cause"]] = cell(row, "cost")

@@ -205,7 +205,7 @@ def position(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
                 panel.ax.axhline(baseline["correct"].mean(), color=GREY, linestyle=dashes, linewidth=0.8, label=label)
     sizes = " or ".join(f"{size:.0f}" for size in swept["size"].unique())
     panel.ax.set_xticks(sorted(swept["position"].unique()))
-    panel.ax.set_xlabel(f"Index of the gold item, among {sizes}")
+    panel.ax.set_xlabel(f"Gold's index, among {sizes}")
 
 
 def retrieval(trials: pd.DataFrame, panel: Panel) -> None:

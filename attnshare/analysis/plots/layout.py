@@ -17,6 +17,7 @@ from attnshare.output import writing
 
 NARROWEST_PANEL = 1.65  # inches
 TITLE_LETTERS_AN_INCH = 13
+NUMBER_LETTERS = 5  # in a tick label
 # Without their dates, the same trials give the same bytes.
 METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 CAPTIONS = {
@@ -82,8 +83,8 @@ def finished(figure: Figure, about: str = "") -> Figure:
     entries: dict[str, Any] = {}
     for letter, ax in zip(cycle(ascii_lowercase), panels):
         if len(panels) > 1:
-            letters = int(TITLE_LETTERS_AN_INCH * figure.get_figwidth() / ax.get_gridspec().ncols)  # type: ignore[union-attr]
-            ax.set_title(fill(f"({letter}) {ax.get_title('left')}", letters), loc="left")
+            title = f"({letter}) {ax.get_title('left')}"
+            ax.set_title(fill(title, _title_letters(ax, figure), break_on_hyphens=False), loc="left")
         handles, names = ax.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
         if legend := ax.get_legend():
@@ -98,6 +99,14 @@ def finished(figure: Figure, about: str = "") -> Figure:
         n_lines = ceil(len(entries) / n_columns) + len(title.splitlines())
         figure.set_figheight(figure.get_figheight() + 0.15 * n_lines)
     return figure
+
+
+def _title_letters(ax: Any, figure: Figure) -> int:
+    """Estimate how many letters fit above a panel. Tick labels that are words take more room from it than numbers."""
+    ticks = [line for label in ax.get_yticklabels() for line in label.get_text().splitlines()]
+    beyond_a_number = max(max(map(len, ticks), default=0) - NUMBER_LETTERS, 0)
+    of_column = int(TITLE_LETTERS_AN_INCH * figure.get_figwidth() / ax.get_gridspec().ncols)
+    return max(of_column - beyond_a_number, of_column // 2, 1)
 
 
 def save_figures(figures: Mapping[str, Figure], out: Path, formats: Sequence[str] = tuple(METADATA)) -> list[Path]:

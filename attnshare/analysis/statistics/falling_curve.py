@@ -58,7 +58,8 @@ def fit_falling_curve(long: pd.DataFrame, base: pd.DataFrame) -> FallingCurve:
         accuracy = bases[:, None, None, None] * _kept(shapes, crossings, x)[:, None]
         of_lengths = _deviance(accuracy, n_right, n)
         if shapes is AFTER:
-            of_lengths[..., -1] = _with_collapse(of_lengths[..., -1], accuracy[..., -1], n_right[-1], n[-1])
+            has_collapsed = _has_collapsed(accuracy[..., -1], n_right[-1], n[-1])
+            of_lengths[..., -1][has_collapsed] = _deviance_of_collapse(n_right[-1], n[-1])
         of_shapes = (of_lengths * is_inside[:, None, None, None]).sum(axis=-1) + SHAPE_COSTS
         pieces.append((of_shapes.min(axis=-1), of_shapes.argmin(axis=-1)))
     (before, shape_before), (after, shape_after) = pieces
@@ -88,6 +89,10 @@ def fit_falling_curve(long: pd.DataFrame, base: pd.DataFrame) -> FallingCurve:
     along = np.linspace(first, last, 33)
     band = kept_at(along, [indices[:: len(indices) // MOST_IN_BAND + 1] for indices in plausible])
     points = {"length": 2**along, "kept": kept_at(along, best)[0], "kept_low": band.min(0), "kept_high": band.max(0)}
+    observed_last, start = n_right[-1] / n[-1], max(crossing, x[max(len(x) - 2, 0)])
+    if start < last and _has_collapsed(fitted.iloc[-1], n_right[-1], n[-1]):
+        lowering = np.interp(along, [start, last], [1, observed_last / fitted.iloc[-1]])
+        points |= {name: points[name] * lowering for name in ("kept", "kept_low")}
     low, high = (low if low == first else low - STEP / 2), (high if high == last else high + STEP / 2)
     return FallingCurve(in_tokens(crossing), in_tokens(low), in_tokens(high), pd.DataFrame(points))
 
@@ -113,11 +118,15 @@ def _deviance(accuracy: np.ndarray, n_right: np.ndarray | float, n: np.ndarray |
     return np.asarray(-2 * (n_right * np.log(accuracy) + (n - n_right) * np.log1p(-accuracy)))
 
 
-def _with_collapse(deviance: np.ndarray, accuracy: np.ndarray, n_right: float, n: int) -> np.ndarray:
-    """Let the longest length lie anywhere below the curve, at a cost. Models often collapse near their window's end."""
-    observed = np.array(n_right / n)
-    collapsed = _deviance(observed, n_right, n) + COLLAPSE_COST
-    return np.where(observed < accuracy, np.minimum(deviance, collapsed), deviance)
+def _deviance_of_collapse(n_right: float, n: int) -> np.ndarray:
+    """The longest length may lie anywhere below the curve, at a cost. Models often collapse near their window's end."""
+    return _deviance(np.array(n_right / n), n_right, n) + COLLAPSE_COST
+
+
+def _has_collapsed(accuracy: np.ndarray, n_right: float, n: int) -> np.ndarray:
+    """Tell whether a collapse explains the longest length better than a curve that has this accuracy there."""
+    is_below = n_right / n < accuracy
+    return is_below & (_deviance_of_collapse(n_right, n) < _deviance(accuracy, n_right, n))
 
 
 def _design_effect(long: pd.DataFrame, base: pd.DataFrame, fitted: pd.Series, fitted_base: float, at: float) -> float:

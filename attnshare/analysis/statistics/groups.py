@@ -119,7 +119,9 @@ def design_words(row: Mapping[str, Any]) -> list[str]:
         words.append(f"wording {labels['wording']}")
     if labels.get("chat_template"):
         words.append("chat template")
-    if labels.get("source") not in (None, "given", "generated"):
+    if labels.get("source") in ("bm25", "random"):
+        words.append(f"{labels['source']} distractors")
+    elif labels.get("source") not in (None, "given", "generated"):
         words.append(str(labels["source"]))
     if labels.get("judge") not in (None, "words"):
         words.append("judged by the " + str(labels["judge"]).replace("published", "published rule"))
