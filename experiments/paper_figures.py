@@ -142,15 +142,19 @@ TABLES = {
     "conditions_table": (("conditions-small",), "lengths"),
     "steering_table": (("steering-olmo",), "doses"),
 }
+ON_A_PAGE = {  # the columns that fit into 5.5 inches
+    "main_table": ["model", "needles", "n", "r2_share", "published_r2_share", "r2_length", "published_r2_length"],
+}
 
 
 def table_files() -> dict[str, str]:
-    tables = {file: laid_out(name, stacked(name, *folders), Declarations()) for file, (folders, name) in TABLES.items()}
-    return {
-        f"{file}.{suffix}": write(table) + "\n"
-        for file, table in tables.items()
-        for suffix, write in (("csv", formats.spreadsheet), ("tex", formats.latex))
-    }
+    files = {}
+    for file, (folders, name) in TABLES.items():
+        table = stacked(name, *folders)
+        files[f"{file}.csv"] = formats.spreadsheet(laid_out(name, table, Declarations())) + "\n"
+        for_page = laid_out(name, table, Declarations(), chosen=ON_A_PAGE.get(file, ()))
+        files[f"{file}.tex"] = formats.latex(for_page) + "\n"
+    return files
 
 
 def redraw(name: str) -> str:

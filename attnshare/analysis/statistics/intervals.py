@@ -13,6 +13,7 @@ from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.proportion import proportion_confint
 
 FEWEST_FOR_FITS, FEWEST_FOR_MEANS = 8, 3  # with fewer haystacks than this there is no interval
+FEWEST_OF_A_CLASS = 5  # an AUROC's interval needs so many haystacks with a wrong reply, and as many with a right one
 Bounds = tuple[float, float]
 UNBOUNDED = (-np.inf, np.inf)
 
@@ -167,4 +168,6 @@ def auroc(scores: np.ndarray, positive: np.ndarray, haystacks: np.ndarray) -> Es
     total = won_pairs[positive].sum()
     within_each = np.bincount(haystacks, others_below("haystack") * positive)  # these would be subtracted twice
     deleted = (total - np.bincount(haystacks, won_pairs) + within_each) / pairs_without_each
+    if min(np.count_nonzero(n_positive), np.count_nonzero(n_negative)) < FEWEST_OF_A_CLASS:
+        deleted[:] = np.nan  # two wrong replies that both score high would otherwise give an interval of no width
     return Estimate(total / (n_positive.sum() * n_negative.sum()), deleted)

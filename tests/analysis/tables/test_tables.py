@@ -189,6 +189,11 @@ def test_the_auroc_and_its_jackknife_equal_counting_pairs():
     assert [found.value, *found.deleted] == pytest.approx([area(trials[trials.haystack != h]) for h in range(-1, 9)])
 
 
+def test_an_auroc_from_two_wrong_replies_has_no_interval():
+    found = auroc(np.arange(36.0), np.arange(36) >= 34, np.arange(36)).columns("auroc")
+    assert found["auroc"] == 1 and np.isnan([found["auroc_low"], found["auroc_high"]]).all()
+
+
 def test_a_benchmarks_own_score_leads_the_findings():
     trials = attnshare.read_trials(DATA / "ruler-small")
     short, long = trials[trials.condition == "vt"].groupby("length").score.mean()
