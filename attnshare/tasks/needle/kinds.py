@@ -74,8 +74,9 @@ KINDS = {
     "latent": Kind(
         subjects=tuple(LINKS),
         answers=NAMES,
-        question="which person is the {subject}?",
-        lead_in="The name of the {subject} is",
+        # Without "most likely", tuned models often reply that the document does not say.
+        question="which person is most likely the {subject}?",
+        lead_in="The {subject} is most likely",
         record=" {value} {deed}.",
     ),
     "two_hop": Kind(
