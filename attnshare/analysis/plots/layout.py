@@ -84,7 +84,7 @@ def finished(figure: Figure, about: str = "") -> Figure:
     for letter, ax in zip(cycle(ascii_lowercase), panels):
         if len(panels) > 1:
             title = f"({letter}) {ax.get_title('left')}"
-            ax.set_title(fill(title, _title_letters(ax, figure), break_on_hyphens=False), loc="left")
+            ax.set_title(fill(title, _title_letters(ax, figure)), loc="left")
         handles, names = ax.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
         if legend := ax.get_legend():
