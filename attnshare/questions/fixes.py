@@ -60,9 +60,9 @@ class Fix:
         return sorted(np.argsort(-scores, kind="stable")[: int(self.amount)].tolist())
 
     def _by_function(self, function: Function, question: str, texts: list[str], scores: np.ndarray) -> list[int | str]:
-        documents = [_Document(text, index) for index, text in enumerate(texts)]
+        documents: list[str] = [_Document(text, index) for index, text in enumerate(texts)]
         try:
-            returned = function(question, list(documents), scores.tolist())
+            returned = function(question, documents, scores.tolist())
             is_collection = isinstance(returned, Iterable) and not isinstance(returned, str)
             chosen = list(returned) if is_collection else []
         except Exception as error:  # a user's code may fail in any way
