@@ -1,6 +1,6 @@
 """Which score of a document keeps both of HotpotQA's gold passages most often? It uses the file's last questions.
 
-python -m experiments.fix_scores inputs/hotpotqa-train-100.json.gz 30 data/fix-scores.csv
+python -m experiments.fix_scores inputs/hotpotqa-train-100.json.gz 24 data/fix-scores.csv
 """
 
 import sys
