@@ -29,6 +29,8 @@ MOST_IN_BAND = 5000  # curves
 STEP = 0.06  # in doublings, between the crossings that are tried inside them
 MOST_LENGTHS = 24  # more are put into bins
 
+Curves = Sequence[np.ndarray]  # some curves of a grid, as their indices along each axis of its `deviance`
+
 
 @dataclass(frozen=True)
 class FallingCurve:
@@ -40,61 +42,103 @@ class FallingCurve:
     points: pd.DataFrame  # along the curve: length, and the part of the base that is `kept`, with its band
 
 
+@dataclass(frozen=True)
+class _Grid:
+    """Every curve that is tried, and how badly it fits. Lengths and crossings are in doublings."""
+
+    crossings: np.ndarray
+    bases: np.ndarray
+    deviance: np.ndarray  # [crossing, base, slope before, slope after]
+    shape_before: np.ndarray  # the best shape of that piece, as [crossing, base, slope]
+    shape_after: np.ndarray
+
+    def kept_at(self, x: np.ndarray, curves: Curves) -> np.ndarray:
+        """Give the part of the base that these curves keep, as [curve, length]."""
+        crossing, base, slope_before, slope_after = curves
+        shape_before = self.shape_before[crossing, base, slope_before]
+        shape_after = self.shape_after[crossing, base, slope_after]
+        before = _kept(BEFORE, self.crossings, x)[crossing, slope_before, shape_before]
+        after = _kept(AFTER, self.crossings, x)[crossing, slope_after, shape_after]
+        return np.where(x < self.crossings[crossing, None], before, after)
+
+
 def fit_falling_curve(long: pd.DataFrame, base: pd.DataFrame) -> FallingCurve:
     """Both tables have a row for each trial, with `haystack` and `right` as 0 or 1. `long` has `length` too."""
     long = long.assign(x=np.log2(long["length"].astype(float)))
     first, last = long["x"].min(), long["x"].max()
     if long["x"].nunique() > MOST_LENGTHS:
         long["x"] = long["x"].groupby(pd.cut(long["x"], MOST_LENGTHS), observed=True).transform("mean")
-    cells = long.groupby("x")["right"].agg(["sum", "size"])
+    cells = long.groupby("x")["right"].agg(n_right="sum", n="size")
+    grid = _try_every_curve(cells, base["right"], first, last)
+
+    best = np.unravel_index([grid.deviance.argmin()], grid.deviance.shape)
+    crossing, fitted_base = grid.crossings[best[0][0]], grid.bases[best[1][0]]
+    cells["fitted"] = fitted_base * grid.kept_at(cells.index.to_numpy(), best)[0]
+
+    inflation = _design_effect(long, base, cells["fitted"], fitted_base, np.clip(crossing, first, last))
+    critical = stats.t.ppf(QUANTILE, max(long["haystack"].nunique() - 1, 1)) ** 2
+    plausible = np.nonzero(grid.deviance - grid.deviance.min() <= inflation * critical)
+    low, high = grid.crossings[plausible[0][[0, -1]]]
+    if low != first:
+        low -= STEP / 2
+    if high != last:
+        high += STEP / 2
+
+    along = np.linspace(first, last, 33)
+    points = _points(grid, best, plausible, along)
+    lowering = _lowering_by_collapse(cells, crossing, along)
+    points["kept"] *= lowering
+    points["kept_low"] *= lowering
+    crossing, low, high = (_in_tokens(at, first, last) for at in (crossing, low, high))
+    return FallingCurve(crossing, low, high, points)
+
+
+def _try_every_curve(cells: pd.DataFrame, base_right: pd.Series, first: float, last: float) -> _Grid:
+    """`cells` has a row for each log length, with `n_right` and `n`."""
     inside = np.linspace(first, last, round((last - first) / STEP) + 1)
     crossings = np.concatenate([first - BEYOND[::-1], inside, last + BEYOND])
-    bases = _likely_bases(base["right"])
-
-    x, n_right, n = cells.index.to_numpy(), cells["sum"].to_numpy(), cells["size"].to_numpy()
+    bases = _likely_bases(base_right)
+    x, n_right, n = cells.index.to_numpy(), cells["n_right"].to_numpy(), cells["n"].to_numpy()
     is_before = x < crossings[:, None]
-    pieces = []  # the least deviance of each piece, and the shape that gives it, as [crossing, base, slope]
+
+    pieces = []  # the deviance of each piece, as [crossing, base, slope, shape]
     for shapes, is_inside in ((BEFORE, is_before), (AFTER, ~is_before)):
         accuracy = bases[:, None, None, None] * _kept(shapes, crossings, x)[:, None]
         of_lengths = _deviance(accuracy, n_right, n)
         if shapes is AFTER:
             has_collapsed = _has_collapsed(accuracy[..., -1], n_right[-1], n[-1])
             of_lengths[..., -1][has_collapsed] = _deviance_of_collapse(n_right[-1], n[-1])
-        of_shapes = (of_lengths * is_inside[:, None, None, None]).sum(axis=-1) + SHAPE_COSTS
-        pieces.append((of_shapes.min(axis=-1), of_shapes.argmin(axis=-1)))
-    (before, shape_before), (after, shape_after) = pieces
-    deviance = before[..., None] + after[..., None, :] + KINK_COSTS  # [crossing, base, slope before, slope after]
-    deviance += _deviance(bases, base["right"].sum(), len(base))[:, None, None]
+        pieces.append((of_lengths * is_inside[:, None, None, None]).sum(axis=-1) + SHAPE_COSTS)
+    before, after = pieces
 
-    def kept_at(places: np.ndarray, chosen: Sequence[np.ndarray]) -> np.ndarray:
-        """Give some curves' values as [curve, length]. `chosen` has their indices along each axis of `deviance`."""
-        crossing, of_base, slope_before, slope_after = chosen
-        early = _kept(BEFORE, crossings, places)[crossing, slope_before, shape_before[crossing, of_base, slope_before]]
-        late = _kept(AFTER, crossings, places)[crossing, slope_after, shape_after[crossing, of_base, slope_after]]
-        return np.where(places < crossings[crossing, None], early, late)
+    deviance = before.min(axis=-1)[..., None] + after.min(axis=-1)[..., None, :] + KINK_COSTS
+    deviance += _deviance(bases, base_right.sum(), len(base_right))[:, None, None]
+    return _Grid(crossings, bases, deviance, before.argmin(axis=-1), after.argmin(axis=-1))
 
-    best = np.unravel_index([deviance.argmin()], deviance.shape)
-    crossing, fitted_base = crossings[best[0][0]], bases[best[1][0]]
-    fitted = pd.Series(fitted_base * kept_at(x, best)[0], cells.index)
-    inflation = _design_effect(long, base, fitted, fitted_base, np.clip(crossing, first, last))
-    critical = stats.t.ppf(QUANTILE, max(long["haystack"].nunique() - 1, 1)) ** 2
-    plausible = np.nonzero(deviance - deviance.min() <= inflation * critical)
-    low, high = crossings[plausible[0][[0, -1]]]
 
-    def in_tokens(at: float) -> float:
-        if at < first - 1e-9:
-            return 0.0
-        return float(2**at) if at <= last + 1e-9 else np.inf
+def _points(grid: _Grid, best: Curves, plausible: Curves, along: np.ndarray) -> pd.DataFrame:
+    """Trace the best curve, and the band that the plausible ones fill."""
+    stride = len(plausible[0]) // MOST_IN_BAND + 1
+    band = grid.kept_at(along, [indices[::stride] for indices in plausible])
+    kept = grid.kept_at(along, best)[0]
+    return pd.DataFrame({"length": 2**along, "kept": kept, "kept_low": band.min(0), "kept_high": band.max(0)})
 
-    along = np.linspace(first, last, 33)
-    band = kept_at(along, [indices[:: len(indices) // MOST_IN_BAND + 1] for indices in plausible])
-    points = {"length": 2**along, "kept": kept_at(along, best)[0], "kept_low": band.min(0), "kept_high": band.max(0)}
-    observed_last, start = n_right[-1] / n[-1], max(crossing, x[max(len(x) - 2, 0)])
-    if start < last and _has_collapsed(fitted.iloc[-1], n_right[-1], n[-1]):
-        lowering = np.interp(along, [start, last], [1, observed_last / fitted.iloc[-1]])
-        points |= {name: points[name] * lowering for name in ("kept", "kept_low")}
-    low, high = (low if low == first else low - STEP / 2), (high if high == last else high + STEP / 2)
-    return FallingCurve(in_tokens(crossing), in_tokens(low), in_tokens(high), pd.DataFrame(points))
+
+def _lowering_by_collapse(cells: pd.DataFrame, crossing: float, along: np.ndarray) -> np.ndarray | float:
+    """Give the factors that bend a drawn curve down to a collapse, which the fit itself passes over."""
+    longest = cells.iloc[-1]
+    length_before = cells.index[max(len(cells) - 2, 0)]
+    start = max(crossing, length_before)
+    if start >= along[-1] or not _has_collapsed(longest["fitted"], longest["n_right"], longest["n"]):
+        return 1.0
+    observed = longest["n_right"] / longest["n"]
+    return np.interp(along, [start, along[-1]], [1, observed / longest["fitted"]])
+
+
+def _in_tokens(at: float, first: float, last: float) -> float:
+    if at < first - 1e-9:
+        return 0.0
+    return float(2**at) if at <= last + 1e-9 else np.inf
 
 
 def _likely_bases(right: pd.Series) -> np.ndarray:
