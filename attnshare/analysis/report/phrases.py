@@ -37,11 +37,11 @@ def accuracy_trend(first: Row, last: Row, n_comparisons: int = 1) -> int:
     return 1 if higher is last else -1
 
 
-def listed(phrases: Sequence[str]) -> str:
+def listed(phrases: Sequence[str], before_last: str = ", and ") -> str:
     """Join phrases as "a, b, and c"."""
     if len(phrases) < 2:
         return "".join(phrases)
-    return f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
+    return ", ".join(phrases[:-1]) + before_last + phrases[-1]
 
 
 def under(row: Row, declared: Declarations) -> str:

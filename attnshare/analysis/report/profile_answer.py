@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from attnshare.analysis.report.numbers import cell, short_names, usable_length
+from attnshare.analysis.report.phrases import listed
 from attnshare.analysis.report.usable_findings import costliest_cause
 from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import ARM, groups
@@ -69,7 +70,7 @@ def _answer(
     for labels, sentence in costliest_cause(causes[causes["kind"].isin(doable)], declared) if len(causes) else ():
         sentences.append(f"With {labels['kind']} needles {sentence}")
     if failed := [kind for kind in kinds if kind not in doable]:
-        named = " or ".join(filter(None, [", ".join(failed[:-1]), failed[-1]]))
+        named = listed(failed, before_last=" or ")
         sentences.append(f"It cannot do {named} needles even in the short prompt, so they have no usable length.")
     return ProfileAnswer(title, ["needle", *kinds], rows, sentences, command)
 
