@@ -66,6 +66,7 @@ def choice_of_heads() -> str:
 
 def real_text_checks() -> str:
     headings = {"model": "model", "replies": "replies in one document", "accuracy": "source is right"}
+    headings |= {"no_source": "none is named", "wrong_source": "another is named"}
     headings |= {"auroc": "held-out AUROC of confidence", "auroc_gain": "gain with attention"}
     return _markdown([source_check(DATA / folder) for folder in REAL_TEXT], headings)
 

@@ -31,6 +31,8 @@ def source_check(folder: Path) -> dict[str, Any]:
     checkable = trials[(trials["documents_with_reply"] == 1) & (trials["documents"] > 1)]
     row: dict[str, Any] = {"model": Path(trials["model"].iloc[0]).name, "replies": len(checkable)}
     row |= rate("accuracy", checkable["source_has_reply"].isin([True]), checkable["haystack"])
+    row["no_source"] = int(checkable["source_has_reply"].isna().sum())
+    row["wrong_source"] = int(checkable["source_has_reply"].isin([False]).sum())
 
     is_wrong, questions = ~trials["correct"].to_numpy(bool), pd.factorize(trials["haystack"])[0]
     alone = np.log(trials[["confidence"]].to_numpy(float))
