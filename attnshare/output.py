@@ -57,7 +57,7 @@ def render_page(template: str, **values: object) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
-        loader=PackageLoader("attnshare"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("attnshare.pages"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     return SURROGATE.sub("\ufffd", environment.get_template(template).render(**values))
 

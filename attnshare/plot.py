@@ -13,16 +13,16 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.transforms import ScaledTranslation
 
+from attnshare.analysis.analysis import Results
+from attnshare.analysis.display.numbers import short_names
 from attnshare.analysis.plots import curves, maps, regression
 from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import as_text
-from attnshare.analysis.report.numbers import short_names
-from attnshare.analysis.results.labels import column_of
-from attnshare.analysis.results.results import Results
 from attnshare.analysis.statistics.groups import ARM, DESIGN, groups, has, untreated, varying
 from attnshare.errors import AttnshareError
-from attnshare.folder import arm_name
 from attnshare.prompt import Reading, Reply
+from attnshare.results.folder import arm_name
+from attnshare.results.labels import column_of
 
 __all__ = [
     "accuracy_by_gap",

@@ -243,7 +243,7 @@ class Reply:
         return f"Reply({self.text!r}, source={self.source!r}, confidence={self.confidence:.3g})"
 
     def _repr_html_(self) -> str:
-        from attnshare.view import reply_view
+        from attnshare.pages.view import reply_view
 
         return reply_view(self._prompt_tokens(), self.tokens, self._steps.watched, self.log_probs)
 

@@ -12,12 +12,12 @@ import pandas as pd
 
 import attnshare
 from attnshare.prompt import indices
+from attnshare.question import Example
 from attnshare.questions.padding import Pool
 from attnshare.questions.prompts import Questioner, ReplyRule, document_spans
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, run_to_end, together
 from attnshare.questions.wording import LEAD_IN, as_items
-from attnshare.readers.data.example import Example
 from attnshare.readers.data.source import Data
 from attnshare.share import TOP_K, Head
 

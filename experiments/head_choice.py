@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 import attnshare
-from attnshare.analysis.results.attention import stored_masses
 from attnshare.analysis.statistics.intervals import Estimate, mean_of, regress
 from attnshare.analysis.tables.fits import SHARE_FLOOR
-from attnshare.folder import mass_column
+from attnshare.results.attention import stored_masses
+from attnshare.results.folder import mass_column
 from attnshare.share import READ_AT, TOP_K, ranked, share
 
 

@@ -11,15 +11,15 @@ from matplotlib.figure import Figure
 
 import attnshare
 from attnshare import plot
+from attnshare.analysis.analysis import Results
+from attnshare.analysis.display import formats
+from attnshare.analysis.display.shown import laid_out
 from attnshare.analysis.plots import regression
 from attnshare.analysis.plots.layout import canvas, finished, save_figures
 from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import curve, length_axis, paper_style, series_style, y_axis
-from attnshare.analysis.report import formats
-from attnshare.analysis.report.display import laid_out
-from attnshare.analysis.results.declarations import Declarations
-from attnshare.analysis.results.results import Results
-from attnshare.analysis.results.selection import Selection
+from attnshare.analysis.selection import Selection
+from attnshare.results.declarations import Declarations
 from attnshare.share import READ_AT
 
 ROOT = Path(__file__).parents[1]

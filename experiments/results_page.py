@@ -13,12 +13,12 @@ from typing import Any
 import pandas as pd
 
 import attnshare
-from attnshare.analysis.report import formats
-from attnshare.analysis.report.display import ShownTable, laid_out
-from attnshare.analysis.report.numbers import cell, short_names
-from attnshare.analysis.report.profile_answer import profile_answers
-from attnshare.analysis.report.usable_findings import at_telling_length
-from attnshare.analysis.results.declarations import Declarations
+from attnshare.analysis.display import formats
+from attnshare.analysis.display.numbers import cell, short_names
+from attnshare.analysis.display.shown import ShownTable, laid_out
+from attnshare.analysis.findings.profile import profile_answers
+from attnshare.analysis.findings.usable import at_telling_length
+from attnshare.results.declarations import Declarations
 from experiments import fix_scores, patch_heads
 from experiments.head_choice import head_choice
 from experiments.paper_figures import DATA, EVERY_HEAD, REAL_TEXT, ROOT, opened, stacked

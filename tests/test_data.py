@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import attnshare
-from attnshare.analysis.report.numbers import cell
+from attnshare.analysis.display.numbers import cell
 from attnshare.sweep.experiment import read_experiment
 from experiments.inspection.evaluate import stored_rates
 from experiments.paper_figures import FIGURES, OUT, table_files

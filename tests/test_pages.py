@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 import attnshare
 from attnshare.inspection import conflicts
-from attnshare.view import reply_view
+from attnshare.pages.view import reply_view
 from tests.samples import simulated
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"

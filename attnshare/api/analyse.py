@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from attnshare.analysis.report.summary import Summary
-from attnshare.analysis.results import attention, sources
-from attnshare.analysis.results.selection import Selection
-from attnshare.analysis.results.sources import Source
+from attnshare.analysis.selection import Selection
+from attnshare.api.summary import Summary
 from attnshare.errors import AttnshareError
+from attnshare.results import attention, sources
+from attnshare.results.sources import Source
 
 if TYPE_CHECKING:
-    from attnshare.analysis.results.results import Results
+    from attnshare.analysis.analysis import Results
 
 NARROWEST, WIDEST = 2, 30
 
@@ -44,7 +44,7 @@ def open_results(
 ) -> "Results":
     """Check the options of `fit`, and then read the trials. Tables and figures are made when they are asked for."""
     selection = Selection.of(top_k, heads, read_at)
-    from attnshare.analysis.results.results import Results
+    from attnshare.analysis.analysis import Results
 
     return Results(list(results), selection, by, with_heads, reference, rename)
 
@@ -79,7 +79,7 @@ def summarize(
     `reference` is the variant that the others are compared with. The other options are those of `fit`.
     """
     opened = open_results(results, top_k, heads, read_at, by, reference=reference, rename=rename)
-    from attnshare.analysis.report.findings import findings
+    from attnshare.analysis.findings.catalogue import findings
 
     return Summary(opened.tables, partial(findings, opened.tables, opened.declared))
 

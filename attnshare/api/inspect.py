@@ -14,13 +14,13 @@ from attnshare.inspection.result import Inspection, as_row, write_inspection
 from attnshare.inspection.steps import Inspector
 from attnshare.inspection.subject import Subject
 from attnshare.inspection.user_prompt import subject_of_prompt
+from attnshare.judging.judge import BY_WORDS, judge_of
 from attnshare.model.options import LoadOptions
+from attnshare.question import Example
 from attnshare.questions.fixes import Fix, fixes_of
-from attnshare.questions.judge import BY_WORDS, judge_of
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.rounds import run_to_end, together
 from attnshare.questions.wording import right_answers, with_options
-from attnshare.readers.data.example import Example
 from attnshare.readers.data.layouts import checked_fields
 from attnshare.readers.data.questions import read_questions
 from attnshare.readers.documents.chunks import Chunk, Document, read_chunks

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from attnshare import defaults
-from attnshare.analysis.results.sources import stored_trials
 from attnshare.engine.hook_list import Hook
 from attnshare.errors import AttnshareError, SomeModelsFailed
-from attnshare.folder import BASE
 from attnshare.model.options import LoadOptions, as_recorded
 from attnshare.output import slug
+from attnshare.results.folder import BASE
+from attnshare.results.sources import stored_trials
 from attnshare.sweep.batches import Shard
 from attnshare.sweep.experiment import RESULTS, Entry, Experiment, probe_folder, read_experiment
 from attnshare.sweep.variant import Variant

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from attnshare.analysis.results import sources
 from attnshare.errors import AttnshareError
-from attnshare.folder import BASE, arm_name
 from attnshare.model.options import LoadOptions
+from attnshare.results import sources
+from attnshare.results.folder import BASE, arm_name
 from attnshare.sweep.variant import Variant
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from attnshare.errors import AttnshareError, suggest
 if TYPE_CHECKING:
     import pandas as pd
 
-    from attnshare.analysis.results import results
+    from attnshare.analysis import analysis as results
 
 LINES_A_MODEL = 30  # in a summary
 TABLE_LINES = 4  # that a table takes beyond its rows
@@ -62,7 +62,7 @@ def fit(
     elif form == "json":
         _say_records(opened.table(table or "fits"), listed(columns))
     else:
-        from attnshare.analysis.report import formats
+        from attnshare.analysis.display import formats
 
         name = table or ("fits" if opened.table_or_nothing("regression").empty else "regression")
         shown = opened.laid_out(name, listed(columns) or ())
@@ -91,8 +91,8 @@ def _chosen_format(form: str | None, as_json: bool, table: str | None) -> str | 
 
 def _say_records(table: "pd.DataFrame", columns: list[str] | None) -> None:
     """Print a table as JSON. A value that does not apply is left out, and an interval that cannot be had is null."""
-    from attnshare.analysis.report.display import chosen_columns
-    from attnshare.analysis.results.columns import WHOLE_NUMBERS
+    from attnshare.analysis.display.shown import chosen_columns
+    from attnshare.results.column_types import WHOLE_NUMBERS
 
     if columns:
         with_ends = [column + end for column in chosen_columns(table, columns) for end in ("", "_low", "_high")]
@@ -119,7 +119,7 @@ def say_summary(opened: "results.Results", everything: bool = False, reserved: i
         raise AttnshareError(
             "These trials support no fit and no table: they need a loss that varies, with a share or a length."
         )
-    from attnshare.analysis.report.findings import heading_of
+    from attnshare.analysis.findings.catalogue import heading_of
 
     heading = heading_of(opened.findings)
     # The first finding names the design, and so heads the others.

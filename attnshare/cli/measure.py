@@ -14,9 +14,9 @@ from attnshare.cli.analyse import say_summary
 from attnshare.cli.options import FIELD_HELP, All, Loading, Model, field_mapping, listed, with_loading_options
 from attnshare.cli.terminal import progress_bar, say, say_table, warn
 from attnshare.errors import SomeModelsFailed
-from attnshare.folder import read_record
 from attnshare.model.options import LoadOptions
 from attnshare.readers.files import read_text
+from attnshare.results.folder import read_record
 from attnshare.sweep.watcher import Watcher, watching
 
 if TYPE_CHECKING:
@@ -184,7 +184,7 @@ def run(
     audit: Audit = True,
 ) -> None:
     """Run an experiment file. The same command resumes it."""
-    from attnshare.analysis.report.audit import audit_findings
+    from attnshare.analysis.findings.run import audit_findings
     from attnshare.api.measure import plan_run
 
     if dry_run:
@@ -215,9 +215,9 @@ def _measuring() -> Iterator[Watcher]:
 
 
 def _say_results(watcher: Watcher, everything: bool) -> None:
-    from attnshare.analysis.report.page import write_failures
-    from attnshare.analysis.report.profile_answer import profile_answers
+    from attnshare.analysis.findings.profile import profile_answers
     from attnshare.api.analyse import open_results
+    from attnshare.pages.report import write_failures
 
     out = watcher.folder
     assert out

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 
-from attnshare.readers.data.example import Passage
+from attnshare.question import Passage
 from attnshare.writing_systems import words
 
 # These two were chosen on the tuning rows of experiments/inspection.

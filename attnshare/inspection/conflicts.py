@@ -17,10 +17,10 @@ import numpy as np
 from attnshare.inspection import copies
 from attnshare.inspection.answers import EMPTY_WORDS, STOP_WORDS, Answer, answer_of
 from attnshare.prompt import Prompt
+from attnshare.question import Passage
 from attnshare.questions.prompts import Questioner, ReplyRule
 from attnshare.questions.rounds import Step, together
 from attnshare.questions.wording import LEAD_IN, as_items
-from attnshare.readers.data.example import Passage
 from attnshare.readers.documents.chunks import Chunk
 from attnshare.writing_systems import WORD, words
 

@@ -7,10 +7,10 @@ other fact fails this test.
 
 from collections.abc import Collection, Mapping, Sequence
 
+from attnshare.question import Passage
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.rounds import Step
 from attnshare.questions.wording import BLANK_QUESTION, LEAD_IN, as_items
-from attnshare.readers.data.example import Passage
 from attnshare.writing_systems import WORD, words
 
 MOST_CHANGES = 8

@@ -8,10 +8,10 @@ import pandas as pd
 from attnshare.inspection.conflicts import Conflicts
 from attnshare.inspection.subject import Subject
 from attnshare.output import render_page, write_page
+from attnshare.pages.view import reply_view, script_hash
 from attnshare.prompt import Reading
 from attnshare.questions.source import Support
 from attnshare.readers.tables import Record
-from attnshare.view import reply_view, script_hash
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from attnshare.inspection.cleaning import clean
 from attnshare.inspection.conflicts import find_conflicts
 from attnshare.inspection.result import Fixed, Inspection
 from attnshare.inspection.subject import REPLY, Subject
+from attnshare.judging.judge import BY_WORDS, Judge
 from attnshare.prompt import Reading, indices
+from attnshare.question import Choices
 from attnshare.questions.fixes import Fix
-from attnshare.questions.judge import BY_WORDS, Judge
 from attnshare.questions.prompts import Questioner, document_spans, sharpened
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, together
 from attnshare.questions.source import Support, find_support
-from attnshare.readers.data.example import Choices
 from attnshare.readers.documents.chunks import read_chunks
 from attnshare.share import Head
 from attnshare.writing_systems import sentences, words

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from attnshare.model.text import Characters, Text, Tokens
 from attnshare.prompt import Prompt
 from attnshare.questions.prompts import Questioner, ReplyRule, document_spans
 from attnshare.questions.wording import LEAD_IN, as_items
 from attnshare.readers.documents.chunks import Chunk
+from attnshare.text import Characters, Text, Tokens
 
 REPLY = ReplyRule(most_tokens=48)
 

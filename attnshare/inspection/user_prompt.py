@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from attnshare.errors import AttnshareError
 from attnshare.inspection.subject import Subject
-from attnshare.model.text import Characters
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.model.user_prompt import Content, user_text
+from attnshare.question import Passage
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.wording import OTHER
-from attnshare.readers.data.example import Passage
 from attnshare.readers.documents.chunks import Chunk, require_within_limits
+from attnshare.text import Characters
 from attnshare.writing_systems import sentences
 
 PARAGRAPH = re.compile(r"\S(?:(?!\n\s*\n).)*(?<=\S)", re.DOTALL)

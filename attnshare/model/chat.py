@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from attnshare.errors import AttnshareError, first_line
-from attnshare.model.text import Characters
+from attnshare.text import Characters
 
 TEMPLATE_DATE = date(2025, 1, 1)  # what a template gets when it asks for today's date
 TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")

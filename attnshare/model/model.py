@@ -15,10 +15,10 @@ from attnshare.model import identity, loading
 from attnshare.model.decoding import REPLY_TOKENS, Decoding, is_whole
 from attnshare.model.devices import resolve
 from attnshare.model.options import LoadOptions, as_recorded, model_name
+from attnshare.model.retrieval_heads import cached_ranking
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.model.user_prompt import Content, user_prompt
 from attnshare.prompt import Prompt, Reading, Reply
-from attnshare.questions.retrieval_heads import cached_ranking
 from attnshare.readers.head_lists import read_head_list
 from attnshare.share import REPLY_HEADS, Head, parse_heads
 

@@ -18,8 +18,8 @@ import numpy as np
 
 from attnshare.errors import AttnshareError
 from attnshare.model.chat import Chat
-from attnshare.model.text import Part, Text, Tokens, token_span
 from attnshare.prompt import Ids
+from attnshare.text import Part, Text, Tokens, token_span
 from attnshare.writing_systems import SURROGATE, space_after
 
 log = logging.getLogger(__name__)

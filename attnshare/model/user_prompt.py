@@ -6,10 +6,10 @@ from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
 from attnshare.model.chat import PlacedMessage
-from attnshare.model.text import Characters, Text, Tokens
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt
 from attnshare.share import READ_AT
+from attnshare.text import Characters, Text, Tokens
 
 Content = str | Sequence[Mapping[str, Any]]  # text, or chat messages
 

@@ -7,9 +7,9 @@ those sentences are the needle.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from attnshare.model.text import Characters, Text
-from attnshare.questions.judge import BY_WORDS
+from attnshare.judging.judge import BY_WORDS
 from attnshare.questions.wording import ANSWER_WORDS, Item
+from attnshare.text import Characters, Text
 from attnshare.writing_systems import sentences
 
 EVIDENCE = ("sentence", "document")

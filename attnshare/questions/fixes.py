@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from attnshare.errors import AttnshareError, first_line, suggest
-from attnshare.folder import BASE
+from attnshare.question import Passage
 from attnshare.questions.padding import Pool
-from attnshare.readers.data.example import Passage
+from attnshare.results.folder import BASE
 
 KEEP, BM25, RANDOM, SORT, SHARPEN = "keep", "keep-bm25", "keep-random", "sort", "sharpen"
 CONTROLS = (BM25, RANDOM)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from attnshare.readers.data.example import Passage
+from attnshare.question import Passage
 from attnshare.writing_systems import UNSPACED
 
 WORD_PATTERN = r"(?u)\b\w\w+\b"

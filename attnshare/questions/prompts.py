@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from attnshare.model.text import Text, Tokens, text_of
 from attnshare.model.tokenizer import PromptTokenizer, StopAt
 from attnshare.prompt import Ids, Prompt, Reading, Sharpening, Span
 from attnshare.questions.wording import ANSWER_WORDS, GOLD, OTHER, PADDING, Item, Wording
+from attnshare.text import Text, Tokens, text_of
 from attnshare.writing_systems import space_after
 
 SINK = {"sink": (range(1),)}  # the span of token 0, on which many heads rest their attention

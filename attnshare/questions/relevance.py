@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from attnshare.model.text import Text
 from attnshare.questions.prompts import Questioner, document_spans
 from attnshare.questions.rounds import Step
 from attnshare.questions.wording import BLANK_QUESTION
 from attnshare.share import Head
+from attnshare.text import Text
 
 FLOOR = 0.01  # the part of its attention that a document keeps if the question adds nothing to it
 

@@ -9,8 +9,8 @@ from itertools import groupby
 
 import numpy as np
 
-from attnshare.model.text import Text, Tokens
 from attnshare.prompt import Span, indices
+from attnshare.text import Text, Tokens
 
 DARKEST = 9
 

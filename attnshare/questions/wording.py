@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from attnshare.model.text import Part, joined, text_of
-from attnshare.readers.data.example import Choices, Example, Passage
+from attnshare.question import Choices, Example, Passage
+from attnshare.text import Part, joined, text_of
 
 INSTRUCTION = (
     "Write a high-quality answer for the given question using only the provided search results "

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from attnshare.engine.traits import input_device
 from attnshare.errors import AttnshareError
-from attnshare.folder import BASE, arm_name
 from attnshare.model.model import Model
+from attnshare.model.retrieval_heads import WindowTooSmall
 from attnshare.prompt import Prompt, Reading
-from attnshare.questions.retrieval_heads import WindowTooSmall
+from attnshare.results.folder import BASE, arm_name
 from attnshare.share import Head
 from attnshare.sweep.audit import Auditor, Tally
 from attnshare.sweep.variant import Variant

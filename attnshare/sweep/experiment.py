@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
-from attnshare.folder import read_record
 from attnshare.model.options import model_name
 from attnshare.output import slug
 from attnshare.readers.files import column_name, read_text
+from attnshare.results.folder import read_record
 from attnshare.sweep.variant import KEYS as VARIANT_KEYS
 from attnshare.sweep.variant import Variant
 from attnshare.tasks import DEFAULT_TASK, TASKS

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from attnshare.engine.arithmetic import Arithmetic
 from attnshare.errors import AttnshareError, ModelUnavailable
-from attnshare.folder import BASE, arm_name, read_record
 from attnshare.model.loading import skeleton
 from attnshare.model.model import Model, open_model
 from attnshare.model.options import LoadOptions
+from attnshare.results.folder import BASE, arm_name, read_record
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.batches import EVERYTHING, Shard
 from attnshare.sweep.experiment import Entry, Experiment

@@ -10,15 +10,15 @@ from typing import Any
 
 import pandas as pd
 
-from attnshare.analysis.results.sources import stored_trials
 from attnshare.errors import AttnshareError
-from attnshare.folder import RunRecord, read_record
 from attnshare.model.model import Model
+from attnshare.results.folder import RunRecord, read_record
+from attnshare.results.sources import stored_trials
+from attnshare.results.store import Store
 from attnshare.sweep.experiment import Entry, Experiment
 from attnshare.sweep.plan import plan
 from attnshare.sweep.profile_schedule import SHORTEST, Schedule, cost_of
 from attnshare.sweep.run import Sweep
-from attnshare.sweep.store.store import Store
 from attnshare.sweep.variant import Variant
 from attnshare.sweep.watcher import current_watcher
 from attnshare.tasks.needle.kinds import KIND_NAMES, LITERAL

@@ -14,9 +14,9 @@ from itertools import count, islice
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.intervals import FEWEST_FOR_FITS, FEWEST_FOR_MEANS, rate
 from attnshare.analysis.tables.usable import LEAST_BASE, Curve, curves
+from attnshare.results.declarations import Declarations
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.task import Unit
 

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from attnshare import format_1
 from attnshare.errors import AttnshareError
-from attnshare.folder import BASE, without_fix
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt, indices
+from attnshare.results import migrations as format_1
+from attnshare.results.folder import BASE, without_fix
 from attnshare.sweep.arm import Arm
 from attnshare.tasks import TASKS
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from attnshare import format_1
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt, Reading
+from attnshare.results import migrations as format_1
 from attnshare.share import Head
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.audit import SMALLEST_SHARE

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from attnshare.errors import AttnshareError, ModelUnavailable
-from attnshare.folder import BASE, RunRecord, arm_name, read_record
+from attnshare.results.folder import BASE, RunRecord, arm_name, read_record
+from attnshare.results.record import with_arm, with_audit
+from attnshare.results.store import Store
 from attnshare.sweep import cluster, resume
 from attnshare.sweep.arm import Arm, Facts, Result, Results, in_process
 from attnshare.sweep.audit import Auditor, Tally
 from attnshare.sweep.batches import Batches
 from attnshare.sweep.plan import Job, Plan
-from attnshare.sweep.store.record import with_arm, with_audit
-from attnshare.sweep.store.store import Store
 from attnshare.sweep.watcher import Watcher, current_watcher
 from attnshare.tasks.task import Unit
 

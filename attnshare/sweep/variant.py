@@ -7,8 +7,8 @@ from typing import Any
 
 from attnshare.engine.hook_list import Hook, listed_hooks
 from attnshare.errors import AttnshareError
-from attnshare.folder import BASE
 from attnshare.model.options import LoadOptions, as_recorded, model_name
+from attnshare.results.folder import BASE
 from attnshare.share import Head, parse_heads
 
 KEYS = ("variant", "checkpoint", "dtype", "config", "ablate", "control")  # in an experiment file

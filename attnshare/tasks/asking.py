@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from attnshare.model.text import Text, Tokens
 from attnshare.prompt import Prompt, Reading
+from attnshare.question import Passage
 from attnshare.questions.fixes import Fix
 from attnshare.questions.prompts import Questioner, ReplyRule, document_spans, sharpened
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, together
 from attnshare.questions.source import Support, find_support
 from attnshare.questions.wording import PADDING
-from attnshare.readers.data.example import Passage
 from attnshare.share import REPLY_HEADS, TOP_K, Head
+from attnshare.text import Text, Tokens
 
 
 @dataclass(frozen=True)

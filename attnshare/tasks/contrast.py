@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attnshare.folder import mass_column
 from attnshare.prompt import Reading
+from attnshare.results.folder import mass_column
 from attnshare.share import Mass, top_heads
 from attnshare.tasks.task import MASSES, Row
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from attnshare.model.text import Characters, Text
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.questions.wording import PADDING
+from attnshare.text import Characters, Text
 
 
 def pieces_for(tokenizer: PromptTokenizer, pieces: Iterable[str], n_tokens: int) -> list[str]:

@@ -9,18 +9,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
-from attnshare import format_1
-from attnshare.conditions import Condition
 from attnshare.errors import AttnshareError
-from attnshare.model.text import Text
 from attnshare.model.tokenizer import PromptTokenizer, StopAt
 from attnshare.prompt import Ids, Prompt, Read, Reading
 from attnshare.questions.prompts import SINK
 from attnshare.readers.data.multiple_choice import read_multiple_choice
+from attnshare.results import migrations as format_1
+from attnshare.results.conditions import Condition
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.needle.wording import SENTENCE
 from attnshare.tasks.settings import Count, Fields, InputData, Several, Whole, choice
 from attnshare.tasks.task import FLAG, WHOLE, Measure, Row, Task, Unit, first, haystack_number, ids_digest
+from attnshare.text import Text
 
 TAIL = (
     "\n# Question\nChoose the option that best satisfies the problem description.\n{}\n"

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from attnshare.model.text import Text
+from attnshare.judging.judge import BY_WORDS
 from attnshare.prompt import Reading, indices
-from attnshare.questions.judge import BY_WORDS
 from attnshare.questions.prompts import document_spans
 from attnshare.questions.shading import shaded_prompt
 from attnshare.questions.wording import ANSWER_WORDS, GOLD
 from attnshare.tasks.asking import Outcome
 from attnshare.tasks.contrast import deciding_share
 from attnshare.tasks.task import Row
+from attnshare.text import Text
 
 
 def document_shares(reading: Reading, heads: Sequence[Sequence[int]]) -> dict[str, float]:

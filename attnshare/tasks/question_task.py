@@ -16,16 +16,16 @@ from typing import Annotated, Any, ClassVar
 import pyarrow as pa
 from pydantic import PlainSerializer, PlainValidator
 
-from attnshare import format_1
-from attnshare.conditions import Condition
 from attnshare.errors import AttnshareError
-from attnshare.folder import fixed_variant
+from attnshare.judging.diagnosis import diagnose
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Reading
-from attnshare.questions.diagnosis import diagnose
+from attnshare.question import Example
 from attnshare.questions.fixes import Fix, fixes_of, with_controls
 from attnshare.questions.rounds import run_to_end, together
-from attnshare.readers.data.example import Example
+from attnshare.results import migrations as format_1
+from attnshare.results.conditions import Condition
+from attnshare.results.folder import fixed_variant
 from attnshare.share import among_distractors
 from attnshare.tasks.asking import Asking, Case, Outcome, QuestionTexts
 from attnshare.tasks.contrast import contrast

@@ -13,12 +13,12 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from attnshare import format_1
-from attnshare.conditions import Condition, Declaration, Design
 from attnshare.errors import AttnshareError
-from attnshare.folder import BASE, fixed_variant
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Ids, Prompt, Reading
+from attnshare.results import migrations as format_1
+from attnshare.results.conditions import Condition, Declaration, Design
+from attnshare.results.folder import BASE, fixed_variant
 from attnshare.share import Head
 from attnshare.tasks.settings import Seed, Settings
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnshare.defaults import MODEL
-from attnshare.folder import ATTENTION, BASE, TRIALS, mass_column
+from attnshare.results.folder import ATTENTION, BASE, TRIALS, mass_column
 from attnshare.share import READ_AT
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024

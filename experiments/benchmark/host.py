@@ -17,11 +17,11 @@ from transformers import AutoTokenizer, LlamaConfig
 
 from attnshare.defaults import MODEL
 from attnshare.engine.fast import FastPath
+from attnshare.results.store import Store
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.batches import EVERYTHING
 from attnshare.sweep.plan import Job, Plan
 from attnshare.sweep.run import Sweep
-from attnshare.sweep.store.store import Store
 from attnshare.tasks.needle.task import Needle
 from experiments.benchmark.models import open_arm, random_model
 

@@ -21,11 +21,11 @@ from attnshare.defaults import MODEL
 from attnshare.engine import linear
 from attnshare.engine.fast import FastPath
 from attnshare.engine.traits import using_attention
-from attnshare.folder import BASE
 from attnshare.prompt import Prompt, indices
+from attnshare.question import Passage
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.wording import Item
-from attnshare.readers.data.example import Passage
+from attnshare.results.folder import BASE
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.audit import Auditor
 from attnshare.sweep.variant import Variant

@@ -18,9 +18,9 @@ from attnshare.analysis.statistics.intervals import rate
 from attnshare.inspection.conflicts import find_conflicts
 from attnshare.inspection.steps import reply_with_support
 from attnshare.inspection.subject import REPLY, Subject
+from attnshare.judging.published_rule import contains
 from attnshare.questions.padding import Pool
 from attnshare.questions.prompts import Questioner
-from attnshare.questions.published_rule import contains
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, run_to_end, together
 from attnshare.readers.documents.chunks import read_chunks

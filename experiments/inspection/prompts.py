@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from attnshare.questions.published_rule import contains, normalize
-from attnshare.readers.data.example import Passage
+from attnshare.judging.published_rule import contains, normalize
+from attnshare.question import Passage
 from attnshare.tasks.position.multi_document import MultiDocument, holds_answer
 from attnshare.tasks.position.task import ListQuestion
 

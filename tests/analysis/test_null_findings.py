@@ -6,8 +6,8 @@ import pytest
 from statsmodels.stats.multitest import multipletests
 
 import attnshare
-from attnshare.analysis.report.findings import findings
-from attnshare.analysis.results.results import Results
+from attnshare.analysis.analysis import Results
+from attnshare.analysis.findings.catalogue import findings
 from attnshare.analysis.statistics.intervals import rate
 from attnshare.analysis.statistics.multiplicity import are_clear
 from attnshare.analysis.tables import positions

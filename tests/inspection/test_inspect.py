@@ -10,13 +10,13 @@ import torch
 import attnshare
 from attnshare.inspection import answers, conflicts, copies
 from attnshare.inspection.subject import Subject
+from attnshare.model import retrieval_heads
 from attnshare.prompt import Prompt, Reading, Steps, indices
-from attnshare.questions import retrieval_heads
+from attnshare.question import Passage
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.rounds import run_to_end
 from attnshare.questions.source import find_support
 from attnshare.questions.wording import LEAD_IN, as_items
-from attnshare.readers.data.example import Passage
 from attnshare.readers.documents.chunks import read_chunks
 from attnshare.writing_systems import words
 from tests.models import batch, eager, generated

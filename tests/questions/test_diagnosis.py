@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 import attnshare
-from attnshare.analysis.report.findings import findings
+from attnshare.analysis.findings.catalogue import findings
+from attnshare.judging import matching
 from attnshare.prompt import Reading, Steps, indices
-from attnshare.questions import matching
 from attnshare.tasks.examples.task import Examples
 from tests.models import eager
 from tests.samples import write_lines

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import attnshare
-from attnshare.analysis.report.findings import findings
+from attnshare.analysis.findings.catalogue import findings
 from attnshare.engine.engine import Engine
 from attnshare.prompt import Prompt, Sharpening
+from attnshare.question import Passage
 from attnshare.questions.fixes import fixes_of
-from attnshare.readers.data.example import Passage
 from tests.models import tiny
 from tests.samples import gold_only, write_lines
 

@@ -16,8 +16,8 @@ from filelock import SoftFileLock
 
 import attnshare
 from attnshare.errors import AttnshareError
+from attnshare.results import parts, store
 from attnshare.sweep import batches, resume
-from attnshare.sweep.store import parts, store
 from attnshare.tasks.needle.task import Needle
 from tests.models import DEFAULT_DTYPE, DEVICE, tiny
 

@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 
 import attnshare
-from attnshare.analysis.results.results import Results
-from attnshare.conditions import Condition
-from attnshare.model.text import Text
+from attnshare.analysis.analysis import Results
 from attnshare.prompt import Prompt
 from attnshare.questions.prompts import SINK
+from attnshare.results.conditions import Condition
 from attnshare.tasks import TASKS
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.settings import Count
 from attnshare.tasks.task import WHOLE, Task, Unit, ids_digest
+from attnshare.text import Text
 from tests.samples import simulated
 
 

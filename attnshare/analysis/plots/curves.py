@@ -10,8 +10,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from attnshare.analysis.plots.series import Panel, Series, series_of
 from attnshare.analysis.plots.style import GREY, PUBLISHED, as_text, curve, length_axis, series_style, y_axis
-from attnshare.analysis.results.renaming import as_measured
-from attnshare.analysis.results.variant_names import numbered
+from attnshare.analysis.renaming import as_measured
 from attnshare.analysis.statistics.groups import (
     ARM,
     DESIGN,
@@ -26,12 +25,13 @@ from attnshare.analysis.statistics.groups import (
 )
 from attnshare.analysis.statistics.intervals import mean, rate
 from attnshare.analysis.statistics.outcomes import outcomes
+from attnshare.analysis.statistics.variant_names import numbered
 from attnshare.analysis.tables.lengths import MANY_RIVALS, by_length, by_rivals, with_chance_rivals
 from attnshare.analysis.tables.positions import chance_of
-from attnshare.columns import LABEL_PREFIX
-from attnshare.conditions import Role
 from attnshare.errors import AttnshareError, suggest
-from attnshare.folder import BASE
+from attnshare.results.columns import LABEL_PREFIX
+from attnshare.results.conditions import Role
+from attnshare.results.folder import BASE
 
 COLUMN_OF = {"accuracy": "correct", "loss": "loss", "share": "share", "surprise": "lp_long"}  # for each measure
 # The role of each baseline of a position task, with its label and its dashes.

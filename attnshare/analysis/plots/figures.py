@@ -9,16 +9,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from attnshare.analysis.display.numbers import short_names
+from attnshare.analysis.findings.phrases import headline, large_enough
+from attnshare.analysis.findings.usable import at_telling_length
 from attnshare.analysis.plots import curves, maps, profile, questions, regression
 from attnshare.analysis.plots.layout import Drawn, canvas, finished
 from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import as_text, paper_style
-from attnshare.analysis.report.numbers import short_names
-from attnshare.analysis.report.phrases import headline, large_enough
-from attnshare.analysis.report.usable_findings import at_telling_length
-from attnshare.analysis.results.declarations import Declarations
-from attnshare.analysis.results.renaming import as_measured
-from attnshare.analysis.results.variant_names import numbered
+from attnshare.analysis.renaming import as_measured
 from attnshare.analysis.statistics.groups import (
     ARM,
     DESIGN,
@@ -34,10 +32,12 @@ from attnshare.analysis.statistics.groups import (
     varying,
     with_planted,
 )
+from attnshare.analysis.statistics.variant_names import numbered
 from attnshare.analysis.tables import usable
 from attnshare.analysis.tables.catalogue import further_axes
 from attnshare.analysis.tables.lengths import with_chance_rivals
 from attnshare.output import slug
+from attnshare.results.declarations import Declarations
 from attnshare.tasks.needle.kinds import LITERAL
 
 WIDE_PANEL = 2.2  # inches, for a panel with words along its y axis

@@ -8,7 +8,7 @@ from matplotlib.ticker import FuncFormatter, PercentFormatter
 from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import GREY, as_text
 from attnshare.analysis.statistics.groups import groups
-from attnshare.questions.diagnosis import DIAGNOSES
+from attnshare.judging.diagnosis import DIAGNOSES
 
 # The colours are taken by conditions and models, so diagnoses differ in their grey and their hatching.
 LOOKS = {

@@ -8,12 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from attnshare.analysis.display.numbers import cell, short_names
+from attnshare.analysis.findings.phrases import FEWEST_TRIALS_SHOWN, headline
 from attnshare.analysis.plots.series import Panel, series_of
 from attnshare.analysis.plots.style import LABELS, PUBLISHED, as_text, curve, length_axis, series_style, y_axis
-from attnshare.analysis.report.numbers import cell, short_names
-from attnshare.analysis.report.phrases import FEWEST_TRIALS_SHOWN, headline
-from attnshare.analysis.results.completion import UNSPECIFIED
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import (
     DESIGN,
     Labels,
@@ -28,6 +26,8 @@ from attnshare.analysis.statistics.groups import (
 from attnshare.analysis.statistics.intervals import mean, regress
 from attnshare.analysis.tables.fits import SHARE_FLOOR, fittable, with_share
 from attnshare.errors import AttnshareError
+from attnshare.results.completion import UNSPECIFIED
+from attnshare.results.declarations import Declarations
 from attnshare.tasks import PUBLISHED_CONDITION
 
 MOST_POINTS = 3000

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from attnshare.analysis.display.numbers import cell, short_names
 from attnshare.analysis.plots.style import DASHES, as_text, series_style
-from attnshare.analysis.report.numbers import cell, short_names
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import ARM, DESIGN, Labels, describe, groups, varying
 from attnshare.errors import AttnshareError, suggest
+from attnshare.results.declarations import Declarations
 
 MOST_SERIES = 40
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from attnshare.analysis.results.columns import WHOLE_NUMBERS
-from attnshare.analysis.results.variant_names import natural_order
-from attnshare.folder import arm_name
+from attnshare.analysis.statistics.variant_names import natural_order
+from attnshare.results.column_types import WHOLE_NUMBERS
+from attnshare.results.folder import arm_name
 from attnshare.share import TOP_K
 from attnshare.tasks.needle.kinds import LITERAL
 

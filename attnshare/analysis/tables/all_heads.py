@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.results.attention import stored_masses
-from attnshare.analysis.results.sources import Source, folder_of
 from attnshare.analysis.statistics.groups import Labels, has
 from attnshare.analysis.statistics.intervals import FEWEST_FOR_FITS
 from attnshare.analysis.statistics.ridge import held_out_r2
 from attnshare.analysis.tables.fits import SHARE_FLOOR
-from attnshare.folder import ATTENTION, mass_column, parts
+from attnshare.results.attention import stored_masses
+from attnshare.results.folder import ATTENTION, mass_column, parts
+from attnshare.results.sources import Source, folder_of
 
 FEWEST_TRIALS, MOST_TRIALS = 50, 2000  # of more trials, a sample of whole haystacks is fitted, which bounds the time
 COLUMNS = {"query": "r2_all_heads", "answer": "r2_all_heads_answer"}  # by the row at which attention is read

@@ -5,16 +5,16 @@ from functools import cache, partial
 
 import pandas as pd
 
-from attnshare.analysis.results.declarations import Declarations
-from attnshare.analysis.results.labels import column_of
-from attnshare.analysis.results.sources import Source
 from attnshare.analysis.statistics.groups import ARM, DESIGN, given, has, only, tabulate, unfixed, untreated
 from attnshare.analysis.statistics.outcomes import outcomes
 from attnshare.analysis.tables import comparisons, fixes, lengths, positions, questions, shares, usable
 from attnshare.analysis.tables.all_heads import all_heads
 from attnshare.analysis.tables.fits import fit, side_by_side
 from attnshare.analysis.tables.published import published
-from attnshare.columns import OF_DESIGN
+from attnshare.results.columns import OF_DESIGN
+from attnshare.results.declarations import Declarations
+from attnshare.results.labels import column_of
+from attnshare.results.sources import Source
 
 Tables = dict[str, pd.DataFrame]
 Makers = dict[str, Callable[[], pd.DataFrame]]

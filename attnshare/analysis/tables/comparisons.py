@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import ARM, SETUP, Labels, groups, has, untreated, with_planted
 from attnshare.analysis.statistics.multiplicity import clear_signs
 from attnshare.analysis.statistics.outcomes import changes, outcomes
 from attnshare.analysis.tables.lengths import SAME_TRIAL
-from attnshare.folder import BASE, arm_name, without_fix
+from attnshare.results.declarations import Declarations
+from attnshare.results.folder import BASE, arm_name, without_fix
 
 # Rivals that arose by chance depend on the tokenizer, so only planted ones are among these.
 PAIRED_ON = [*SAME_TRIAL, "question", "size", "position", "gap", "rival_style", "planted"]

@@ -9,7 +9,6 @@ import pandas as pd
 from scipy import stats
 from statsmodels.discrete.discrete_model import Logit
 
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import (
     DESIGN,
     TREATMENT,
@@ -24,6 +23,7 @@ from attnshare.analysis.statistics.groups import (
 )
 from attnshare.analysis.statistics.intervals import FEWEST_FOR_FITS, Regression, regress
 from attnshare.analysis.tables.published import published_lengths, with_published
+from attnshare.results.declarations import Declarations
 from attnshare.tasks import PUBLISHED_CONDITION
 
 log = logging.getLogger(__name__)

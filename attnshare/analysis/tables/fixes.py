@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has
 from attnshare.analysis.statistics.intervals import mean_of, rate, rate_change
 from attnshare.analysis.statistics.multiplicity import clear_signs
 from attnshare.analysis.tables.comparisons import paired_difference, plain_variant
 from attnshare.questions.fixes import BM25, CONTROLS, method_of
+from attnshare.results.declarations import Declarations
 
 SAME_QUESTION = ["haystack", "question", "length", "position"]
 

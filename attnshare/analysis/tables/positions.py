@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import ARM, DESIGN, Labels, given, groups, has, tabulate
 from attnshare.analysis.statistics.intervals import Estimate, rate, regress
 from attnshare.analysis.statistics.outcomes import changes, outcomes
 from attnshare.analysis.tables.fits import log_inverse
 from attnshare.analysis.tables.published import with_published
+from attnshare.results.declarations import Declarations
 
 CURVE = [*DESIGN, "fix", "condition", "size"]
 PERMUTATIONS = 4999

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from attnshare.folder import BASE
+from attnshare.results.folder import BASE
 from attnshare.share import TOP_K
 from attnshare.tasks.needle.kinds import LITERAL
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has
 from attnshare.analysis.statistics.intervals import auroc, rate
-from attnshare.columns import REPLY_SOURCE
-from attnshare.questions.diagnosis import DIAGNOSES
+from attnshare.judging.diagnosis import DIAGNOSES
+from attnshare.results.columns import REPLY_SOURCE
+from attnshare.results.declarations import Declarations
 
 # In the table of questions, `source` is that of the reply.
 QUESTION_DESIGN = [key for key in DESIGN if key != "source"]

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has, of_known_questions, untreated
 from attnshare.analysis.statistics.intervals import Estimate, auroc, mean, mean_of, regress
 from attnshare.analysis.tables.fits import fittable, log_inverse
+from attnshare.results.declarations import Declarations
 
 
 def _has_lists(trials: pd.DataFrame, column: str) -> bool:

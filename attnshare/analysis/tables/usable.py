@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.results.declarations import Declarations
 from attnshare.analysis.statistics.falling_curve import FallingCurve, fit_falling_curve
 from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has, untreated, with_planted
 from attnshare.analysis.statistics.intervals import FEWEST_FOR_MEANS, mean, rate
-from attnshare.conditions import Condition
+from attnshare.results.conditions import Condition
+from attnshare.results.declarations import Declarations
 from attnshare.tasks import ORDERED_KINDS
 
 LEAST_BASE = 0.5  # with less accuracy than this on the short prompt, no length is usable

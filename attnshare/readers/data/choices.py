@@ -6,8 +6,8 @@ from itertools import count, takewhile
 from string import ascii_lowercase
 from typing import Any
 
+from attnshare.question import Choices
 from attnshare.readers.cells import cell_text, is_blank, structured
-from attnshare.readers.data.example import Choices
 
 # How columns of single options may be named: a stem, and then letters or numbers that start at 0 or at 1.
 STEMS = (("choice", 0), ("choice", 1), ("option", 0), ("option", 1), ("", None))

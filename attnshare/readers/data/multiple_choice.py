@@ -1,7 +1,7 @@
 """Read multiple-choice rows that have no documents, such as MMLU's."""
 
 from attnshare.output import brief
-from attnshare.readers.data.example import Example
+from attnshare.question import Example
 from attnshare.readers.data.rows import Row
 from attnshare.readers.data.source import Data, Fields
 

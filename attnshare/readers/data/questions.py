@@ -4,7 +4,7 @@ from typing import Any
 
 from attnshare.errors import AttnshareError
 from attnshare.output import brief
-from attnshare.readers.data.example import Example
+from attnshare.question import Example
 from attnshare.readers.data.rows import Row
 from attnshare.readers.data.source import Data, Fields, answerable
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from attnshare.question import SLOT, Choices, Example, Passage, WholePrompt
 from attnshare.readers.cells import cell_text, flag, is_blank, looks_structured, structured
 from attnshare.readers.data.choices import choices_of, option_columns, options_in_cell, without_trailing_blanks
-from attnshare.readers.data.example import SLOT, Choices, Example, Passage, WholePrompt
 from attnshare.readers.data.layouts import Columns, Layout, field_advice, squashed
 from attnshare.readers.tables import Record
 

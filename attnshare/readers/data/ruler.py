@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from attnshare.errors import AttnshareError
+from attnshare.question import RULER_REPLY_TOKENS, Example, RulerTask, WholePrompt
 from attnshare.readers.cells import cell_text
-from attnshare.readers.data.example import RULER_REPLY_TOKENS, Example, RulerTask, WholePrompt
 from attnshare.readers.data.rows import Row
 from attnshare.writing_systems import sentences
 

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from attnshare.errors import AttnshareError, suggest
 from attnshare.output import brief
+from attnshare.question import Example, Passage
 from attnshare.readers.cells import is_blank, plain, structured
-from attnshare.readers.data.example import Example, Passage
 from attnshare.readers.data.layouts import OURS, WHOLE_PROMPT, field_advice, header_names, layout_of, squashed
 from attnshare.readers.data.rows import Row, documents_example, whole_prompt_example
 from attnshare.readers.data.ruler import ruler_example, ruler_files, with_one_length

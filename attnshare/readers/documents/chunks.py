@@ -16,8 +16,8 @@ import pandas as pd
 
 from attnshare.errors import AttnshareError
 from attnshare.output import FORMULA
+from attnshare.question import Passage
 from attnshare.readers.cells import structured
-from attnshare.readers.data.example import Passage
 from attnshare.readers.documents.sections import LONGEST_CHUNK, notebook_sections, sections, text_of_file
 from attnshare.readers.files import column_name, suffix_of
 from attnshare.readers.tables import DELIMITED, TABLES, Record, frame_rows, records

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle
 
-from attnshare.questions.judge import Judge
+from attnshare.judging.judge import Judge
+from attnshare.question import Example, Passage
 from attnshare.questions.wording import GOLD, OTHER, PADDING, Item, by_document
-from attnshare.readers.data.example import Example, Passage
 from attnshare.writing_systems import sentences
 
 PADDING_CHARACTERS = 600  # in a passage that is cut from another row's long context

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from attnshare.model.text import Text
+from attnshare.question import Example, Passage
 from attnshare.questions.evidence import with_evidence
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.wording import OTHER, Item, by_document
-from attnshare.readers.data.example import Example, Passage
 from attnshare.tasks.asking import Case, Documents
 from attnshare.tasks.examples import arrangement
 from attnshare.tasks.examples.settings import ExampleSettings
+from attnshare.text import Text
 
 TITLE_CHARACTERS = 80  # so many of its opening characters name a document that has no title
 

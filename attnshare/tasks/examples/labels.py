@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from attnshare.columns import COMMON, LABEL_PREFIX
-from attnshare.readers.data.example import Example
+from attnshare.question import Example
+from attnshare.results.columns import COMMON, LABEL_PREFIX
 
 LARGEST_EXACT = 2**53  # a larger whole number would be rounded in a column of floats
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from attnshare.model.text import text_of
+from attnshare.question import Example, Passage
 from attnshare.questions.padding import Pool
 from attnshare.questions.prompts import Questioner
 from attnshare.questions.wording import Item
-from attnshare.readers.data.example import Example, Passage
 from attnshare.share import SELECTION_DISTRACTORS
 from attnshare.tasks.examples import arrangement
+from attnshare.text import text_of
 
 MOST_POOLED = 20_000  # passages, from the top of the file, so that a question costs the same in a file of any size
 

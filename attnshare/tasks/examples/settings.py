@@ -14,11 +14,11 @@ from pydantic import (
     model_validator,
 )
 
-from attnshare.conditions import Condition
+from attnshare.judging.judge import BY_WORDS, PUBLISHED, Judge, judge_of
 from attnshare.questions.evidence import EVIDENCE
-from attnshare.questions.judge import BY_WORDS, PUBLISHED, Judge, judge_of
 from attnshare.questions.wording import DOCUMENT, FIELD, LEAD_IN, TEMPLATE, Wording
 from attnshare.readers.files import column_name
+from attnshare.results.conditions import Condition
 from attnshare.tasks.question_task import CLOSED_BOOK, ORACLE, QuestionTask
 from attnshare.tasks.settings import Count, Fields, InputData, Several, choice
 from attnshare.tasks.task import FLAG, REAL, TEXT, WHOLE, haystack_number

@@ -7,10 +7,10 @@ from itertools import zip_longest
 
 import numpy as np
 
-from attnshare import format_1
 from attnshare.errors import AttnshareError
+from attnshare.judging.judge import PUBLISHED, FunctionJudge
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.questions.judge import PUBLISHED, FunctionJudge
+from attnshare.question import RULER_REPLY_TOKENS, Example, Passage, WholePrompt
 from attnshare.questions.padding import Pool
 from attnshare.questions.prompts import Questioner, ReplyRule
 from attnshare.questions.wording import (
@@ -22,8 +22,8 @@ from attnshare.questions.wording import (
     right_answers,
     with_options,
 )
-from attnshare.readers.data.example import RULER_REPLY_TOKENS, Example, Passage, WholePrompt
 from attnshare.readers.data.source import answerable
+from attnshare.results import migrations as format_1
 from attnshare.share import SELECTION_DISTRACTORS
 from attnshare.tasks.asking import Case, QuestionTexts, ShortTexts
 from attnshare.tasks.examples import arrangement

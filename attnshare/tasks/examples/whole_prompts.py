@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from attnshare.errors import AttnshareError
-from attnshare.model.text import Characters, Text
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.model.user_prompt import locate, user_text
+from attnshare.question import SLOT, Example, RulerTask
 from attnshare.questions.prompts import Questioner, ReplyRule
 from attnshare.questions.wording import GOLD, OTHER
-from attnshare.readers.data.example import SLOT, Example, RulerTask
 from attnshare.tasks.asking import Case, QuestionTexts, ShortTexts
 from attnshare.tasks.examples.cases import TITLE_CHARACTERS
 from attnshare.tasks.examples.settings import ExampleSettings
@@ -19,6 +18,7 @@ from attnshare.tasks.filler_slots import even_depths, filled, filled_within, pie
 from attnshare.tasks.needle.filler import neutral_pieces
 from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.question_task import ORACLE
+from attnshare.text import Characters, Text
 from attnshare.writing_systems import sentences
 
 TEMPLATE_TOKEN = re.compile(r"<\|\w+\|>|\[/?INST\]|<(?:start|end)_of_turn>")  # of the common chat templates

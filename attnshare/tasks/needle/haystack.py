@@ -17,11 +17,11 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Int
 
-from attnshare import format_1
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Ids, Prompt, span_of
 from attnshare.questions.prompts import SINK
+from attnshare.results import migrations as format_1
 from attnshare.tasks.needle.filler import Filler, draw_key, draw_value, neutral_filler, record_filler
 from attnshare.tasks.needle.recipe import MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
 from attnshare.tasks.needle.wording import NeedleWording

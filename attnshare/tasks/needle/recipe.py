@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from attnshare.conditions import Condition
+from attnshare.results.conditions import Condition
 from attnshare.tasks.needle.kinds import LITERAL, MOST_RIDDLES
 from attnshare.tasks.needle.wording import NeedleWording
 

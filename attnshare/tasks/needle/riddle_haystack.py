@@ -10,14 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from attnshare import format_1
 from attnshare.errors import AttnshareError
-from attnshare.model.text import Part, Text
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt, Span
+from attnshare.question import SLOT
 from attnshare.questions.prompts import SINK
 from attnshare.questions.wording import GOLD, PADDING
-from attnshare.readers.data.example import SLOT
+from attnshare.results import migrations as format_1
 from attnshare.tasks.filler_slots import filled, filled_within, pieces_for
 from attnshare.tasks.needle.filler import neutral_pieces
 from attnshare.tasks.needle.kinds import KINDS, Riddle, Statement
@@ -25,6 +24,7 @@ from attnshare.tasks.needle.links import NAMES
 from attnshare.tasks.needle.recipe import NEUTRAL, Recipe
 from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.task import Row
+from attnshare.text import Part, Text
 
 ANSWER_ROOM = 24  # tokens of the window that are left for the answer
 Placed = tuple[int, Statement]  # with the index of its riddle

@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from attnshare.errors import AttnshareError
-from attnshare.model.text import Part, joined
-from attnshare.readers.data.example import Passage
+from attnshare.question import Passage
 from attnshare.readers.data.rows import Row
 from attnshare.share import SELECTION_DISTRACTORS
 from attnshare.tasks.position.task import ListQuestion, PositionTask
 from attnshare.tasks.settings import Count, InputData, Several, validate
 from attnshare.tasks.task import Unit, first, haystack_number
+from attnshare.text import Part, joined
 
 Pair = tuple[str, str]  # a key and its value
 Word = Annotated[str, Field(min_length=1)]

@@ -12,17 +12,17 @@ import numpy as np
 from pydantic import model_validator
 
 from attnshare.errors import AttnshareError
-from attnshare.model.text import Part
+from attnshare.judging.published_rule import contains, normalize
+from attnshare.question import Example, Passage
 from attnshare.questions.padding import Pool
-from attnshare.questions.published_rule import contains, normalize
 from attnshare.questions.wording import QUERY_AWARE, TEMPLATE, Item, Wording
-from attnshare.readers.data.example import Example, Passage
 from attnshare.readers.data.source import answerable
 from attnshare.share import SELECTION_DISTRACTORS
 from attnshare.tasks.position.task import ListQuestion, Order, PositionTask
 from attnshare.tasks.question_task import CLOSED_BOOK, haystack_numbers
 from attnshare.tasks.settings import Count, Fields, InputData, Several, choice
 from attnshare.tasks.task import Unit, first
+from attnshare.text import Part
 
 log = logging.getLogger(__name__)
 

@@ -7,17 +7,17 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Discriminator, Tag, model_validator
 
-from attnshare.conditions import Condition
 from attnshare.errors import AttnshareError
-from attnshare.model.text import Part, Text, text_of
 from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.question import Passage
 from attnshare.questions.prompts import Questioner, ReplyRule
 from attnshare.questions.wording import GOLD, OTHER
-from attnshare.readers.data.example import Passage
+from attnshare.results.conditions import Condition
 from attnshare.tasks.asking import Case, Documents, QuestionTexts, ShortTexts
 from attnshare.tasks.question_task import CLOSED_BOOK, ORACLE, QuestionTask
 from attnshare.tasks.settings import Count, Several, Whole, choice
 from attnshare.tasks.task import FLAG, TEXT, WHOLE, Unit
+from attnshare.text import Part, Text, text_of
 
 # One list for every size, or a list for each.
 Positions = Annotated[

@@ -7,7 +7,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 import attnshare
-from attnshare.analysis.results.results import Results
+from attnshare.analysis.analysis import Results
 from tests.samples import DATA, gold_only, simulated
 
 

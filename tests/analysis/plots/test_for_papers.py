@@ -10,8 +10,8 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 import attnshare
+from attnshare.analysis.analysis import Results
 from attnshare.analysis.plots.style import ARM_COLOURS, COLOURS, GREYS
-from attnshare.analysis.results.results import Results
 from attnshare.tasks import TASKS
 from tests.samples import DATA, simulated
 

@@ -7,8 +7,8 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import attnshare
-from attnshare.analysis.report.findings import findings
-from attnshare.analysis.results.results import Results
+from attnshare.analysis.analysis import Results
+from attnshare.analysis.findings.catalogue import findings
 from attnshare.analysis.statistics.intervals import auroc, rate_change
 from attnshare.analysis.tables import positions as position_tables
 from attnshare.tasks.needle.recipe import CONDITIONS

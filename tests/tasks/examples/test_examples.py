@@ -8,8 +8,8 @@ import pytest
 import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.prompt import indices
+from attnshare.question import Passage
 from attnshare.questions.padding import Pool
-from attnshare.readers.data.example import Passage
 from attnshare.readers.data.source import Data
 from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.position.multi_document import MultiDocument

@@ -1,0 +1,26 @@
+"""Say in one line what the audit of a run compared, and how closely it agreed."""
+
+from collections.abc import Iterable
+
+from attnshare.results.folder import RunRecord
+
+
+def audit_findings(records: Iterable[RunRecord]) -> list[str]:
+    """Write one sentence for all the audits in these records. If none was audited, write nothing."""
+    tallies = [tally for record in records for tally in record.get("audit", {}).values()]
+    n_compared = sum(tally["compared"] for tally in tallies)
+    unchecked = sorted({n_tokens for tally in tallies for n_tokens in tally["unchecked"]})
+    parts = []
+    if n_compared:
+        longest, nats, share = (
+            max(t[key] for t in tallies) for key in ("longest", "largest_error", "largest_share_error")
+        )
+        parts.append(
+            f"an ordinary transformers pass measured {n_compared:,} prompts of up to {longest:,} tokens again, and "
+            f"agreed within {nats:.1e} nats and {100 * share:.2g}% of the share"
+        )
+    elif any(tally["is_ordinary"] for tally in tallies):
+        parts.append("every trial was itself an ordinary transformers pass")
+    if unchecked:
+        parts.append(f"prompts of {unchecked[0]:,} tokens and more are unchecked, as that pass did not fit in memory")
+    return [f"Audit: {'; '.join(parts)}."] if parts else []

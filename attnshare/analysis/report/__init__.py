@@ -1,1 +1,0 @@
-"""Turn tables into sentences, printed tables and the HTML report."""

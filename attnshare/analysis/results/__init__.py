@@ -1,1 +1,0 @@
-"""Load trials from folders and tables, and bring them to one set of columns."""

@@ -1,0 +1,1 @@
+"""Texts in, verdicts out: whether a reply is right, and why not if it is wrong."""

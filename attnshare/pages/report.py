@@ -1,0 +1,117 @@
+"""Write the pages of a run: the report, which opens with the findings that matter most, and the page of failures."""
+
+import base64
+import io
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from attnshare.analysis.display.numbers import short_names
+from attnshare.analysis.findings.catalogue import Finding, heading_of
+from attnshare.analysis.findings.profile import profile_answers
+from attnshare.analysis.plots.layout import Drawn
+from attnshare.analysis.plots.style import paper_style
+from attnshare.analysis.statistics.groups import unfixed
+from attnshare.output import write_page
+from attnshare.pages.failures import failures
+from attnshare.results.folder import RunRecord, arm_name
+
+if TYPE_CHECKING:
+    from attnshare.analysis.analysis import Results
+
+PIXELS_AN_INCH = 135
+MOST_LEADS, MOST_BESIDE = 3, 5  # figures that open the page, and findings beside each
+MOST_FAILURES = 10
+FIRST_OPEN = 2  # so many tables are open on the page, and the others are folded
+ALWAYS_OPEN = ("questions", "usable", "regression")
+
+
+def write_report(results: "Results", out: Path) -> Path:
+    trials, declared = results.trials, results.declared
+    heading = heading_of(results.findings)
+    profiles = profile_answers(results)
+    figures = list(results.figures.values())
+    first_figure = _taken(figures, "usable") if profiles else None
+    leads, others = _leading(results.findings, figures, 0 if profiles else MOST_LEADS)
+
+    images_by_arm: dict[str, list[dict[str, object]]] = {"": []}
+    for drawn in figures:
+        images_by_arm.setdefault(drawn.arm, []).append(_image(drawn))
+    present = sorted(trials[["task", "condition"]].drop_duplicates().to_dict("records"), key=declared.place)
+    conditions = [declared.condition(row) for row in present]
+    tables = results.summary_tables()
+    models = short_names(trials["model"].unique())
+    arms = unfixed(trials)[["model", "variant"]].drop_duplicates().itertuples(index=False)
+    return write_page(
+        "report.html",
+        out,
+        n=len(trials),
+        heading=", ".join(heading),
+        models=[arm_name(models[model], variant) for model, variant in arms],
+        profiles=profiles,
+        first_figure=first_figure and _image(first_figure),
+        leads=[([finding.without(heading) for finding in found], drawn and _image(drawn)) for found, drawn in leads],
+        findings=[*(finding.without(heading) for finding in others), *results.audit_findings()],
+        failures=failures(trials, declared, MOST_FAILURES),
+        conditions={condition.in_table: condition.description for condition in conditions if condition.description},
+        figures=images_by_arm,
+        tables=[(table, number < FIRST_OPEN or table.name in ALWAYS_OPEN) for number, table in enumerate(tables)],
+        records={Path(folder).name: _record_lines(record) for folder, record in results.records.items()},
+    )
+
+
+def write_failures(results: "Results", out: Path) -> Path | None:
+    """Write the page of the wrong replies, if there are any whose text was kept."""
+    found = failures(results.trials, results.declared)
+    if found is None:
+        return None
+    heading = heading_of(results.findings)
+    sentences = [finding.without(heading) for finding in results.findings if finding.table == "diagnoses"]
+    return write_page("failures.html", out, failures=found, heading=", ".join(heading), sentences=sentences)
+
+
+def _taken(figures: list[Drawn], kind: str) -> Drawn | None:
+    """Take the first figure of a kind out of a list."""
+    found = next((drawn for drawn in figures if drawn.kind == kind), None)
+    if found:
+        figures.remove(found)
+    return found
+
+
+def _leading(
+    findings: Sequence[Finding], figures: list[Drawn], most: int
+) -> tuple[list[tuple[list[Finding], Drawn | None]], list[Finding]]:
+    """Pair the first few kinds of finding with their figures, which leave the list. Return the other findings too."""
+    leads: list[tuple[list[Finding], Drawn | None]] = []
+    others: list[Finding] = []
+    for kind, alike in groupby(findings, key=lambda finding: finding.figure):
+        found = list(alike)
+        drawn = _taken(figures, kind) if len(leads) < most else None
+        if drawn and drawn.arm:  # the figure shows one model of several, so only that model's findings go beside it
+            others += [finding for finding in found if ", ".join(finding.about) != drawn.arm]
+            found = [finding for finding in found if finding not in others]
+        if drawn or (most and not leads):
+            leads.append((found[:MOST_BESIDE], drawn))
+            found = found[MOST_BESIDE:]
+        others += found
+    return leads, others
+
+
+def _image(drawn: Drawn) -> dict[str, object]:
+    png = io.BytesIO()
+    with paper_style():
+        drawn.figure.savefig(png, format="png", dpi=round(1.5 * PIXELS_AN_INCH))
+    return {
+        "name": drawn.name.replace("_", " "),
+        "caption": drawn.caption,
+        "width": round(drawn.figure.get_figwidth() * PIXELS_AN_INCH),
+        "png": base64.b64encode(png.getvalue()).decode(),
+    }
+
+
+def _record_lines(record: RunRecord) -> list[tuple[str, str]]:
+    others = {key: record.get(key) for key in ("audit", "packages", "format_version")}
+    lines = record["models"] | record["experiment"] | others
+    return [(key, json.dumps(value, ensure_ascii=False)) for key, value in lines.items() if value is not None]
