@@ -1,14 +1,18 @@
-"""Write files and pages safely. Whatever a user wrote stays text, in a terminal, a spreadsheet or a browser."""
+"""Write files safely. Whatever a user wrote stays text, in a terminal or a spreadsheet."""
 
+import os
 import re
+import shutil
+import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import BinaryIO
 
 from attnshare.errors import AttnshareError
-from attnshare.writing_systems import SURROGATE
 
+DRAFT = ".draft-"  # the start of the name of a file that is being written
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet runs a cell that starts so, unless one more apostrophe leads
 
@@ -52,19 +56,36 @@ def require_output(path: Path, suffixes: Collection[str]) -> None:
         TemporaryFile(dir=path.parent).close()
 
 
-def render_page(template: str, **values: object) -> str:
-    """Fill in one of the HTML templates. Every value is escaped, and the page loads nothing from anywhere."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file beside `path`, and rename it at the end. So `path` is always whole: the earlier file, or the new one.
 
-    environment = Environment(
-        loader=PackageLoader("attnshare.pages"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    return SURROGATE.sub("\ufffd", environment.get_template(template).render(**values))
+    Every file that attnshare writes goes through here.
+    """
+    target = path.resolve()  # a link stays a link
+    draft = target.with_name(f"{DRAFT}{uuid.uuid4().hex}")
+    with writing(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
-def write_page(template: str, out: Path, **values: object) -> Path:
-    page = render_page(template, **values)
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(page, encoding="utf-8")
-    return out
+def write_file(path: Path, text: str, encoding: str = "utf-8") -> Path:
+    with replacing(path) as file:
+        file.write(text.encode(encoding))
+    return path
+
+
+def cache_folder() -> Path:
+    """Give the folder in which attnshare keeps what it needs from one run to the next."""
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    return Path(HF_ASSETS_CACHE) / "attnshare"

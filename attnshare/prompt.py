@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Ids = tuple[int, ...]
 Span = tuple[range, ...]  # one or more stretches of token indices
+SINK = {"sink": (range(1),)}  # the span of token 0, on which many heads rest their attention
 MOST_SPANS_SHOWN = 10
 
 

@@ -60,6 +60,9 @@ FAMILIES = {
     "xglm": ("xglm", SMALL | {"ffn_dim": 48}, "plain"),
     "doge": ("doge", SHAPE | {"keep_window_size": 100}, "plain"),
     "lfm2": ("lfm2", SHAPE | {"layer_types": ["conv", "full_attention"] * 2}, "plain"),
+    "falcon-h1": ("falcon_h1", SHAPE | {
+        "head_dim": 8, "mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 8,
+        "mamba_chunk_size": 16}, "plain"),
     "qwen3.5": ("qwen3_5_text", SHAPE | {
         "head_dim": 8, "layer_types": ["linear_attention", "full_attention"] * 2, "linear_key_head_dim": 8,
         "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2}, "plain"),

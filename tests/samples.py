@@ -3,9 +3,12 @@
 import json
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+
+from attnshare.questions.ask import answer_prompt
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -39,3 +42,15 @@ def simulated(seed=0, haystacks=21, needles=12, slope=1.5):
     loss = slope * (x - 3) + rng.normal(0, 0.5, haystacks)[haystack] + rng.normal(0, 1, len(haystack))
     columns = {"haystack": haystack, "length": length, "share": np.exp(-x), "loss": loss, "correct": loss < 0}
     return pd.DataFrame({"model": "m", "condition": "competing", "rivals": rng.poisson(length / 600), **columns})
+
+
+def prompts_of(task, tokenizer, index=0):
+    """Each version of one of a task's questions, with its text and the prompt that scores its answer."""
+    posed = task.with_padding(task.units()[index]).item
+    for question in task.in_each_condition(tokenizer, posed):
+        style = task.style(tokenizer, question)
+        yield question, style.write(question), answer_prompt(question, style)
+
+
+def verdicts(task, question, replies):
+    return task.verdicts([SimpleNamespace(question=question, reply=reply) for reply in replies])

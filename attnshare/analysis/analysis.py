@@ -10,16 +10,15 @@ import pandas as pd
 
 from attnshare.analysis.display import shown
 from attnshare.analysis.findings.catalogue import Finding, find
-from attnshare.analysis.findings.run import audit_findings
+from attnshare.analysis.findings.run import audit_findings, missing_findings
 from attnshare.analysis.renaming import Renaming
 from attnshare.analysis.selection import Selection
 from attnshare.analysis.statistics.groups import has
 from attnshare.analysis.tables.catalogue import Tables, table_makers
 from attnshare.errors import AttnshareError, suggest
-from attnshare.judging.judge import PUBLISHED
-from attnshare.output import require_output
 from attnshare.results.folder import arm_name
 from attnshare.results.labels import column_to_group_by
+from attnshare.results.progress import shortfalls
 from attnshare.results.sources import Source, folder_of, read_trials, record_of
 
 if TYPE_CHECKING:
@@ -71,7 +70,7 @@ class Results:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return find(self.tables, self.declared)
+        return [*missing_findings(shortfalls(self.records)), *find(self.tables, self.declared)]
 
     def audit_findings(self) -> list[str]:
         return audit_findings(self.records.values())
@@ -101,12 +100,6 @@ class Results:
             raise AttnshareError("These trials support no figure: they need a share column, or several lengths.")
         return save_figures({name: drawn.figure for name, drawn in figures.items()}, out)
 
-    def write_report(self, out: Path) -> Path:
-        from attnshare.pages.report import write_report
-
-        require_output(out, (".html", ".htm"))
-        return write_report(self, out)
-
 
 def _note_empty_replies(trials: pd.DataFrame) -> None:
     if not has(trials, "empty"):
@@ -123,4 +116,4 @@ def _with_judges_named(trials: pd.DataFrame) -> pd.DataFrame:
     if not has(trials, "judge"):
         return trials
     has_other_judge = trials["judge"].notna().groupby(trials["task"]).transform("any")
-    return trials.assign(judge=trials["judge"].mask(has_other_judge & trials["judge"].isna(), PUBLISHED.name))
+    return trials.assign(judge=trials["judge"].mask(has_other_judge & trials["judge"].isna(), "published"))

@@ -1,7 +1,6 @@
 """The public functions that turn trials into fits, tables, figures and a report."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -79,9 +78,7 @@ def summarize(
     `reference` is the variant that the others are compared with. The other options are those of `fit`.
     """
     opened = open_results(results, top_k, heads, read_at, by, reference=reference, rename=rename)
-    from attnshare.analysis.findings.catalogue import findings
-
-    return Summary(opened.tables, partial(findings, opened.tables, opened.declared))
+    return Summary(opened.tables, lambda: [finding.without() for finding in opened.findings])
 
 
 def figures(
@@ -95,4 +92,6 @@ def figures(
 
 def report(*results: Source, out: str | Path) -> Path:
     """Write the findings, the figures and the tables as one self-contained HTML page."""
-    return open_results(results).write_report(Path(out))
+    from attnshare.pages.report import write_report
+
+    return write_report(open_results(results), Path(out))

@@ -1,41 +1,39 @@
 """The public function that inspects a user's own documents or prompt."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from attnshare import defaults
 from attnshare.errors import AttnshareError
 from attnshare.inspection import cleaning, saving
-from attnshare.inspection.result import Inspection, as_row, write_inspection
+from attnshare.inspection.result import Inspection, as_row
 from attnshare.inspection.steps import Inspector
-from attnshare.inspection.subject import Subject
-from attnshare.inspection.user_prompt import subject_of_prompt
+from attnshare.inspection.user_prompt import question_in
 from attnshare.judging.judge import BY_WORDS, judge_of
 from attnshare.model.options import LoadOptions
-from attnshare.question import Example
+from attnshare.pages.inspection import write_inspection
+from attnshare.question import Question
+from attnshare.questions.ask import require_fit
 from attnshare.questions.fixes import Fix, fixes_of
-from attnshare.questions.prompts import Questioner
 from attnshare.questions.rounds import run_to_end, together
-from attnshare.questions.wording import right_answers, with_options
+from attnshare.questions.style import Style
 from attnshare.readers.data.layouts import checked_fields
 from attnshare.readers.data.questions import read_questions
-from attnshare.readers.documents.chunks import Chunk, Document, read_chunks
+from attnshare.readers.documents.chunks import Given, read_chunks
 from attnshare.readers.documents.prompt_file import is_prompt_file, messages_in, read_prompt
 from attnshare.share import REPLY_HEADS, TOP_K
 from attnshare.writing_systems import SURROGATE
-
-if TYPE_CHECKING:
-    from attnshare.model.model import Model
 
 QUESTIONS_AT_ONCE = 64
 
 
 def inspect(
-    *documents: Document,
+    *documents: Given,
     question: str | None = None,
     questions: Any = None,
     prompt: Any = None,
@@ -78,7 +76,7 @@ def inspect(
 
     if questions is None:
         answers = () if answer is None else (_checked(answer, "answer"),)
-        asked = [Example("The question", "" if question is None else _checked(question, "question"), answers)]
+        asked = [Question("" if question is None else _checked(question, "question"), answers=answers)]
     else:
         asked = read_questions(questions, checked_fields(fields or {}))
     chunks = read_chunks(given) if given else []
@@ -94,18 +92,22 @@ def inspect(
     from attnshare.model.model import chosen_heads, is_ranking, open_model
 
     opened = open_model(model, options)
-    _require_fit(opened, max(asked, key=_size_in_bytes), chunks, content)
-    if chosen_fix and chosen_fix.sharpens_by and opened.prompt_tokenizer.seq2seq:
+    prompt_tokenizer = opened.prompt_tokenizer
+    if content is None:
+        style = Style(prompt_tokenizer, prompt_tokenizer.uses_chat(None))
+        asked = [one.with_documents(chunks) for one in asked]
+    else:
+        style = Style(prompt_tokenizer, chat=not isinstance(content, str))
+        asked = [replace(question_in(content, prompt_tokenizer, asked[0].text or None), answers=asked[0].answers)]
+    require_fit(max(asked, key=_size_in_bytes), style)
+    if chosen_fix and chosen_fix.sharpens_by and prompt_tokenizer.seq2seq:
         raise AttnshareError(f"{opened.name} is an encoder-decoder, whose attention cannot be sharpened.")
     reply_heads = chosen_heads(opened, heads, REPLY_HEADS)
     question_heads = reply_heads[:TOP_K] if heads is None or is_ranking(heads) else reply_heads
-    inspector = Inspector(question_heads, reply_heads, chosen_judge, keep, prefer, chosen_fix)
+    inspector = Inspector(style, question_heads, reply_heads, chosen_judge, keep, prefer, chosen_fix)
     found: list[Inspection] = []
     for start in range(0, len(asked), QUESTIONS_AT_ONCE):
-        steps = [
-            inspector.inspect(_subject(opened, example, chunks, content), right_answers(example), example.choices)
-            for example in asked[start : start + QUESTIONS_AT_ONCE]
-        ]
+        steps = list(map(inspector.inspect, asked[start : start + QUESTIONS_AT_ONCE]))
         with opened.engine.keeping_prefill():
             found += run_to_end(together(steps), opened.engine.read)
         if questions is not None and out is not None:  # it is saved as it grows, so that an interruption loses little
@@ -115,7 +117,7 @@ def inspect(
     if write is not None:
         saving.write_records(found[0].cleaned, Path(write))
     if out is not None:
-        write_inspection(found[0], Path(out))
+        write_inspection(found[0], prompt_tokenizer, Path(out))
     return found[0]
 
 
@@ -131,22 +133,8 @@ def _one_fix(given: Any, has_prompt: bool) -> Fix | None:
     return next(iter(fixes), None)
 
 
-def _subject(model: "Model", example: Example, chunks: Sequence[Chunk], content: Any) -> Subject:
-    tokenizer = model.prompt_tokenizer
-    if content is not None:
-        return subject_of_prompt(tokenizer, content, example.question or None)
-    question = with_options(example.question, example.choices)
-    return Subject.of(Questioner(tokenizer, tokenizer.uses_chat(None)), question, chunks)
-
-
-def _size_in_bytes(example: Example) -> int:
-    return len("".join([with_options(example.question, example.choices), *example.answers[:1]]).encode())
-
-
-def _require_fit(model: "Model", example: Example, chunks: Sequence[Chunk], content: Any) -> None:
-    subject = _subject(model, example, chunks, content)
-    for prompt in (subject.reply_prompt(), *map(subject.scoring_prompt, right_answers(example)[:1])):
-        prompt.require_fit(model.name, model.checkpoint.window)
+def _size_in_bytes(question: Question) -> int:
+    return len("".join([question.text_with_options, *question.answers[:1]]).encode())
 
 
 def _checked(text: str, name: str) -> str:

@@ -50,6 +50,7 @@ def probe(
     evidence: str | None = None,
     fix: Any = None,
     keep_outputs: bool = True,
+    keep_labels: Sequence[str] | None = None,
     max_new_tokens: int | None = None,
     skip_long: bool = False,
     attention: bool = True,
@@ -72,6 +73,7 @@ def probe(
     `fields` says which columns of the data hold what, and `judge` is a function of a reply and its answers.
     `lead_in` opens the model's reply, and `evidence` says whether the needle is a "sentence" or a "document".
     `fix` lists other ways to ask, such as "keep:3,sort", or functions from (question, documents, scores) to documents.
+    Without `keep_outputs`, no text is stored, and only the labels that `keep_labels` names.
     `variant` names this version of the model, so that it can share a folder with others. `ablate` lists heads to
     silence, and `control` adds as many random ones. `hooks` are TransformerLens's (name, function) pairs.
     """
@@ -97,6 +99,7 @@ def probe(
         evidence=evidence,
         fix=fix or None,
         keep_outputs=None if keep_outputs else False,
+        keep_labels=keep_labels or None,
         max_new_tokens=max_new_tokens,
         skip_long=skip_long or None,
         attention=attention and out is not None,
@@ -169,7 +172,7 @@ def profile(
     kind: str | Sequence[str] = "literal",
     trials: int | None = None,
     seed: int = 0,
-    chat_template: bool = False,
+    chat_template: bool | None = None,
     audit: bool = True,
     config: Mapping[str, Any] | None = None,
     out: str | Path | None = None,

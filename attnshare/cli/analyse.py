@@ -90,7 +90,7 @@ def _chosen_format(form: str | None, as_json: bool, table: str | None) -> str | 
 
 
 def _say_records(table: "pd.DataFrame", columns: list[str] | None) -> None:
-    """Print a table as JSON. A value that does not apply is left out, and an interval that cannot be had is null."""
+    """Print a table as JSON. Every row has every column, with null where it has no value."""
     from attnshare.analysis.display.shown import chosen_columns
     from attnshare.results.column_types import WHOLE_NUMBERS
 
@@ -99,16 +99,10 @@ def _say_records(table: "pd.DataFrame", columns: list[str] | None) -> None:
         table = table[[column for column in dict.fromkeys(with_ends) if column in table]]
     table = table.replace({"usable_length_high": {math.inf: math.nan}})  # an open end
     whole_numbers = WHOLE_NUMBERS | {"published_n", "failing_length", "usable_length", "left_out"}
-    records = []
-    for row in table.astype(object).where(table.notna(), None).to_dict("records"):
-        record = {}
-        for key, value in row.items():
-            estimate = key.removesuffix("_low").removesuffix("_high")
-            if value is not None:
-                record[key] = int(value) if key in whole_numbers else value
-            elif row.get(estimate) is not None or key in ("r2_low", "r2_high"):
-                record[key] = None
-        records.append(record)
+    records = [
+        {key: int(value) if key in whole_numbers and value is not None else value for key, value in row.items()}
+        for row in table.astype(object).where(table.notna(), None).to_dict("records")
+    ]
     say_json(records, indent=2)
 
 
@@ -122,8 +116,9 @@ def say_summary(opened: "results.Results", everything: bool = False, reserved: i
     from attnshare.analysis.findings.catalogue import heading_of
 
     heading = heading_of(opened.findings)
-    # The first finding names the design, and so heads the others.
-    findings = [finding.without(heading if number else ()) for number, finding in enumerate(opened.findings)]
+    # The first finding about a design names it, and so heads the others.
+    first = next((finding for finding in opened.findings if finding.table != "plan"), None)
+    findings = [finding.without(() if finding is first else heading) for finding in opened.findings]
     findings = findings or ["There are too few trials for a finding."]
     audit = opened.audit_findings()
     room = math.inf if everything else LINES_A_MODEL * opened.trials["model"].nunique() - reserved - len(audit) - 1

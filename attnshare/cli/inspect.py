@@ -115,5 +115,5 @@ def _say_inspection(found: "Inspection", as_json: bool) -> None:
     title = "\nWhat the answer loses without each chunk, and the chunk's part of the question's attention"
     say_table(title, list(table), list(zip(*table.values(), strict=True)))
     for group in (*found._conflicts.groups, *found._conflicts.possible):
-        rows = [[member.chunk.id, brief(member.answer, WIDEST_CELL)] for member in group]
+        rows = [[member.id, brief(member.answer, WIDEST_CELL)] for member in group]
         say_table("With each of these alone", ("id", "the model answers"), rows)

@@ -88,6 +88,9 @@ def probe(
         str | None, _data_option("Also ask in these ways: keep:N, sort, sharpen:X.", metavar="NAME,...")
     ] = None,
     keep_outputs: Annotated[bool, _data_option("Store the questions, the replies and the failures' prompts.")] = True,
+    keep_labels: Annotated[
+        str | None, _data_option("With --no-keep-outputs, store these labels all the same.", metavar="NAME,...")
+    ] = None,
     max_new_tokens: Annotated[int | None, _data_option("The most tokens that a reply may have.")] = None,
     skip_long: Annotated[bool, _data_option("Leave out rows that do not fit the window.", "--skip-long")] = False,
     variant: Annotated[str | None, _variant_option("Store the trials under this name, beside the model's.")] = None,
@@ -118,6 +121,7 @@ def probe(
             evidence=evidence,
             fix=fix,
             keep_outputs=keep_outputs,
+            keep_labels=keep_labels and keep_labels.split(","),
             max_new_tokens=max_new_tokens,
             skip_long=skip_long,
             attention=attention,
@@ -144,7 +148,9 @@ def profile(
         int | None, Option(help="Run so many trials at every length, and not where they tell most.")
     ] = None,
     seed: Seed = 0,
-    chat_template: Annotated[bool, Option("--chat-template", help="Ask in the model's chat format.")] = False,
+    chat_template: Annotated[
+        bool | None, Option(help="Ask in the model's chat format.", show_default="only if the model needs it")
+    ] = None,
     audit: Audit = True,
     out: Out = None,
     everything: All = False,
@@ -217,7 +223,7 @@ def _measuring() -> Iterator[Watcher]:
 def _say_results(watcher: Watcher, everything: bool) -> None:
     from attnshare.analysis.findings.profile import profile_answers
     from attnshare.api.analyse import open_results
-    from attnshare.pages.report import write_failures
+    from attnshare.pages.report import write_failures, write_report
 
     out = watcher.folder
     assert out
@@ -233,7 +239,7 @@ def _say_results(watcher: Watcher, everything: bool) -> None:
     if results.figures:
         results.save_figures(out / "figures")
         say(f"Figures: {out / 'figures'}")
-    say(f"Report:  {results.write_report(out / 'report.html')}")
+    say(f"Report:  {write_report(results, out / 'report.html')}")
     if failures:
         say(f"Replies: {failures}")
 

@@ -1,7 +1,4 @@
-"""A chunk's answer: the first new words of the model's reply that stand in the chunk.
-
-What it makes up does not count.
-"""
+"""A chunk's answer is the first new words of the model's reply that stand in the chunk. Made-up words do not count."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +6,7 @@ from dataclasses import dataclass
 
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 
-from attnshare.question import Passage
+from attnshare.question import Document
 from attnshare.writing_systems import words
 
 # These two were chosen on the tuning rows of experiments/inspection.
@@ -22,23 +19,23 @@ EMPTY_WORDS = (STOP_WORDS | ABOUT_THE_PROMPT) - {"on", "off"}  # these answer no
 
 
 @dataclass(frozen=True)
-class Answer:
+class ChunkAnswer:
     reply: str
     words: list[str]  # the words of the reply that count
     vocabulary: set[str]  # all the words of the chunk
 
-    def absent_from(self, other: "Answer") -> list[str]:
+    def absent_from(self, other: "ChunkAnswer") -> list[str]:
         """List this answer's words that the other chunk lacks."""
         return [word for word in self.words if word not in other.vocabulary]
 
-    def is_near_copy_of(self, other: "Answer") -> bool:
+    def is_near_copy_of(self, other: "ChunkAnswer") -> bool:
         """Tell whether two chunks have much the same words, with some replaced and not merely added."""
         ours, theirs = self.vocabulary, other.vocabulary
         if ours <= theirs or theirs <= ours:
             return False
         return 2 * len(ours & theirs) >= NEAR_COPY * (len(ours) + len(theirs))
 
-    def opposes(self, other: "Answer") -> bool:
+    def opposes(self, other: "ChunkAnswer") -> bool:
         """Tell whether each chunk lacks the other's answer. Between near-copies, one side is enough."""
         ours, theirs = self.absent_from(other), other.absent_from(self)
         if ours and theirs and _has_number(ours) == _has_number(theirs):  # a year and a name can both be right
@@ -46,7 +43,7 @@ class Answer:
         return bool(ours or theirs) and self.is_near_copy_of(other)
 
 
-def answer_of(question: str, passage: Passage, replies: Sequence[str]) -> Answer:
+def answer_of(question: str, passage: Document, replies: Sequence[str]) -> ChunkAnswer:
     """Find what the replies name in a passage: the words that they all share, or else those of the last reply.
 
     A passage that has a single number needs no reply.
@@ -57,11 +54,11 @@ def answer_of(question: str, passage: Passage, replies: Sequence[str]) -> Answer
     if named:
         reply, found = named.popitem()
         shared = [word for word in found if all(word in others for others in named.values())]
-        return Answer(reply, shared or found, vocabulary)
+        return ChunkAnswer(reply, shared or found, vocabulary)
     numbers = [word for word in set(words(passage.text)) - asked if _has_number([word])]
     if len(numbers) == 1:
-        return Answer(f"(nothing clear; its one number is {numbers[0]})", numbers, vocabulary)
-    return Answer("(nothing that stands in it)", [], vocabulary)
+        return ChunkAnswer(f"(nothing clear; its one number is {numbers[0]})", numbers, vocabulary)
+    return ChunkAnswer("(nothing that stands in it)", [], vocabulary)
 
 
 def _named_words(reply: str, asked: set[str], vocabulary: set[str]) -> list[str]:

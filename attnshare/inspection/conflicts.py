@@ -15,13 +15,13 @@ import networkx as nx
 import numpy as np
 
 from attnshare.inspection import copies
-from attnshare.inspection.answers import EMPTY_WORDS, STOP_WORDS, Answer, answer_of
+from attnshare.inspection.answers import EMPTY_WORDS, STOP_WORDS, ChunkAnswer, answer_of
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt
-from attnshare.question import Passage
-from attnshare.questions.prompts import Questioner, ReplyRule
+from attnshare.question import Document, Question
+from attnshare.questions.ask import ask
 from attnshare.questions.rounds import Step, together
-from attnshare.questions.wording import LEAD_IN, as_items
-from attnshare.readers.documents.chunks import Chunk
+from attnshare.questions.style import LEAD_IN, Style
 from attnshare.writing_systems import WORD, words
 
 # The thresholds were chosen on the tuning rows of experiments/inspection.
@@ -31,6 +31,7 @@ ON_SUBJECT = 0.8  # and have this much of the question's wording, relative to th
 CHANGED_ANSWER = -0.5  # the score from `copies` at which a changed phrase counts as the answer
 AGAINST_REPLIES = 1.0  # the score that it needs where both chunks gave an answer
 MOST_ASKED = 16
+NO_PASSAGE = Document(None, "", "")
 LED_IN_TOKENS, FREE_TOKENS = 10, 32  # of a reply with a lead-in, and of one without
 
 
@@ -38,10 +39,14 @@ LED_IN_TOKENS, FREE_TOKENS = 10, 32  # of a reply with a lead-in, and of one wit
 class Member:
     """One chunk of a conflict."""
 
-    chunk: Chunk
+    chunk: Document
     opposes: frozenset[str]  # ids; two members may agree with each other and oppose a third
     marked: list[tuple[str, bool]]  # its text in pieces, with a flag on those that are its answer
     answer: str  # the model's reply with this chunk alone
+
+    @property
+    def id(self) -> str:
+        return str(self.chunk.id)
 
 
 @dataclass(frozen=True)
@@ -52,22 +57,26 @@ class Conflicts:
     possible: Sequence[list[Member]] = ()  # groups for which the evidence is weaker
 
 
-def find_conflicts(questioner: Questioner, question: str, chunks: Sequence[Chunk]) -> Step[Conflicts]:
+def find_conflicts(question: Question, tokenizer: PromptTokenizer) -> Step[Conflicts]:
+    """Look for conflicts among a question's documents. The thresholds hold for one style, so that is always used."""
+    chunks = question.documents
+    question = Question(question.text_with_options, chunks)
+    style = Style(tokenizer, tokenizer.uses_chat(None), lead_in="", stop=("\n",))
     if len(chunks) < 2:
         return Conflicts([], [], "not checked, as there is only one chunk")
-    passages = [chunk.passage for chunk in chunks]
-    bearing = yield from _bearing(questioner, question, passages)
+    bearing = yield from _bearing(question, style)
     if len(bearing) < 2:
         how_many = "only one" if bearing else "no"
         return Conflicts([], [], f"not checked, as {how_many} chunk bears clearly on the question")
-    answers, graph = yield from _compare(questioner, question, passages, bearing)
-    compared = [chunks[index].id for index in bearing if answers[index].words or index in graph]
+    answers, graph = yield from _compare(question, style, bearing)
+    compared = [str(chunks[index].id) for index in bearing if answers[index].words or index in graph]
     if len(compared) < 2:
         return Conflicts([], [], "not checked, as the model takes an answer from fewer than two chunks")
 
     def member(index: int, opponents: list[int]) -> Member:
-        marked = _marked(passages[index].text, answers[index], [answers[other] for other in opponents])
-        return Member(chunks[index], frozenset(chunks[other].id for other in opponents), marked, answers[index].reply)
+        marked = _marked(chunks[index].text, answers[index], [answers[other] for other in opponents])
+        opposes = frozenset(str(chunks[other].id) for other in opponents)
+        return Member(chunks[index], opposes, marked, answers[index].reply)
 
     def groups_of(edges: nx.Graph) -> list[list[Member]]:
         components = sorted(map(sorted, nx.connected_components(edges)))
@@ -80,18 +89,18 @@ def find_conflicts(questioner: Questioner, question: str, chunks: Sequence[Chunk
     return Conflicts(groups_of(clear), compared, verdict, groups_of(weaker))
 
 
-def _question_prompt(questioner: Questioner, question: str, passage: Passage) -> Prompt:
+def _question_prompt(question: str, style: Style, passage: Document) -> Prompt:
     """Make the prompt that scores the question itself, as the words that follow a passage."""
-    text = questioner.text(question, as_items([passage]))
+    text = style.write(Question(question, (passage,)))
     cut = text.spans["question"][0][0] - 1
     before = replace(text, text=text.text[:cut], spans={}, literal=[(text.literal[0][0], cut)])
-    tokens = questioner.tokenizer.tokens(before, [f" {question}"])
+    tokens = style.tokenizer.tokens(before, [f" {question}"])
     return Prompt("The prompt", tokens.ids, answers=tokens.answers)
 
 
-def _bearing(questioner: Questioner, question: str, passages: Sequence[Passage]) -> Step[dict[int, float]]:
+def _bearing(question: Question, style: Style) -> Step[dict[int, float]]:
     """Find the passages that bear on the question, with the nats that each adds to a token of it."""
-    prompts = [_question_prompt(questioner, question, passage) for passage in (*passages, Passage("", ""))]
+    prompts = [_question_prompt(question.text, style, passage) for passage in (*question.documents, NO_PASSAGE)]
     *readings, unaided = yield prompts
     gains = np.array([reading.log_probs[0] - unaided.log_probs[0] for reading in readings])
     gains /= len(prompts[-1].answers[0])
@@ -100,33 +109,33 @@ def _bearing(questioner: Questioner, question: str, passages: Sequence[Passage])
     return {index: float(gains[index]) for index in strongest if gains[index] >= least}
 
 
-def _replies(questioner: Questioner, question: str, passage: Passage) -> Step[list[str]]:
+def _replies(question: str, style: Style, passage: Document) -> Step[list[str]]:
     """Ask the question with one passage, once with a lead-in and once without."""
-    n_tokens = len(_question_prompt(questioner, question, Passage("", "")).answers[0])
+    n_tokens = len(_question_prompt(question, style, NO_PASSAGE).answers[0])
     # Some scripts take a token for each letter, and their replies need more room.
     room = 2 ** min(n_tokens // max(len(words(question)), 1) // 4, 2)
-    rules = {LEAD_IN: ReplyRule(room * LED_IN_TOKENS), "": ReplyRule(room * FREE_TOKENS)}
-    readings = yield [
-        questioner.reply_prompt(questioner.text(question, as_items([passage]), lead_in), rule)
-        for lead_in, rule in rules.items()
-    ]
-    return [questioner.reply(reading, rule).strip() for reading, rule in zip(readings, rules.values(), strict=True)]
+    led_in = replace(style, lead_in=LEAD_IN, max_new_tokens=room * LED_IN_TOKENS)
+    free = replace(style, max_new_tokens=room * FREE_TOKENS)
+    answers = yield from together([ask(Question(question, (passage,)), one) for one in (led_in, free)])
+    return [answer.reply.strip() for answer in answers]
 
 
 def _compare(
-    questioner: Questioner, question: str, passages: Sequence[Passage], bearing: dict[int, float]
-) -> Step[tuple[dict[int, Answer], nx.Graph]]:
+    question: Question, style: Style, bearing: dict[int, float]
+) -> Step[tuple[dict[int, ChunkAnswer], nx.Graph]]:
     """Get the answer of each passage that bears on the question, and a graph with an edge for each conflict."""
-    asked = set(words(question))
-    unasked = {index: answer_of(question, passages[index], []) for index in bearing}
+    asked, passages = set(words(question.text)), question.documents
+    unasked = {index: answer_of(question.text, passages[index], []) for index in bearing}
     changes = {
         (one, other): copies.changed_phrases(passages[one].text, unasked[other].vocabulary | EMPTY_WORDS | asked)
         for one, other in permutations(bearing, 2)
         if unasked[one].is_near_copy_of(unasked[other])
     }
-    asking = [_replies(questioner, question, passages[index]) for index in bearing]
-    *replies, scores = yield from together([*asking, copies.scores_as_answer(questioner, question, passages, changes)])
-    answers = {index: answer_of(question, passages[index], two) for index, two in zip(bearing, replies, strict=True)}
+    asking = [_replies(question.text, style, passages[index]) for index in bearing]
+    *replies, scores = yield from together([*asking, copies.scores_as_answer(question, style, changes)])
+    answers = {
+        index: answer_of(question.text, passages[index], two) for index, two in zip(bearing, replies, strict=True)
+    }
 
     wording = {index: len(_stems(asked - STOP_WORDS) & _stems(answers[index].vocabulary)) for index in bearing}
     graph = nx.Graph()
@@ -147,7 +156,7 @@ def _stems(some_words: set[str]) -> set[str]:
     return {word[:4] for word in some_words}
 
 
-def _marked(text: str, answer: Answer, opponents: Sequence[Answer]) -> list[tuple[str, bool]]:
+def _marked(text: str, answer: ChunkAnswer, opponents: Sequence[ChunkAnswer]) -> list[tuple[str, bool]]:
     """Cut a chunk's text into pieces, and flag its answer.
 
     In a near-copy that gave none, flag the words that differ.

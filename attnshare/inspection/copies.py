@@ -5,12 +5,13 @@ the question. Their score is their log-probability, plus what it gains over a bl
 other fact fails this test.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
-from attnshare.question import Passage
-from attnshare.questions.prompts import Questioner
+from attnshare.question import Question
+from attnshare.questions.prompts import scoring_prompt
 from attnshare.questions.rounds import Step
-from attnshare.questions.wording import BLANK_QUESTION, LEAD_IN, as_items
+from attnshare.questions.style import BLANK_QUESTION, LEAD_IN, Style
 from attnshare.writing_systems import WORD, words
 
 MOST_CHANGES = 8
@@ -31,18 +32,16 @@ def changed_phrases(text: str, known: Collection[str]) -> list[str]:
     return [phrase for change in list(changes)[:MOST_CHANGES] for phrase in change]
 
 
-def scores_as_answer(
-    questioner: Questioner, question: str, passages: Sequence[Passage], phrases: Mapping[Pair, list[str]]
-) -> Step[dict[Pair, float]]:
+def scores_as_answer(question: Question, style: Style, phrases: Mapping[Pair, list[str]]) -> Step[dict[Pair, float]]:
     """For each pair (i, j), give the best score as the answer among the phrases that passage i has and j lacks."""
     phrases = {pair: of_pair for pair, of_pair in phrases.items() if of_pair}
     tried: dict[int, list[str]] = {}
     for (index, _), of_pair in phrases.items():
         tried[index] = list(dict.fromkeys([*tried.get(index, ()), *of_pair]))
     readings = yield [
-        questioner.scoring_prompt(questioner.text(asked, as_items([passages[index]]), LEAD_IN), answers)
+        scoring_prompt(Question(asked, (question.documents[index],)), replace(style, lead_in=LEAD_IN), answers)
         for index, answers in tried.items()
-        for asked in (question, BLANK_QUESTION)
+        for asked in (question.text, BLANK_QUESTION)
     ]
     scores = {}
     for (index, answers), asked, blank in zip(tried.items(), readings[::2], readings[1::2], strict=True):

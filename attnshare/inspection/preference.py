@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+LAST_ZERO = re.compile(r"\.\d*[1-9]0+$")
+
 
 def _number(text: str) -> float:
     if not math.isfinite(number := float(text)):
@@ -63,13 +65,17 @@ def _indices_of_max(keys: Sequence[Any]) -> tuple[int, ...]:
     return tuple(index for index, key in enumerate(keys) if key == max(keys))
 
 
-def greatest(values: Sequence[object]) -> list[int]:
-    """Return the indices of the greatest value. Raise ValueError unless every parser that fits them all agrees."""
+def greatest(values: Sequence[object], field: str = "") -> list[int]:
+    """Return the indices of a field's greatest value. Raise ValueError unless every parser that fits all agrees."""
     texts = [str(value).strip() for value in values]
     winners = set()
     if None in values:
         raise ValueError("one of them has no value")
-    are_numbers = all(isinstance(value, int | float) for value in values)
+    if re.search(r"version|release", field, re.IGNORECASE):
+        with suppress(ValueError):
+            return list(_indices_of_max(list(map(_version, texts))))
+    # A JSON number that is written as 1.10 may well be a version.
+    are_numbers = all(isinstance(value, int | float) for value in values) and not any(map(LAST_ZERO.search, texts))
     for parse in PARSERS[:1] if are_numbers else PARSERS:
         with suppress(ValueError, OverflowError):
             winners.add(_indices_of_max(list(map(parse, texts))))

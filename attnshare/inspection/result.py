@@ -1,16 +1,11 @@
 """Inspection, the value that `attnshare.inspect` returns, and the ways in which it is shown."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 
 from attnshare.inspection.conflicts import Conflicts
-from attnshare.inspection.subject import Subject
-from attnshare.output import render_page, write_page
-from attnshare.pages.view import reply_view, script_hash
-from attnshare.prompt import Reading
-from attnshare.questions.source import Support
+from attnshare.questions.ask import Answer
 from attnshare.readers.tables import Record
 
 
@@ -40,16 +35,14 @@ class Inspection:
     correct: bool | None  # whether the model gave it
     source: str | None  # the id of the chunk that the model's answer rests on most
     sentence: str | None  # the sentence of that chunk which the answer attends to most
-    _subject: Subject
-    _reading: Reading  # of the reply
-    _support: Support
+    _answer: Answer
     _conflicts: Conflicts
     fixed: Fixed | None = None
 
     @property
     def possible_conflicts(self) -> list[list[str]]:
         """The ids of chunks that may conflict. The evidence is weaker than for `conflicts`, and cleaning ignores it."""
-        return [[member.chunk.id for member in group] for group in self._conflicts.possible]
+        return [[member.id for member in group] for group in self._conflicts.possible]
 
     def _name_of(self, id: str) -> str:
         """Name a chunk by its title, with its id where that differs."""
@@ -60,13 +53,16 @@ class Inspection:
         return "\n".join(f"{name}: {words}" for name, words in findings(self))
 
     def _repr_html_(self) -> str:
-        return render_page("findings.html", findings=findings(self), ranked=ranked_chunks(self))
+        from attnshare.pages.inspection import findings_html
+
+        return findings_html(self)
 
 
 def findings(found: Inspection) -> list[tuple[str, str]]:
     """Write what was found as lines, each with its heading."""
     lines = [("Answer", found.answer or "(nothing)")]
-    support = found._support
+    support = found._answer.support
+    assert support
     if support.source is None:
         lines.append(("Source", "none: the answer rests on no document" if found.answer else "none"))
     else:
@@ -125,20 +121,3 @@ def as_row(found: Inspection) -> Record:
     row = {key: value for key, value in as_record(found).items() if key not in ("model", "chunks")}
     row["support"] = None if found.source is None else float(found.chunks["support"].max())
     return row
-
-
-def write_inspection(found: Inspection, out: Path) -> None:
-    tokenizer, reading = found._subject.questioner.tokenizer, found._reading
-    assert reading.steps
-    prompt_tokens = tokenizer.token_texts(found._subject.tokens.ids)
-    reply_tokens = tokenizer.token_texts(reading.decoded)
-    write_page(
-        "inspection.html",
-        out,
-        found=found,
-        findings=findings(found),
-        ranked=ranked_chunks(found),
-        groups={"Conflict": found._conflicts.groups, "Possible conflict": found._conflicts.possible},
-        view=reply_view(prompt_tokens, reply_tokens, reading.steps.watched, reading.decoded_log_probs),
-        script_hash=script_hash(),
-    )

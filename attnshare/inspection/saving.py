@@ -2,13 +2,13 @@
 
 import csv
 import io
-import json
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 from attnshare.errors import AttnshareError
-from attnshare.output import require_output, spreadsheet_text, writing
+from attnshare.output import require_output, spreadsheet_text, write_file
+from attnshare.readers.cells import WrittenNumber, as_json
 from attnshare.readers.files import suffix_of
 from attnshare.readers.tables import Record
 
@@ -32,13 +32,14 @@ def write_records(records: Sequence[Record], out: Path) -> None:
         writer.writerows([_cell(record.get(column)) for column in columns] for record in records)
         encoding = "utf-8-sig"  # Excel needs the mark to read UTF-8
     else:
-        text.writelines(json.dumps(record, default=str) + "\n" for record in records)
+        text.writelines(as_json(record) + "\n" for record in records)
         encoding = "utf-8"
-    with writing(out):
-        out.write_text(text.getvalue(), encoding=encoding, newline="")
+    write_file(out, text.getvalue(), encoding)
 
 
 def _cell(value: object) -> object:
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False) if value else ""
+        return as_json(value, ensure_ascii=False) if value else ""
+    if isinstance(value, WrittenNumber):
+        return value.spelling
     return spreadsheet_text(value) if isinstance(value, str) else value

@@ -1,6 +1,5 @@
 """The work of one inspection: get the model's reply and its source, the chunks' relevance, the loss, and conflicts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,16 +9,15 @@ import pandas as pd
 from attnshare.inspection.cleaning import clean
 from attnshare.inspection.conflicts import find_conflicts
 from attnshare.inspection.result import Fixed, Inspection
-from attnshare.inspection.subject import REPLY, Subject
-from attnshare.judging.judge import BY_WORDS, Judge
-from attnshare.prompt import Reading, indices
-from attnshare.question import Choices
+from attnshare.inspection.user_prompt import with_only
+from attnshare.judging.judge import Judge
+from attnshare.prompt import indices
+from attnshare.question import Question
+from attnshare.questions.ask import Answer, ask, score
 from attnshare.questions.fixes import Fix
-from attnshare.questions.prompts import Questioner, document_spans, sharpened
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, together
-from attnshare.questions.source import Support, find_support
-from attnshare.readers.documents.chunks import read_chunks
+from attnshare.questions.style import Style, start_of
 from attnshare.share import Head
 from attnshare.writing_systems import sentences, words
 
@@ -28,113 +26,85 @@ SHORT_CANDIDATES = 5  # chunks that are tried alone, to find the one that makes 
 
 @dataclass(frozen=True)
 class Inspector:
-    """Inspects prompts with one set of options."""
+    """Inspects questions with one set of options."""
 
+    style: Style
     question_heads: tuple[Head, ...]  # in which the question's attention is read
     reply_heads: tuple[Head, ...]
-    judge: Judge = BY_WORDS
+    judge: Judge
     keep: int | None = None
     prefer: str | None = None
     fix: Fix | None = None
 
-    def inspect(
-        self, subject: Subject, answers: Sequence[str] = (), choices: Choices | None = None
-    ) -> Step[Inspection]:
-        """Inspect one prompt. `answers` are those that the user counts as right, and the first is scored."""
-        chunks = subject.chunks
+    def inspect(self, question: Question) -> Step[Inspection]:
         steps: list[Step[Any]] = [
-            reply_with_support(subject, self.reply_heads),
-            relevance(subject.questioner, subject.text, self.question_heads),
-            _loss(subject, answers),
-            find_conflicts(_in_our_wording(subject), subject.question, chunks),
+            ask(question, self.style, self.reply_heads),
+            relevance(question, self.style, self.question_heads),
+            self._best_log_prob_alone(question),
+            find_conflicts(question, self.style.tokenizer),
         ]
-        (reading, support), shares, (lp_long, loss), conflicts = yield from together(steps)
-        reply = subject.questioner.reply(reading, REPLY).strip()
+        answer, shares, lp_short, conflicts = yield from together(steps)
         fixed = None
         if self.fix:
-            fixed = yield from self._with_fix(self.fix, subject, shares, answers, choices)
+            fixed = yield from self._with_fix(self.fix, question, shares)
+
+        chunks = question.documents
         table = {
             "id": [chunk.id for chunk in chunks],
-            "title": [chunk.passage.title for chunk in chunks],
+            "title": [chunk.title for chunk in chunks],
             "share": shares,
-            "support": support.nats,
+            "support": [answer.support.nats.get(place, np.nan) for place in range(len(chunks))],
         }
+        lp_long = answer.scored.log_probs[0] if answer.scored else None
         return Inspection(
-            model=subject.questioner.tokenizer.name,
-            question=subject.question,
-            answer=reply,
+            model=self.style.tokenizer.name,
+            question=question.text_with_options,
+            answer=answer.reply.strip(),
             chunks=pd.DataFrame(table),
-            conflicts=[[member.chunk.id for member in group] for group in conflicts.groups],
+            conflicts=[[member.id for member in group] for group in conflicts.groups],
             cleaned=clean(chunks, shares, conflicts.groups, self.keep, self.prefer),
             lp_long=lp_long,
-            loss=loss,
-            correct=self.judge.accepts(reply, answers, choices) if answers else None,
-            source=None if support.source is None else chunks[support.source].id,
-            sentence=_source_sentence(subject, support),
-            _subject=subject,
-            _reading=reading,
-            _support=support,
+            loss=None if lp_long is None else lp_short - lp_long,
+            correct=self._is_correct(answer),
+            source=answer.source and answer.source.id,
+            sentence=_source_sentence(answer),
+            _answer=answer,
             _conflicts=conflicts,
             fixed=fixed,
         )
 
-    def _with_fix(
-        self, fix: Fix, subject: Subject, scores: np.ndarray, answers: Sequence[str], choices: Choices | None
-    ) -> Step[Fixed]:
-        chosen = fix.choose(subject.question, [chunk.passage for chunk in subject.chunks], scores, seed=[0])
-        if not fix.sharpens_by:
-            chunks = [
-                read_chunks([{"id": f"new {place}", "text": one}])[0] if isinstance(one, str) else subject.chunks[one]
-                for place, one in enumerate(chosen, 1)
-            ]
-            subject = Subject.of(subject.questioner, subject.question, chunks)
-        reading, support = yield from reply_with_support(subject, self.reply_heads, fix.sharpens_by)
-        reply = subject.questioner.reply(reading, REPLY).strip()
-        ids = [chunk.id for chunk in subject.chunks]
-        source = None if support.source is None else ids[support.source]
-        return Fixed(fix.name, reply, source, ids, self.judge.accepts(reply, answers, choices) if answers else None)
+    def _is_correct(self, answer: Answer) -> bool | None:
+        return self.judge.accepts(answer.question, answer.reply.strip()) if answer.question.answers else None
+
+    def _with_fix(self, fix: Fix, question: Question, scores: np.ndarray) -> Step[Fixed]:
+        fixed = fix.with_scores(question, scores, seed=[0])
+        named = [replace(one, id=one.id or f"new {place}") for place, one in enumerate(fixed.documents, 1)]
+        answer = yield from ask(fixed.with_documents(named), self.style, self.reply_heads)
+        source = str(answer.source.id) if answer.source else None
+        return Fixed(fix.name, answer.reply.strip(), source, [str(one.id) for one in named], self._is_correct(answer))
+
+    def _best_log_prob_alone(self, question: Question) -> Step[float | None]:
+        """Give the log-probability of the user's answer with the one chunk that makes it likeliest."""
+        if not question.answers:
+            return None
+        wanted = set(words(question.answers_in_words[0]))
+        # The answer need not stand in a chunk word for word, so the chunks with the most of its words are tried.
+        shared = [len(wanted & set(words(chunk.text))) for chunk in question.documents]
+        candidates = sorted(range(len(shared)), key=lambda place: -shared[place])[:SHORT_CANDIDATES]
+        readings = yield from score([with_only(question, place) for place in candidates], self.style)
+        return max(reading.log_probs[0] for reading in readings)
 
 
-def _in_our_wording(subject: Subject) -> Questioner:
-    """Return the questioner for prompts of our own making, which use the model's chat template if it has one."""
-    tokenizer = subject.questioner.tokenizer
-    return Questioner(tokenizer, tokenizer.uses_chat(None))
-
-
-def reply_with_support(
-    subject: Subject, heads: tuple[Head, ...], sharpen_by: float | None = None
-) -> Step[tuple[Reading, Support]]:
-    """Let the model reply, and then measure how much each chunk supports that reply."""
-    replying = replace(subject.reply_prompt(), watched=heads)
-    if sharpen_by:
-        replying = sharpened(replying, subject.questioner, subject.text, sharpen_by)
-    (reading,) = yield [replying]
-    spans = [subject.tokens.spans[name] for name in document_spans(subject.text.spans)]
-    support = yield from find_support(subject.questioner, replying, reading, spans)
-    return reading, support
-
-
-def _source_sentence(subject: Subject, support: Support) -> str | None:
-    if support.source is None:
+def _source_sentence(answer: Answer) -> str | None:
+    """Find the sentence of a reply's source that the reply attends to most."""
+    support, source = answer.support, answer.source
+    if support is None or support.source is None or source is None:
         return None
-    start, _ = subject.places()[support.source]
-    text = subject.chunks[support.source].passage.text
+    start = start_of(source, support.source, answer.text)
 
     def attention_on(sentence: tuple[int, int]) -> float:
-        span = subject.tokens.span_at((start + sentence[0], start + sentence[1]))
+        span = answer.tokens.span_at((start + sentence[0], start + sentence[1]))
         return float(support.attention[indices(span)].sum())
 
-    first, last = max(sentences(text), key=attention_on)
-    return text[first:last]
-
-
-def _loss(subject: Subject, answers: Sequence[str]) -> Step[tuple[float | None, float | None]]:
-    """Give the log-probability of the user's answer, and its loss against the one chunk that makes it likeliest."""
-    if not answers:
-        return None, None
-    wanted = set(words(answers[0]))
-    # The answer need not stand in a chunk word for word, so the chunks with the most of its words are tried.
-    shared = [len(wanted & set(words(chunk.passage.text))) for chunk in subject.chunks]
-    candidates = sorted(range(len(shared)), key=lambda index: -shared[index])[:SHORT_CANDIDATES]
-    long, *shorts = yield [some.scoring_prompt(answers[0]) for some in (subject, *map(subject.with_only, candidates))]
-    return long.log_probs[0], max(short.log_probs[0] for short in shorts) - long.log_probs[0]
+    first, last = max(sentences(source.text), key=attention_on)
+    return source.text[first:last]

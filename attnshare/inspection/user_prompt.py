@@ -6,13 +6,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from attnshare.errors import AttnshareError
-from attnshare.inspection.subject import Subject
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.model.user_prompt import Content, user_text
-from attnshare.question import Passage
-from attnshare.questions.prompts import Questioner
-from attnshare.questions.wording import OTHER
-from attnshare.readers.documents.chunks import Chunk, require_within_limits
+from attnshare.question import Document, Question, span_name
+from attnshare.readers.documents.chunks import require_within_limits
 from attnshare.text import Characters
 from attnshare.writing_systems import sentences
 
@@ -30,7 +27,7 @@ class Piece(NamedTuple):
     place: Characters
 
 
-def subject_of_prompt(tokenizer: PromptTokenizer, content: Content, question: str | None) -> Subject:
+def question_in(content: Content, tokenizer: PromptTokenizer, question: str | None) -> Question:
     """Mark a prompt's question and chunks. A given question that no chat message has is added as the last message."""
     is_chat = not isinstance(content, str)
     if is_chat and question and not any(question in _text_of(message) for message in content):
@@ -43,20 +40,33 @@ def subject_of_prompt(tokenizer: PromptTokenizer, content: Content, question: st
 
     pieces = _pieces(text.text, regions)
     asking = _find_words(text.text, regions, question) if question else _find_question(text.text, pieces)
-    chunks: list[Chunk] = []
+    chunks: list[Document] = []
     spans = {"question": [asking]}
     for piece in pieces:
         if words := _chunk_text(text.text, piece.place, asking):
-            spans[f"{OTHER}{len(chunks)}"] = [(piece.place[0], piece.place[0] + len(words))]
+            spans[span_name(len(chunks))] = [(piece.place[0], piece.place[0] + len(words))]
             record = {"id": piece.id, "text": words} | ({"role": piece.role} if piece.role else {})
-            chunks.append(Chunk(piece.id, Passage("", words), record))
+            chunks.append(Document(piece.id, "", words, record=record))
     if not chunks:
         raise AttnshareError("The prompt has nothing but its question, so there is no source to find.")
     require_within_limits(len(chunks), 0)
 
     asked = text.text[slice(*asking)]
     asked = QUESTION_LABEL.sub("", asked) or asked
-    return Subject(Questioner(tokenizer, is_chat), asked, chunks, replace(text, spans=spans), is_users_prompt=True)
+    return Question(asked, tuple(chunks), prompt=replace(text, spans=spans))
+
+
+def with_only(question: Question, kept: int) -> Question:
+    """Return a question with one of its documents alone. From a prompt that is written out, the others are cut."""
+    alone = question.with_documents([question.documents[kept]])
+    if question.prompt is None:
+        return alone
+    spans = question.prompt.spans
+    text = replace(question.prompt, spans={span_name(0): spans[span_name(kept)], "question": spans["question"]})
+    for place in reversed(range(len(question.documents))):
+        if place != kept:
+            text = text.replaced(spans[span_name(place)][0], "")
+    return replace(alone, prompt=text)
 
 
 def _text_of(message: Any) -> str:

@@ -8,9 +8,8 @@ from string import ascii_uppercase
 import numpy as np
 
 from attnshare.errors import AttnshareError, first_line, suggest
-from attnshare.judging import matching, published_rule
-from attnshare.question import Choices
-from attnshare.writing_systems import words
+from attnshare.judging import matching
+from attnshare.question import Question
 
 YES_OR_NO = ("yes", "no")
 # The ways in which a reply names an option by its letter, the surest first. "A" and "I" are also English words.
@@ -33,12 +32,12 @@ class Judge:
     def __str__(self) -> str:
         return self.name
 
-    def accepts(self, reply: str, answers: Sequence[str], choices: Choices | None = None) -> bool:
+    def accepts(self, question: Question, reply: str) -> bool:
         """Tell whether a reply is right. A question with choices is judged by the option that the reply picks."""
-        if choices:
-            return picked_option(reply, choices.options) == choices.right
+        if question.choices:
+            return picked_option(reply, question.choices) == question.right_option
         first_word = matching.terms(reply)[:1]
-        for answer in answers:
+        for answer in question.answers:
             if _is_yes_or_no(answer):
                 if first_word == matching.terms(answer):
                     return True
@@ -56,35 +55,14 @@ class Judge:
 
 
 @dataclass(frozen=True)
-class PublishedJudge(Judge):
-    """The substring rule of *Lost in the Middle*. A folder that records no judge resumes under it."""
-
-    name: str = "published"
-
-    def accepts(self, reply: str, answers: Sequence[str], choices: Choices | None = None) -> bool:
-        # That rule strips an answer such as "A" or "+" to nothing, so those must stand as a word.
-        stripped = [answer.strip() for answer in answers if not published_rule.normalize(answer)]
-        if any(answer in (word, word.rstrip(".,;:")) for answer in stripped for word in reply.split()):
-            return True
-        return published_rule.contains(reply, answers)
-
-    def finds(self, passage: str, answers: Sequence[str]) -> bool:
-        text = passage.casefold()
-        for wanted in (words(answer) for answer in answers if not _is_yes_or_no(answer)):
-            if wanted and wanted[0] in text and f" {' '.join(wanted)} " in f" {' '.join(words(text))} ":
-                return True
-        return False
-
-
-@dataclass(frozen=True)
 class FunctionJudge(Judge):
     """A user's own function of the reply and the answers. Passages are still searched by whole words."""
 
     function: Callable[[str, list[str]], object] = lambda reply, answers: False
 
-    def accepts(self, reply: str, answers: Sequence[str], choices: Choices | None = None) -> bool:
+    def accepts(self, question: Question, reply: str) -> bool:
         try:
-            verdict = self.function(reply, list(answers))
+            verdict = self.function(reply, list(question.answers))
         except Exception as error:  # a user's code may fail in any way
             raise AttnshareError(f"The judge, {self.name}, failed on {reply[:60]!r}: {first_line(error)}") from error
         if not isinstance(verdict, bool | np.bool_ | int | float) or verdict not in (0, 1):
@@ -92,7 +70,7 @@ class FunctionJudge(Judge):
         return bool(verdict)
 
 
-BY_WORDS, PUBLISHED = Judge(), PublishedJudge()
+BY_WORDS = Judge()
 
 
 def judge_of(given: object) -> Judge:
@@ -101,9 +79,9 @@ def judge_of(given: object) -> Judge:
         return given
     if callable(given):
         judge = FunctionJudge(f"function {getattr(given, '__name__', type(given).__name__)}", given)
-        judge.accepts("a reply", ["an answer"])  # a function that cannot serve fails here, before any long work
+        judge.accepts(Question("", answers=("an answer",)), "a reply")  # so a faulty one fails before any long work
         return judge
-    rules = {judge.name: judge for judge in (BY_WORDS, PUBLISHED)}
+    rules = {judge.name: judge for judge in (BY_WORDS,)}
     if str(given).strip().lower() not in rules:
         raise AttnshareError(f"there is no judge named {given!r}. {suggest(str(given), rules)}")
     return rules[str(given).strip().lower()]
@@ -121,7 +99,7 @@ def picked_option(reply: str, options: Sequence[str]) -> int | None:
         if match and match[1].upper() in letters:
             return letters.index(match[1].upper())
 
-    stated = [index for index, option in enumerate(options) if BY_WORDS.accepts(reply, [option])]
+    stated = [index for index, option in enumerate(options) if BY_WORDS.accepts(Question("", answers=(option,)), reply)]
     # Of "York" and "New York", a reply that says "New York" picks the second alone.
     longest = [i for i in stated if not any(i != j and matching.states(options[j], [options[i]]) for j in stated)]
     picked = longest or [letters.index(letter) for letter in set(BARE_LETTER.findall(reply)) if letter in letters]

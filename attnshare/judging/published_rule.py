@@ -1,12 +1,14 @@
-"""The scoring rule of *Lost in the Middle*: a reply is right if it contains an answer, even inside a longer word.
+"""The scoring rules of *Lost in the Middle* and of RULER: an answer counts even inside a longer word.
 
-The position tasks keep this rule, so that their numbers can stand beside the published ones.
+Their tasks keep these rules, so that their numbers can stand beside the published ones.
 """
 
 import re
 import string
 from collections.abc import Iterable
 from functools import lru_cache
+
+from attnshare.question import Question
 
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -19,3 +21,10 @@ def normalize(text: str) -> str:
 
 def contains(text: str, answers: Iterable[str]) -> bool:
     return any(answer in normalize(text) for answer in map(normalize, answers) if answer)
+
+
+def ruler_score(question: Question, reply: str) -> float:
+    """Give the part of a RULER question's outputs that a reply contains. In the `qa` tasks, any one is enough."""
+    assert question.ruler
+    found = [output.lower() in reply.lower() for output in question.answers]
+    return float(any(found)) if question.ruler.kind == "qa" else sum(found) / len(found)

@@ -35,6 +35,12 @@ def unwrapped(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def is_of_multimodal_model(weights: Path) -> bool:
+    """Tell whether an adapter was trained on a whole multimodal model, where the text's layers have longer names."""
+    with safe_open(weights, "pt") as file:
+        return any(".language_model." in key for key in file.keys())  # noqa: SIM118 (the file is not a dict)
+
+
 def with_adapter(model: Any, weights: Path) -> Any:
     """Add an adapter's layers to a model. They are not merged: in half precision that would round much of them away."""
     from peft import PeftModel

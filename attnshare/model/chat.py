@@ -62,6 +62,22 @@ class Chat:
     tokenizer: Any
 
     def _render(self, messages: Sequence[Mapping[str, Any]], **options: bool) -> str:
+        return self._apply(list(map(_in_parts, messages)) if self._needs_parts else messages, **options)
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Whether the template shows a message only if its content is a list of parts, as those for images may."""
+
+        def shows(message: Mapping[str, Any]) -> bool:
+            try:
+                return USER in self._apply([message], add_generation_prompt=True)
+            except AttnshareError:
+                return False
+
+        message = {"role": "user", "content": USER}
+        return not shows(message) and shows(_in_parts(message))
+
+    def _apply(self, messages: Sequence[Mapping[str, Any]], **options: bool) -> str:
         template = TODAY.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), self.tokenizer.get_chat_template())
         try:
             text = self.tokenizer.apply_chat_template(
@@ -114,6 +130,10 @@ class Chat:
         if not is_continued:
             text += self.turn.after.removeprefix(self._around_question[1])
         return text, placed
+
+
+def _in_parts(message: Mapping[str, Any]) -> dict[str, Any]:
+    return {**message, "content": [{"type": "text", "text": message["content"]}]}
 
 
 def _find(content: str, text: str, position: int) -> PlacedMessage | None:

@@ -2,7 +2,9 @@
 come only when something is to be measured.
 """
 
+import gc
 import json
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,9 +18,12 @@ from attnshare.engine import traits
 from attnshare.errors import AttnshareError, ModelUnavailable
 from attnshare.model import adapters, identity
 from attnshare.model.config_changes import apply_changes
-from attnshare.model.devices import resolve
+from attnshare.model.devices import has_room_in_float16, may_fall_back, resolve
 from attnshare.model.failures import explained
 from attnshare.model.options import LoadOptions
+
+log = logging.getLogger(__name__)
+WHOLE_WEIGHTS = ("model.safetensors.index.json", "model.safetensors")
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,14 @@ class Checkpoint:
         """List every (layer, head) of the model, as far as its config tells."""
         text = self.config.get_text_config()
         kinds = getattr(text, "layer_types", None) or ["attention"] * text.num_hidden_layers
-        layers = [layer for layer, kind in enumerate(kinds) if "attention" in kind and "linear" not in kind]
+        layers = [layer for layer, kind in enumerate(kinds) if _has_attention(kind)]
         heads = vars(text).get("num_attention_heads") or text.num_attention_heads
         return [(layer, head) for layer in layers for head in range(heads)]
+
+
+def _has_attention(layer_type: str) -> bool:
+    """Tell whether a type of layer has softmax attention. A hybrid layer has it beside a recurrent mixer."""
+    return "hybrid" in layer_type or ("attention" in layer_type and "linear" not in layer_type)
 
 
 def _source(name: str, revision: str | None) -> tuple[str, str | None]:
@@ -72,10 +82,7 @@ def open_checkpoint(name: str, options: LoadOptions) -> Checkpoint:
         raise ModelUnavailable(f"{name} is not a model folder: it has no config.json.")
     base = None
     with explained(name):
-        config_file = _file(name, options.revision, "config.json")
-        is_only_adapter = (folder / adapters.CONFIG).is_file() and not any(folder.glob("model*.safetensors"))
-        if config_file is None or is_only_adapter:
-            config_file = _file(name, options.revision, adapters.CONFIG)
+        config_file = _config_file(name, options.revision)
         if config_file and config_file.name == adapters.CONFIG:
             base = _base_of(name, json.loads(config_file.read_text(encoding="utf-8")), options)
             config, tokenizer = base.config, base.tokenizer
@@ -97,6 +104,16 @@ def open_checkpoint(name: str, options: LoadOptions) -> Checkpoint:
     if options.config:
         settings = identity.digest(settings, sorted(options.config.items()))
     return Checkpoint(name, revision, config, tokenizer, settings, base=base)
+
+
+def _config_file(name: str, revision: str | None) -> Path | None:
+    """Find the config of a model, or else of an adapter. An adapter may ship its base's config too, but no weights."""
+    config = _file(name, revision, "config.json")
+    quietly = {"_raise_exceptions_for_connection_errors": config is None}  # offline, a cached model must still open
+    adapter = _file(name, revision, adapters.CONFIG, **quietly)
+    if adapter and not (config and any(_file(name, revision, weights, **quietly) for weights in WHOLE_WEIGHTS)):
+        return adapter
+    return config
 
 
 def _hub_arguments(name: str, options: LoadOptions) -> dict[str, Any]:
@@ -155,15 +172,15 @@ def checkpoint_of_loaded(model: Any, options: LoadOptions) -> Checkpoint:
     return Checkpoint(name, identity.loaded_revision(model), model.config, tokenizer, loaded=model)
 
 
-def _auto_class(config: Any) -> Any:
+def _auto_class(config: Any, is_wanted_whole: bool = False) -> Any:
     """Choose the transformers class that loads a config.
 
-    A multimodal checkpoint is loaded whole, and given only text.
+    A multimodal checkpoint is given only text. It is loaded whole if that is wanted, or if it has no class for text.
     """
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    if not is_causal and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+    if (is_wanted_whole or not is_causal) and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM
 
@@ -181,17 +198,29 @@ def skeleton(checkpoint: Checkpoint, options: LoadOptions) -> Any:
 def load_weights(checkpoint: Checkpoint, options: LoadOptions) -> Any:
     if checkpoint.loaded is not None:
         return checkpoint.loaded
+    model = _load(checkpoint, options)
+    with explained(checkpoint.name):
+        if not may_fall_back(options) or has_room_in_float16(model, checkpoint.tokenizer):
+            return model
+    log.warning(f"{checkpoint.name} comes too near the largest number of float16, so it runs in bfloat16.")
+    del model
+    gc.collect()
+    return _load(checkpoint, replace(options, dtype="bfloat16"))
+
+
+def _load(checkpoint: Checkpoint, options: LoadOptions, is_wanted_whole: bool = False) -> Any:
     if checkpoint.base:
         with explained(checkpoint.name):
             weights = _file(checkpoint.name, checkpoint.revision, adapters.WEIGHTS)
             if not weights:
                 raise ModelUnavailable(f"{checkpoint.name} has no {adapters.WEIGHTS}; pickles are never read.")
-            return adapters.with_adapter(load_weights(checkpoint.base, options), weights)
+            base = _load(checkpoint.base, options, adapters.is_of_multimodal_model(weights))
+            return adapters.with_adapter(base, weights)
 
     device, dtype = resolve(options)
     _require_fp8_kernels(checkpoint, device)
     with explained(checkpoint.name):
-        model, report = _auto_class(checkpoint.config).from_pretrained(
+        model, report = _auto_class(checkpoint.config, is_wanted_whole).from_pretrained(
             **_hub_arguments(checkpoint.name, replace(options, revision=checkpoint.revision)),
             config=checkpoint.config,
             dtype=getattr(torch, dtype),  # casting afterwards would round the RoPE frequencies too

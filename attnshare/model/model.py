@@ -13,7 +13,7 @@ from attnshare.engine.hook_list import Hook, listed_hooks
 from attnshare.errors import AttnshareError
 from attnshare.model import identity, loading
 from attnshare.model.decoding import REPLY_TOKENS, Decoding, is_whole
-from attnshare.model.devices import resolve
+from attnshare.model.devices import may_fall_back, resolve
 from attnshare.model.options import LoadOptions, as_recorded, model_name
 from attnshare.model.retrieval_heads import cached_ranking
 from attnshare.model.tokenizer import PromptTokenizer
@@ -168,6 +168,11 @@ class Model:
         """The name of the dtype that the model is loaded in, or is going to be. A quantizer may still change it."""
         model = self.engine.model if "engine" in vars(self) else self.checkpoint.loaded
         return resolve(self.options)[1] if model is None else str(model.dtype).removeprefix("torch.")
+
+    @property
+    def has_settled_dtype(self) -> bool:
+        """Whether `dtype` is certain. By default on a GPU, it is so only once the weights are loaded."""
+        return "engine" in vars(self) or self.checkpoint.loaded is not None or not may_fall_back(self.options)
 
     def identity(self) -> dict[str, Any]:
         """Gather what tells this model from any other. It is computed afresh, since a model in memory can change."""

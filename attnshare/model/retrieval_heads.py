@@ -9,23 +9,26 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
 from attnshare import share
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.output import cache_folder, write_file
 from attnshare.prompt import Prompt, Read
-from attnshare.question import Passage
-from attnshare.questions.prompts import Questioner
-from attnshare.questions.wording import as_items
 from attnshare.share import Head
+from attnshare.text import Part, joined
 
 log = logging.getLogger(__name__)
 
 METHOD = 3  # raise this with any change here, so that cached heads are chosen again
 ROUNDS = 3
+# The words of *Lost in the Middle*. They stay as they are whatever a run asks in, since the ranking is cached.
+INSTRUCTION = (
+    "Write a high-quality answer for the given question using only the provided search results "
+    "(some of which might be irrelevant).\n\n"
+)
 PASSAGE_COUNTS = (8, 4, 2)  # the first that fits the model's window serves
 SYLLABLES = ("bel", "cor", "dan", "fen", "gar", "hol", "kes", "lor", "mar", "nev", "pol", "ras", "tor", "vel", "win")
 SUBJECTS = {
@@ -52,50 +55,49 @@ class WindowTooSmall(AttnshareError):
     """The model's window has no room for the generated passages."""
 
 
-def _generated_prompts(questioner: Questioner, n_passages: int) -> Iterator[tuple[Prompt, str]]:
+def _generated_prompts(tokenizer: PromptTokenizer, n_passages: int) -> Iterator[tuple[Prompt, str]]:
     """Yield prompts of some passages and one question, each with the name of the span that answers it."""
     rng = np.random.default_rng(0)
     names = [(first + second).title() for first in SYLLABLES for second in SYLLABLES if first != second]
     for _ in range(ROUNDS):
         drawn = iter(rng.permutation(names).tolist())
-        passages, questions = [], []
-        for text in rng.permutation([*SUBJECTS, *SUBJECTS]).tolist()[:n_passages]:
+        passages: list[Part] = []
+        questions = []
+        for number, text in enumerate(rng.permutation([*SUBJECTS, *SUBJECTS]).tolist()[:n_passages], 1):
             facts = {"place": next(drawn), "person": f"{next(drawn)} {next(drawn)}", "year": rng.integers(1700, 2000)}
-            passages.append(Passage(str(facts["place"]), text.format(**facts)))
+            passages.append((f"Document [{number}](Title: {facts['place']}) {text.format(**facts)}", str(number)))
             questions.append(SUBJECTS[text][int(rng.integers(2))].format(**facts))
-        items = as_items(passages)
-        for question, gold in zip(questions, items, strict=True):
-            yield questioner.relevance_prompt(questioner.text(question, items)), gold.span
+        for number, question in enumerate(questions, 1):
+            parts = [INSTRUCTION, *joined(passages, "\n"), "\n\nQuestion: ", (question, "question"), "\nAnswer:"]
+            tokens = tokenizer.tokens(tokenizer.framed(parts, tokenizer.uses_chat(None)))
+            rows = tokens.spans.pop("question")[0]
+            yield Prompt("The prompt", tokens.ids, tokens.spans, rows=rows), str(number)
 
 
-def rank_heads(questioner: Questioner, read: Read) -> tuple[Head, ...]:
+def rank_heads(tokenizer: PromptTokenizer, read: Read) -> tuple[Head, ...]:
     """Order all of a model's heads by their attention on the right passage, the best first."""
-    window = questioner.tokenizer.window
+    window = tokenizer.window
     for n_passages in PASSAGE_COUNTS:
-        prompts, golds = zip(*_generated_prompts(questioner, n_passages), strict=True)
+        prompts, golds = zip(*_generated_prompts(tokenizer, n_passages), strict=True)
         if window is None or max(prompt.n_tokens for prompt in prompts) <= window:
             readings = read(prompts)
             masses = [reading.mass[gold] for reading, gold in zip(readings, golds, strict=True)]
             return tuple(share.retrieval_heads(masses, readings[0].layers, k=masses[0].size))
     raise WindowTooSmall(
-        f"The {window:,}-token window of {questioner.tokenizer.name} is too small to choose its retrieval heads. "
+        f"The {window:,}-token window of {tokenizer.name} is too small to choose its retrieval heads. "
         "Name some with heads=."
     )
 
 
 def cached_ranking(tokenizer: PromptTokenizer, identity: str, read: Read) -> tuple[Head, ...]:
     """Rank a model's heads once, and keep them on disk under its identity. A cache that fails only costs time."""
-    from huggingface_hub.constants import HF_ASSETS_CACHE
-
-    questioner = Questioner(tokenizer, tokenizer.uses_chat(None))
-    key = repr((METHOD, identity, tokenizer.surrounding(questioner.chat)))
-    path = Path(HF_ASSETS_CACHE) / "attnshare" / f"heads-{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
+    key = repr((METHOD, identity, tokenizer.surrounding(tokenizer.uses_chat(None))))
+    path = cache_folder() / f"heads-{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
     with suppress(OSError, ValueError, TypeError):
         if heads := tuple((int(layer), int(head)) for layer, head in json.loads(path.read_text())):
             return heads
     log.warning(f"Choosing the heads of {tokenizer.name}. This is done once.")
-    heads = rank_heads(questioner, read)
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(heads))
+    heads = rank_heads(tokenizer, read)
+    with suppress(AttnshareError):
+        write_file(path, json.dumps(heads))
     return heads

@@ -162,6 +162,26 @@ class PromptTokenizer:
             raise AttnshareError(f"{self.name} has no chat template. Run it without one.")
         return bool(self.tokenizer.chat_template) if wanted is None else wanted
 
+    def uses_chat_only_if_needed(self, wanted: bool | None) -> bool:
+        """Decide as `uses_chat` does, for a text that is meant to stand without a template wherever it can."""
+        return self.uses_chat(self._has_bos_only_in_template if wanted is None else wanted)
+
+    @cached_property
+    def _has_bos_only_in_template(self) -> bool:
+        """Whether the model has a token that opens every text, which only its template adds.
+
+        Such a model writes nonsense without its template. A token that also ends a text, or that opens every turn, is
+        only called BOS, and the study's models do well without theirs.
+        """
+        bos = self.tokenizer.bos_token_id
+        if not self.tokenizer.chat_template or bos in (None, self.tokenizer.eos_token_id) or self._special_tokens[0]:
+            return False
+        try:
+            before, after = self.surrounding(chat=True)
+        except AttnshareError:  # the template cannot be used
+            return False
+        return before[:1] == (bos,) and bos not in before[1:] + after
+
     def surrounding(self, chat: bool) -> tuple[Ids, Ids]:
         """Return the tokens that go before a prompt's text, and those that go after it, with or without a template."""
         if chat:

@@ -6,20 +6,18 @@ import json
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from attnshare.analysis.analysis import Results
 from attnshare.analysis.display.numbers import short_names
 from attnshare.analysis.findings.catalogue import Finding, heading_of
 from attnshare.analysis.findings.profile import profile_answers
 from attnshare.analysis.plots.layout import Drawn
 from attnshare.analysis.plots.style import paper_style
 from attnshare.analysis.statistics.groups import unfixed
-from attnshare.output import write_page
+from attnshare.output import require_output
 from attnshare.pages.failures import failures
+from attnshare.pages.html import write_page
 from attnshare.results.folder import RunRecord, arm_name
-
-if TYPE_CHECKING:
-    from attnshare.analysis.analysis import Results
 
 PIXELS_AN_INCH = 135
 MOST_LEADS, MOST_BESIDE = 3, 5  # figures that open the page, and findings beside each
@@ -28,13 +26,16 @@ FIRST_OPEN = 2  # so many tables are open on the page, and the others are folded
 ALWAYS_OPEN = ("questions", "usable", "regression")
 
 
-def write_report(results: "Results", out: Path) -> Path:
+def write_report(results: Results, out: Path) -> Path:
+    require_output(out, (".html", ".htm"))
     trials, declared = results.trials, results.declared
     heading = heading_of(results.findings)
     profiles = profile_answers(results)
     figures = list(results.figures.values())
-    first_figure = _taken(figures, "usable") if profiles else None
-    leads, others = _leading(results.findings, figures, 0 if profiles else MOST_LEADS)
+    first_figure = _pop_figure(figures, "usable") if profiles else None
+    warnings = [finding.sentence for finding in results.findings if finding.table == "plan"]
+    findings = [finding for finding in results.findings if finding.table != "plan"]
+    leads, others = _leading(findings, figures, 0 if profiles else MOST_LEADS)
 
     images_by_arm: dict[str, list[dict[str, object]]] = {"": []}
     for drawn in figures:
@@ -50,6 +51,7 @@ def write_report(results: "Results", out: Path) -> Path:
         n=len(trials),
         heading=", ".join(heading),
         models=[arm_name(models[model], variant) for model, variant in arms],
+        warnings=warnings,
         profiles=profiles,
         first_figure=first_figure and _image(first_figure),
         leads=[([finding.without(heading) for finding in found], drawn and _image(drawn)) for found, drawn in leads],
@@ -62,7 +64,7 @@ def write_report(results: "Results", out: Path) -> Path:
     )
 
 
-def write_failures(results: "Results", out: Path) -> Path | None:
+def write_failures(results: Results, out: Path) -> Path | None:
     """Write the page of the wrong replies, if there are any whose text was kept."""
     found = failures(results.trials, results.declared)
     if found is None:
@@ -72,8 +74,7 @@ def write_failures(results: "Results", out: Path) -> Path | None:
     return write_page("failures.html", out, failures=found, heading=", ".join(heading), sentences=sentences)
 
 
-def _taken(figures: list[Drawn], kind: str) -> Drawn | None:
-    """Take the first figure of a kind out of a list."""
+def _pop_figure(figures: list[Drawn], kind: str) -> Drawn | None:
     found = next((drawn for drawn in figures if drawn.kind == kind), None)
     if found:
         figures.remove(found)
@@ -88,7 +89,7 @@ def _leading(
     others: list[Finding] = []
     for kind, alike in groupby(findings, key=lambda finding: finding.figure):
         found = list(alike)
-        drawn = _taken(figures, kind) if len(leads) < most else None
+        drawn = _pop_figure(figures, kind) if len(leads) < most else None
         if drawn and drawn.arm:  # the figure shows one model of several, so only that model's findings go beside it
             others += [finding for finding in found if ", ".join(finding.about) != drawn.arm]
             found = [finding for finding in found if finding not in others]

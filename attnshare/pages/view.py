@@ -15,7 +15,7 @@ from itertools import groupby
 import numpy as np
 from jaxtyping import Float
 
-from attnshare.output import render_page
+from attnshare.pages.html import render_page
 
 MOST_SHADED = 150  # tokens of the prompt, for one token of the reply
 FAINTEST = 0.1  # a weaker shade would not be seen

@@ -1,1 +1,1 @@
-"""The one way to ask a model about documents: the wording, the judge, and the source of a reply."""
+"""The one way to put a question about documents to a model, with the source of its reply and the fixes."""

@@ -5,15 +5,19 @@ attention sorting (Peysakhovich and Lerer, arXiv 2310.01427).
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from attnshare.errors import AttnshareError, first_line, suggest
-from attnshare.question import Passage
-from attnshare.questions.padding import Pool
+from attnshare.question import Document, Question, spaced
+from attnshare.questions.pool import Pool
+from attnshare.questions.relevance import relevance
+from attnshare.questions.rounds import Step
+from attnshare.questions.style import Style
 from attnshare.results.folder import BASE
+from attnshare.share import Head
 
 KEEP, BM25, RANDOM, SORT, SHARPEN = "keep", "keep-bm25", "keep-random", "sort", "sharpen"
 CONTROLS = (BM25, RANDOM)
@@ -38,50 +42,65 @@ class Fix:
     def sharpens_by(self) -> float | None:
         return self.amount if self.method == SHARPEN else None
 
-    def choose(
-        self, question: str, passages: Sequence[Passage], scores: np.ndarray | None, seed: Sequence[int]
-    ) -> list[int | str]:
-        """List the documents to ask with, in order.
+    def apply(self, question: Question, style: Style, heads: Sequence[Head], seed: Sequence[int]) -> Step[Question]:
+        """Give the question as this fix asks it. The documents are scored in `heads`, if the fix needs that."""
+        scores = None
+        if self.needs_scores:
+            scores = yield from relevance(question, style, heads)
+        return self.with_scores(question, scores, seed)
 
-        Each is an index into `passages`, or a text that a function wrote.
-        """
+    def with_scores(self, question: Question, scores: np.ndarray | None, seed: Sequence[int]) -> Question:
         if self.method == SHARPEN:
-            return list(range(len(passages)))
+            return replace(question, sharpening=self.amount)
+        chosen = self._choose(question, scores, seed)
+        return question if chosen == list(question.documents) else question.with_documents(spaced(chosen))
+
+    def _choose(self, question: Question, scores: np.ndarray | None, seed: Sequence[int]) -> list[Document]:
+        documents = question.documents
         if self.method == BM25:
-            scores = Pool(passages).scores(question)
+            scores = Pool(documents).scores(question.text_with_options)
         elif self.method == RANDOM:
-            scores = np.random.default_rng(seed).random(len(passages))
+            scores = np.random.default_rng(seed).random(len(documents))
         assert scores is not None
         if self.function:
-            return self._by_function(self.function, question, [passage.text for passage in passages], scores)
+            return self._by_function(self.function, question, scores)
         if self.method == SORT:
-            return list(np.argsort(scores, kind="stable").tolist())
+            return [documents[place] for place in np.argsort(scores, kind="stable")]
         # The kept documents stay in their order, so that keeping and sorting are measured apart.
-        return sorted(np.argsort(-scores, kind="stable")[: int(self.amount)].tolist())
+        return [documents[place] for place in sorted(np.argsort(-scores, kind="stable")[: int(self.amount)])]
 
-    def _by_function(self, function: Function, question: str, texts: list[str], scores: np.ndarray) -> list[int | str]:
-        documents: list[str] = [_Document(text, index) for index, text in enumerate(texts)]
+    def _by_function(self, function: Function, question: Question, scores: np.ndarray) -> list[Document]:
+        texts: list[str] = [_PlacedText(document.text, place) for place, document in enumerate(question.documents)]
+        place_of = {text: place for place, text in enumerate(texts)}
         try:
-            returned = function(question, documents, scores.tolist())
+            returned = function(question.text_with_options, texts, scores.tolist())
             is_collection = isinstance(returned, Iterable) and not isinstance(returned, str)
-            chosen = list(returned) if is_collection else []
+            returned_texts = list(returned) if is_collection else []
         except Exception as error:  # a user's code may fail in any way
-            raise AttnshareError(f"The fix {self.name} failed on {question[:60]!r}: {first_line(error)}") from error
-        if not is_collection or not all(isinstance(text, str) and text.strip() for text in chosen):
+            raise AttnshareError(
+                f"The fix {self.name} failed on {question.text[:60]!r}: {first_line(error)}"
+            ) from error
+        if not is_collection or not all(isinstance(text, str) and text.strip() for text in returned_texts):
             raise AttnshareError(f"The fix {self.name} must return a list of texts; it returned {returned!r:.60}.")
-        index_of = {text: index for index, text in enumerate(texts)}
-        return [text.place if isinstance(text, _Document) else index_of.get(text, str(text)) for text in chosen]
+
+        chosen: list[Document] = []
+        for text in returned_texts:
+            place = text.place if isinstance(text, _PlacedText) else place_of.get(text)
+            document = Document(None, "", str(text)) if place is None else question.documents[place]
+            is_repeated_gold = document.is_gold and document in chosen  # only its first copy is the needle
+            chosen.append(replace(document, role="distractor") if is_repeated_gold else document)
+        return chosen
 
 
-class _Document(str):
+class _PlacedText(str):
     """A document's text that remembers its place, since two documents may have the same words."""
 
     place: int
 
-    def __new__(cls, text: str, place: int = 0) -> "_Document":
-        document = super().__new__(cls, text)
-        document.place = place
-        return document
+    def __new__(cls, text: str, place: int = 0) -> "_PlacedText":
+        placed = super().__new__(cls, text)
+        placed.place = place
+        return placed
 
 
 def fixes_of(given: Any) -> tuple[Fix, ...]:

@@ -4,30 +4,34 @@ It is a list of [text, shade, mark]. A shade runs from 0 to 9, and a mark is "go
 """
 
 import json
-from collections.abc import Mapping
 from itertools import groupby
 
 import numpy as np
 
-from attnshare.prompt import Span, indices
-from attnshare.text import Text, Tokens
+from attnshare.prompt import indices
+from attnshare.questions.ask import Answer
 
 DARKEST = 9
 
 
-def shaded_prompt(text: Text, tokens: Tokens, attention: np.ndarray, marked: Mapping[str, Span]) -> str:
-    """`attention` has a number for each token. Neighbours that look alike are joined, which keeps the result small."""
+def shaded_prompt(answer: Answer) -> str:
+    """Write the prompt of a traced reply. Neighbours that look alike are joined, which keeps the result small."""
+    assert answer.support
+    tokens, attention = answer.tokens, answer.support.attention
     shades = np.round(DARKEST * np.sqrt(attention / (attention.max() or 1))).astype(int).tolist()
     marks = [""] * len(tokens.ids)
-    for mark, span in marked.items():
-        for token in indices(span):
-            marks[token] = f"{marks[token]} {mark}".strip()
+    for place, document in enumerate(answer.question.documents):
+        for token in indices(answer.span_of(place)) if document.is_gold else ():
+            marks[token] = "gold"
+    if answer.support.source is not None:
+        for token in indices(answer.span_of(answer.support.source)):
+            marks[token] = f"{marks[token]} source".strip()
 
     pieces = []
     done = 0
     in_text = range(tokens.first, tokens.first + len(tokens.offsets))
     for (shade, mark), alike in groupby(in_text, key=lambda token: (shades[token], marks[token])):
         stop = int(tokens.offsets[max(alike) - tokens.first, 1])
-        pieces.append([text.text[done:stop], shade, mark])
+        pieces.append([answer.text.text[done:stop], shade, mark])
         done = stop
     return json.dumps(pieces, ensure_ascii=False, separators=(",", ":"))

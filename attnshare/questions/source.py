@@ -7,13 +7,13 @@ as the only one left. Where several suffice alone, the support of each is what i
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attnshare.prompt import Edit, Prompt, Reading, Span, indices, span_of
-from attnshare.questions.prompts import Questioner, Spans
+from attnshare.prompt import Edit, Ids, Prompt, Reading, Span, indices, span_of
+from attnshare.questions.prompts import Spans
 from attnshare.questions.rounds import Step
 
 SUFFICES = 0.75  # a document suffices if it gives this part of what all of them together give the reply
@@ -23,27 +23,35 @@ MOST_KNOCKED_OUT = 5
 
 @dataclass(frozen=True)
 class Support:
-    nats: np.ndarray  # for each document; NaN where it was not tried
+    """What the documents give a reply. Each goes by its place in the question."""
+
+    nats: Mapping[int, float]  # for each document that was tried
     source: int | None
     twins: tuple[int, ...]  # other documents that would give the reply alone
     attention: np.ndarray  # of the whole reply on each token of the prompt, in the retrieval heads
 
 
-def find_support(questioner: Questioner, replying: Prompt, replied: Reading, spans: Sequence[Span]) -> Step[Support]:
-    """Measure the support that these documents give a reply. `replying` is the watched prompt that gave `replied`."""
-    reply = questioner.reply_ids(replied)
+def find_support(
+    replying: Prompt, replied: Reading, reply: Ids, spans: Mapping[int, Span], is_seq2seq: bool
+) -> Step[Support]:
+    """Measure the support that the documents with these spans give the tokens of a reply.
+
+    `replying` is the watched prompt that gave `replied`.
+    """
     if not reply:
-        return Support(np.zeros(len(spans)), None, (), np.zeros(len(replying.ids)))
+        return Support(dict.fromkeys(spans, 0.0), None, (), np.zeros(len(replying.ids)))
     assert replied.steps
     attention = replied.steps.watched[: len(reply)].mean(axis=0)
     attention[0] = 0  # heads rest on token 0, whatever it says
     if not spans:
-        return Support(np.zeros(0), None, (), attention)
+        return Support({}, None, (), attention)
     prompt = replace(replying, answers=(reply,), decode=0, watched=())
-    drawn = np.array([attention[indices(span)].sum() for span in spans])
-    tried = sorted(np.argsort(-drawn, kind="stable")[:MOST_KNOCKED_OUT].tolist())
-    hidden = [[spans[index]] for index in tried] + [[*spans[:index], *spans[index + 1 :]] for index in tried] + [spans]
-    whole, *knocked_out = yield [prompt, *(_without(prompt, some, questioner.tokenizer.seq2seq) for some in hidden)]
+    most_attended = sorted(spans, key=lambda place: -attention[indices(spans[place])].sum())
+    tried = sorted(most_attended[:MOST_KNOCKED_OUT])
+    each_alone = [[spans[place]] for place in tried]
+    all_but_each = [[span for other, span in spans.items() if other != place] for place in tried]
+    hidden = [*each_alone, *all_but_each, list(spans.values())]
+    whole, *knocked_out = yield [prompt, *(_without(prompt, some, is_seq2seq) for some in hidden)]
 
     log_probs = np.array([reading.log_probs[0] for reading in knocked_out])
     with_all, with_none = whole.log_probs[0], log_probs[-1]
@@ -52,8 +60,7 @@ def find_support(questioner: Questioner, replying: Prompt, replied: Reading, spa
     suffices = (regained >= SUFFICES * (with_all - with_none)) & (regained >= LEAST_SUPPORT)
     support = np.where(suffices, np.maximum(lost, regained), lost) if suffices.sum() > 1 else lost
 
-    nats = np.full(len(spans), np.nan)
-    nats[tried] = support
+    nats = dict(zip(tried, support.tolist(), strict=True))
     best = int(support.argmax())
     if support[best] < LEAST_SUPPORT:
         return Support(nats, None, (), attention)

@@ -39,6 +39,18 @@ class WrittenNumber(float):
         return self.spelling
 
 
+def as_json(value: Any, ensure_ascii: bool = True) -> str:
+    """Write a value as JSON, with each number spelt as its file had it. Version 1.10 must not become 1.1."""
+    if isinstance(value, WrittenNumber):
+        return value.spelling
+    if isinstance(value, Mapping):
+        pairs = (f"{as_json(str(key), ensure_ascii)}: {as_json(item, ensure_ascii)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(as_json(item, ensure_ascii) for item in value)}]"
+    return json.dumps(value, default=str, ensure_ascii=ensure_ascii)
+
+
 def plain(value: Any) -> Any:
     """Turn what a DataFrame holds into ordinary values: an array becomes a list, and NaN or NA becomes None."""
     if isinstance(value, np.ndarray | np.generic):

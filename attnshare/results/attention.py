@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnshare.errors import AttnshareError, first_line
-from attnshare.results import migrations as format_1
+from attnshare.results import migrations
 from attnshare.results.folder import ATTENTION, mass_column, parts, read_record
 from attnshare.results.sources import Source, folder_of
 from attnshare.share import READ_AT
@@ -46,7 +46,7 @@ def stored_masses(source: Source, columns: Sequence[str]) -> Iterator[StoredMass
         raise AttnshareError(f"A table has no {ATTENTION}/. Give the result folder: probe stores one with out=.")
     paths = parts(folder, ATTENTION)
     if not paths:
-        cause = format_1.NO_ATTENTION if format_1.wrote(read_record(folder)) else "it was not stored"
+        cause = migrations.why_no_attention(read_record(folder))
         raise AttnshareError(f"{folder} has no {ATTENTION}/, with every head's mass: {cause}.")
     for path in paths:
         try:

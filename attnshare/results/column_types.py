@@ -30,6 +30,16 @@ ONLY_WITH_A_TASK = ("empty", "score", "top_k", "planted")
 LARGEST_COUNT = 10**12
 
 
+def has(trials: pd.DataFrame, *columns: str) -> bool:
+    """Tell whether each of these columns has a value in at least one row."""
+    return all(column in trials and trials[column].notna().any() for column in columns)
+
+
+def given(trials: pd.DataFrame, *columns: str) -> pd.Series:
+    """Flag the rows that have a value in any of these columns."""
+    return trials.reindex(columns=list(columns)).notna().any(axis=1)
+
+
 def our_name(name: str) -> str:
     return HARNESS.get(column_name(name), column_name(name))
 

@@ -1,5 +1,17 @@
-"""The columns of a table of trials that have a meaning for the analysis, by their types. Any other is a label."""
+"""The columns of a table of trials, with their types. Any column that has no meaning for the analysis is a label."""
 
+import pyarrow as pa
+
+TEXT, WHOLE, REAL, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+OF_EVERY_TASK = {
+    **dict.fromkeys(["task", "trial", "model", "variant", "unit", "condition", "ids_sha256"], TEXT),
+    **dict.fromkeys(["haystack", "n_tokens", "top_k"], WHOLE),
+    **dict.fromkeys(["lp_short", "lp_long", "loss", "share", "share_short", "share_sink", "share_answer"], REAL),
+    **dict.fromkeys(["correct", "correct_short", "chat_template", "has_attention"], FLAG),
+    "heads": pa.list_(pa.list_(WHOLE)),
+}
+
+# The analysis reads these from any table, ours or somebody else's.
 SHARES = {"share", "share_short", "share_distractors", "share_filler", "share_sink", "share_rivals", "share_answer"}
 SHARES |= {"share_words", "share_words_short"}
 REALS = SHARES | {"loss", "lp_short", "lp_long", "lp_rival", "depth", "dose", "score"}
@@ -8,6 +20,7 @@ FLAGS = {"correct", "correct_short", "retokenized", "chat_template", "empty", "g
 FLAGS |= {"source_is_gold", "source_has_reply", "source_traced"}
 KEYWORDS = {"task", "condition", "filler", "intervention", "rival_style", "prefers"}
 COMMON = REALS | COUNTS | FLAGS | KEYWORDS | {"seed", "target", "judge"}
+RESERVED = COMMON | {"tokens_run", "reply_source", "left_out"}  # a label of one of these names gets the prefix
 
 # These have a meaning only in the trials of a task that declares this design. Elsewhere they are labels.
 OF_DESIGN = {"length": (), "gap": ("gap", "options", "choice"), "position": ("size", "position", "source", "recall")}

@@ -5,18 +5,16 @@ import logging
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.statistics.groups import given, has
 from attnshare.errors import AttnshareError
-from attnshare.results.column_types import WHOLE_NUMBERS, stripped
+from attnshare.results.column_types import WHOLE_NUMBERS, given, has, stripped
 from attnshare.results.columns import LABEL_PREFIX
 from attnshare.results.declarations import Declarations
 from attnshare.results.folder import BASE
-from attnshare.tasks import DEFAULT_TASK
-from attnshare.tasks.needle.kinds import LITERAL
+from attnshare.results.task_designs import LITERAL, NEEDLE
 
 log = logging.getLogger(__name__)
 UNSPECIFIED = "unspecified"  # the condition of trials that name none
-IF_ABSENT = {"task": DEFAULT_TASK, "model": "unnamed model", "condition": UNSPECIFIED, "chat_template": False}
+IF_ABSENT = {"task": NEEDLE, "model": "unnamed model", "condition": UNSPECIFIED, "chat_template": False}
 IF_BLANK = {"needles": 1, "intervention": "none", "dose": 0.0, "rival_style": "none", "wording": "published"}
 
 
@@ -28,7 +26,7 @@ def completed(table: pd.DataFrame, source: str, declared: Declarations) -> pd.Da
 
     table = table.assign(**{name: value for name, value in IF_ABSENT.items() if name not in table})
     table["variant"] = table["variant"].fillna(BASE) if "variant" in table else BASE
-    is_needle = table["task"] == DEFAULT_TASK
+    is_needle = table["task"] == NEEDLE
     if is_needle.any():
         kinds = table.reindex(columns=["kind"])["kind"].astype("str")
         table["kind"] = kinds.mask(is_needle & kinds.isna(), LITERAL)

@@ -8,21 +8,17 @@ import pandas as pd
 
 from attnshare.results.conditions import Condition, Declaration, Role
 from attnshare.results.folder import RunRecord
-from attnshare.tasks import TASKS
-
-
-def _built_in() -> dict[str, Declaration]:
-    return {name: task.declaration() for name, task in TASKS.items()}
+from attnshare.results.task_designs import DECLARATIONS
 
 
 @dataclass(frozen=True)
 class Declarations:
-    by_task: Mapping[str, Declaration] = field(default_factory=_built_in)
+    by_task: Mapping[str, Declaration] = field(default_factory=DECLARATIONS.copy)
 
     @classmethod
     def of(cls, trials: pd.DataFrame, record: RunRecord | None) -> "Declarations":
         """Find a declaration for each task in one table: in its run's record, or else among attnshare's own tasks."""
-        by_task = _built_in()
+        by_task = dict(DECLARATIONS)
         if record and "declaration" in record:
             by_task[record["experiment"]["task"]] = Declaration.from_record(record["declaration"])
         for task in set(trials["task"].dropna().unique()) - by_task.keys() if "task" in trials else ():
@@ -82,4 +78,4 @@ def _most_alike(trials: pd.DataFrame) -> Declaration:
         has_axes = declaration.axes[0] in trials and trials[declaration.axes[0]].notna().any()
         return (shared, bool(has_axes)) if shared and (has_axes or declaration.design == "length") else (0, False)
 
-    return max((declaration for declaration in _built_in().values() if declaration.axes), key=likeness)
+    return max(DECLARATIONS.values(), key=likeness)

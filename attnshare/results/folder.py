@@ -6,8 +6,9 @@ from typing import Any
 
 from attnshare.errors import AttnshareError
 from attnshare.readers.files import opened
+from attnshare.results import migrations
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD, TRIALS, ATTENTION = "run.json", "trials", "attention"
 PART_COLUMNS = ("trial", "model", "unit")  # every Parquet file of ours has these
 BASE = "base"  # the variant of a model that has no other name
@@ -15,7 +16,7 @@ RunRecord = dict[str, Any]  # the content of run.json
 
 
 def read_record(folder: Path) -> RunRecord | None:
-    """Read a folder's run.json. Return None if it has none."""
+    """Read a folder's run.json, in today's terms. Return None if it has none."""
     path = folder / RECORD
     if not path.is_file():
         return None
@@ -29,7 +30,7 @@ def read_record(folder: Path) -> RunRecord | None:
         case {"format_version": int(version)} if version > FORMAT_VERSION:
             raise AttnshareError(f"{folder} has format {version}, which is newer than this attnshare. Upgrade it.")
         case {"format_version": int(), "experiment": dict(), "models": dict()}:
-            return dict(record)
+            return migrations.record_up_to_date(record)
     raise AttnshareError(f"{path} is damaged, or is not a record of attnshare's.")
 
 

@@ -10,8 +10,7 @@ from attnshare.errors import AttnshareError, suggest
 from attnshare.readers.files import column_name
 from attnshare.results.columns import LABEL_PREFIX, OF_DESIGN, REPLY_SOURCE, WITH_COLUMN
 from attnshare.results.declarations import Declarations
-from attnshare.tasks import DEFAULT_TASK
-from attnshare.tasks.needle.kinds import KIND_NAMES, LITERAL
+from attnshare.results.task_designs import KIND_NAMES, LITERAL, NEEDLE
 
 DESIGN_COLUMNS = tuple(column for columns in OF_DESIGN.values() for column in columns)
 MARKED_COLUMNS = ("kind", *(column for columns in WITH_COLUMN.values() for column in columns))
@@ -33,7 +32,7 @@ def set_labels_apart(trials: pd.DataFrame, declared: Declarations) -> pd.DataFra
         for name in names:
             trials = _moved(trials, name, ~marks[mark])
     if "kind" in trials:  # it is ours only where it names a kind of needle
-        is_needle = tasks.isin([DEFAULT_TASK, ""]) & trials["kind"].isin(KIND_NAMES)
+        is_needle = tasks.isin([NEEDLE, ""]) & trials["kind"].isin(KIND_NAMES)
         trials = _moved(trials, "kind", ~is_needle)
     for name in DESIGN_COLUMNS:
         owners = [task for task, declaration in declared.by_task.items() if name in OF_DESIGN[declaration.design]]

@@ -1,5 +1,6 @@
 """Merge trials from several sources into one table. Two rows count once only if they are the same measurement."""
 
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,116 +11,154 @@ import numpy as np
 import pandas as pd
 
 from attnshare.errors import AttnshareError
-from attnshare.results import migrations as format_1
-from attnshare.results.folder import BASE, arm_name
+from attnshare.results.column_types import given
+from attnshare.results.folder import BASE, RunRecord, arm_name, fixed_variant, without_fix
+from attnshare.results.task_designs import DECLARATIONS, NEEDLE
 
 log = logging.getLogger(__name__)
 # How far two float32 runs of one trial lie apart when their batches differ, with a margin.
 ROUNDING = {"lp_short": 5e-4, "lp_long": 5e-4, "loss": 5e-4, "share": 1e-4}
-FACTS = ("revision", "dtype", "checkpoint", "config", "ablate")  # in a record, these say what an arm is
+EXACT = ("ids_sha256", "correct")
+FACTS = ("revision", "dtype", "checkpoint", "config", "ablate", "hooks")  # in a record, these say what an arm is
+# These settings only choose which trials are run, or what is stored of them. Any other changes the trials themselves.
+CHOOSING = {"trials", "control_trials", "lengths", "conditions", "sizes", "positions", "gaps", "only", "fix"}
+CHOOSING |= {"attention", "skip_long", "keep_labels"}
+# These columns fix a trial of our own tasks. Two rows that agree in them must agree in their tokens and results too.
+PLACE = ["task", "haystack", "condition", "length", "filler", "wording", "chat_template", "judge", "evidence"]
+PLACE += ["kind", "needles", "needle_index", "distractors", "rival_style", "planted", "intervention", "target", "dose"]
+PLACE += ["question", "gap", "size", "position", "source"]
+KEYS = ["model", "variant", "trial"]  # two rows that agree in these are one trial
 Facts = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class NamedTrials:
+class Run:
+    """The trials of one experiment, from one source."""
+
     name: str
     trials: pd.DataFrame
     facts: Mapping[str, Facts]  # about each arm, where the source has a record
+    settings: Facts  # those that change its trials, as far as they are known
 
 
-def merged(sources: Sequence[NamedTrials]) -> pd.DataFrame:
-    for source in sources:
-        identified = _identified(source.trials)
-        if _results_differ(identified, identified.drop_duplicates(_keys(identified))):
+def runs_in(name: str, trials: pd.DataFrame, record: RunRecord | None) -> list[Run]:
+    """Divide a source into runs. A folder is one run, and a table may hold several, each with its `settings`."""
+    if record:
+        return [Run(name, trials, record["models"], _telling(record["experiment"]))]
+    if not {"settings", "ids_sha256", "question"} <= set(trials):
+        return [Run(name, trials, {}, {})]
+    texts = trials["settings"].fillna("")
+    parts = list(trials.groupby(texts, sort=False))
+    names = [f"{name}, run {number}" if len(parts) > 1 else name for number in range(1, len(parts) + 1)]
+    return [Run(its_name, part, {}, _settings_in(text)) for its_name, (text, part) in zip(names, parts, strict=True)]
+
+
+def _settings_in(text: object) -> Facts:
+    try:
+        return _telling(json.loads(str(text)))
+    except (ValueError, AttributeError):  # it is somebody's own column of that name
+        return {}
+
+
+def _telling(settings: Facts) -> Facts:
+    """Keep the settings that change a trial. A needle trial has its own in its columns, and any seed only adds more."""
+    if settings.get("task") == NEEDLE:
+        return {}
+    own = {key: value for key, value in settings.items() if key not in (*CHOOSING, "code")}
+    return own | dict(settings.get("code", {}))
+
+
+def merged(runs: Sequence[Run]) -> pd.DataFrame:
+    trials = pd.concat([run.trials for run in runs], ignore_index=True)
+    run_of = np.repeat(np.arange(len(runs)), [len(run.trials) for run in runs])
+    measured = _measurements(trials).assign(run=run_of)
+    for number, of_run in measured.dropna(subset="trial").groupby("run"):
+        repeated = of_run[of_run.duplicated(KEYS, keep=False)]
+        if _results_differ(repeated, repeated.drop_duplicates(KEYS)):
             raise AttnshareError(
-                f"{source.name} has rows with one trial id and different results. Say which run each is from in a "
-                "column named variant, or give the runs as separate tables."
+                f"{runs[number].name} has rows with one trial id and different results. Say which run each is from "
+                "in a column named variant, or give the runs as separate tables."
             )
-    tables = [source.trials.copy(deep=False) for source in sources]
-    if len(sources) > 1:
-        arms = pd.concat([table[["model", "variant"]].drop_duplicates() for table in tables])
-        for model, variant in sorted(set(arms.itertuples(index=False, name=None))):
-            _name_apart(sources, tables, model, variant)
-    return _without_repeats(format_1.set_apart_old_tokens(pd.concat(tables, ignore_index=True)))
+    if len(runs) > 1:
+        measured["plain"] = [without_fix(*names) for names in zip(measured["variant"], measured["fix"], strict=True)]
+        for (_, model, variant), of_arm in measured.groupby(["task", "model", "plain"]):
+            if new_names := _names_apart(runs, of_arm, model, variant):
+                renamed = map(fixed_variant, of_arm["run"].map(new_names), of_arm["fix"])
+                trials.loc[of_arm.index, "variant"] = measured.loc[of_arm.index, "variant"] = list(renamed)
+    return _without_repeats(trials, measured.dropna(subset="trial"))
 
 
-def _keys(*tables: pd.DataFrame) -> list[str]:
-    """List the columns that make two rows the same trial. A trial that another rule has judged is another trial."""
-    return ["model", "variant", "trial", *(["judge"] if all("judge" in table for table in tables) else [])]
+def _measurements(trials: pd.DataFrame) -> pd.DataFrame:
+    """Take the columns by which trials are compared. `trial` is blank where a row has no id of ours."""
+    measured = trials.reindex(columns=["task", *KEYS, "fix", *EXACT, *ROUNDING])
+    measured["fix"] = measured["fix"].astype(object).where(measured["fix"].notna(), None)
+    ids = measured["trial"].astype("str")
+    is_ours = trials["task"].isin(DECLARATIONS) & given(trials, "needle_index", "question")
+    ours = trials.reindex(columns=[*PLACE, "rivals"])[is_ours]
+    ours["planted"] = ours["rivals"].where(ours["rival_style"] != "none")
+    ids[is_ours] = ours.groupby(PLACE, dropna=False, sort=False).ngroup().astype("str")
+    # In other people's tables, `trial` may be a mere row number.
+    return measured.assign(trial=ids.where(measured["trial"].notna() & measured["ids_sha256"].notna()))
 
 
-def _identified(trials: pd.DataFrame) -> pd.DataFrame:
-    """Keep the trials that have an id of ours. In other people's tables, `trial` may be a mere row number."""
-    if "trial" not in trials or "ids_sha256" not in trials:
-        return trials.iloc[:0].assign(trial="")
-    return trials[trials["trial"].notna() & trials["ids_sha256"].notna()]
-
-
-def _without_repeats(trials: pd.DataFrame) -> pd.DataFrame:
-    identified = _identified(trials)
-    n_repeats = identified.duplicated(_keys(trials)).sum()
+def _without_repeats(trials: pd.DataFrame, measured: pd.DataFrame) -> pd.DataFrame:
+    n_repeats = measured.duplicated(KEYS).sum()
     if not n_repeats:
         return trials
     log.warning(f"{n_repeats:,} trials are given twice, with the same results, and count once.")
-    fullest_first = identified.notna().sum(axis=1).sort_values(ascending=False, kind="stable").index
-    return trials.drop(fullest_first[identified.loc[fullest_first].duplicated(_keys(trials))]).reset_index(drop=True)
+    fullest_first = trials.loc[measured.index].notna().sum(axis=1).sort_values(ascending=False, kind="stable").index
+    return trials.drop(fullest_first[measured.loc[fullest_first].duplicated(KEYS)]).reset_index(drop=True)
 
 
 def _results_differ(one: pd.DataFrame, other: pd.DataFrame) -> bool | None:
     """Tell whether two tables give different results for any trial. Return None if they have no trial in common."""
-    if one.empty or other.empty:
-        return None
-    keys = _keys(one, other)
-    columns = [name for name in (*ROUNDING, "correct") if name in one and name in other]
-    pairs = one[keys + columns].merge(other[keys + columns], on=keys)
+    pairs = one.dropna(subset="trial").merge(other.dropna(subset="trial"), on=KEYS)
     if pairs.empty:
         return None
-    if "judge" in keys and "correct" in columns:  # two functions may have one name, and judge differently
-        by_function = pairs[pairs["judge"].astype("str").str.startswith("function")]
-        if (by_function["correct_x"] != by_function["correct_y"]).any():
-            return True
-    return any((np.abs(pairs[f"{c}_x"] - pairs[f"{c}_y"]) > ROUNDING[c]).any() for c in ROUNDING if c in columns)
+    if any((pairs[f"{name}_x"] != pairs[f"{name}_y"])[pairs[f"{name}_x"].notna()].any() for name in EXACT):
+        return True
+    return any((np.abs(pairs[f"{name}_x"] - pairs[f"{name}_y"]) > limit).any() for name, limit in ROUNDING.items())
 
 
-def _facts_agree(one: Facts | None, other: Facts | None) -> bool | None:
-    """Tell whether two records describe the same arm. Return None if either source has no record."""
-    if one is None or other is None:
+def _records_agree(one: Run, other: Run, arm: str) -> bool | None:
+    """Tell whether two runs had the same settings and the same arm. Return None if that is not known."""
+    if any(one.settings[key] != other.settings[key] for key in one.settings.keys() & other.settings.keys()):
+        return False
+    if arm not in one.facts or arm not in other.facts:
         return None
-    keys = [*FACTS, "identity"] if "identity" in one and "identity" in other else FACTS
-    return all(one.get(key) == other.get(key) for key in keys) and bool(one.get("hooks")) == bool(other.get("hooks"))
+    ours, theirs = one.facts[arm], other.facts[arm]
+    keys = [*FACTS, "identity"] if "identity" in ours and "identity" in theirs else FACTS
+    return all(ours.get(key) == theirs.get(key) for key in keys)
 
 
-def _name_apart(sources: Sequence[NamedTrials], tables: Sequence[pd.DataFrame], model: str, variant: str) -> None:
-    """If the sources disagree on what one arm is, rename its variant in `tables` after each group that agrees."""
-    rows = [(source.trials["model"] == model) & (source.trials["variant"] == variant) for source in sources]
-    trials = {i: _identified(source.trials[rows[i]]) for i, source in enumerate(sources) if rows[i].any()}
-    facts = {i: sources[i].facts.get(arm_name(model, variant)) for i in trials}
+def _names_apart(runs: Sequence[Run], of_arm: pd.DataFrame, model: str, variant: str) -> dict[int, str]:
+    """If the runs disagree on what one arm is, give it a new name in each. Runs that agree share their name."""
+    trials = dict(iter(of_arm.groupby("run")))
 
-    def agrees(index: int, group: list[int]) -> bool | None:
-        recorded = [_facts_agree(facts[index], facts[member]) for member in group]
-        differ = _results_differ(trials[index], pd.concat([trials[member] for member in group]))
+    def agrees(number: int, group: list[int]) -> bool | None:
+        recorded = [_records_agree(runs[number], runs[member], arm_name(model, variant)) for member in group]
+        differ = _results_differ(trials[number], pd.concat([trials[member] for member in group]))
         if differ or False in recorded:
             return False
         return True if differ is False or True in recorded else None
 
     groups: list[list[int]] = []
     some_disagree = False
-    for index in trials:
-        verdicts = [agrees(index, group) for group in groups]
+    for number in trials:
+        verdicts = [agrees(number, group) for group in groups]
         some_disagree |= False in verdicts
         if True in verdicts:
-            groups[verdicts.index(True)].append(index)
+            groups[verdicts.index(True)].append(number)
         else:
-            groups.append([index])
+            groups.append([number])
     if not some_disagree:
-        return
+        return {}
 
-    names = _distinct_names([sources[group[0]].name for group in groups])
-    for group, name in zip(groups, names, strict=True):
-        for index in group:
-            renamed = name if variant == BASE else f"{variant}, {name}"
-            tables[index]["variant"] = tables[index]["variant"].mask(rows[index], renamed)
+    names = _distinct_names([runs[group[0]].name for group in groups])
     log.warning(f"{arm_name(model, variant)} differs between the sources, so each is a variant: {', '.join(names)}.")
+    if variant != BASE:
+        names = [f"{variant}, {name}" for name in names]
+    return {number: name for group, name in zip(groups, names, strict=True) for number in group}
 
 
 def _distinct_names(paths: list[str]) -> list[str]:

@@ -1,87 +1,63 @@
-"""Everything that is needed only because of result format 1.
+"""Bring a folder of an older format up to date as it is read. No other module knows of older formats.
 
-Format 1 had no variants and no attention files. It also tokenized some prompts wrongly: it opened a prompt with BOS at
-most, and tokenized an answer apart from its prompt. A trial on which that makes a difference is marked `retokenized`.
-The mark is part of the trial's id, so old and corrected trials are never taken for each other.
+Format 1 had no variants and no attention files. In formats 1 and 2, a reply about a user's own data was cut at its
+first line, and `question` and `kept` did not count the rows and the documents of the user's file.
 """
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from attnshare.results.folder import BASE
-
 if TYPE_CHECKING:
-    import pandas as pd
     import pyarrow as pa
 
-    from attnshare.model.tokenizer import PromptTokenizer
-    from attnshare.prompt import Ids
-
-log = logging.getLogger(__name__)
-MARK = "retokenized"
-OLD_TOKENS = "format 1 tokens"  # the variant that wrongly tokenized trials become
-WRONG_TOKENS = (
-    "an earlier attnshare scored answers on other tokens than they have in context, or opened prompts wrongly"
-)
-NO_ATTENTION = "format 1 did not store it. Measure again in a new folder"
+# Where stored settings lack one of these, they were made before it existed, and ran as this value says.
+ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
+    "needle": {"kind": ["literal"]},
+    "examples": {"judge": "words", "lead_in": "", "evidence": "document", "diagnose": False},
+}
 
 
-def wrote(record: Mapping[str, Any] | None) -> bool:
-    """Tell whether a folder with this record is still wholly of format 1."""
-    return record is not None and record["format_version"] == 1
+def settings_up_to_date(task: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    known = {key: value for key, value in settings.items() if (key, value) != ("judge", "published")}
+    return ABSENT_SETTINGS.get(task, {}) | known
 
 
-def answer_mark(
-    tokenizer: "PromptTokenizer", ids: "Ids", answer: str, chat: bool, opens_reply: bool
-) -> dict[str, bool]:
-    """Give the mark for a trial whose answer has these ids. `opens_reply` says that it starts the model's chat turn."""
-    old_ids = tokenizer.piece(answer if opens_reply or tokenizer.seq2seq else f" {answer}")
-    opened_wrongly = not chat and tokenizer.surrounding(chat=False)[0] not in ((), (tokenizer.tokenizer.bos_token_id,))
-    return {MARK: ids != old_ids or opened_wrongly}
+def record_up_to_date(record: Mapping[str, Any]) -> dict[str, Any]:
+    task = record["experiment"].get("task", "needle")
+    arms = {}
+    for name, arm in record["models"].items():
+        arms[name] = dict(arm)
+        if arm.get("hooks"):  # it was once a digest of the hooks
+            arms[name]["hooks"] = True
+        if task == "needle" and "counts" in arm:  # each arm has its own kinds, whatever others were given since
+            arms[name]["counts"] = settings_up_to_date(task, arm["counts"])
+        if "seconds" in arm:
+            arms[name].setdefault("seconds_by_kind", {"literal": arm["seconds"]})
+    return {**record, "experiment": settings_up_to_date(task, record["experiment"]), "models": arms}
 
 
-def needle_mark(
-    tokenizer: "PromptTokenizer", tokens: "tuple[Ids, Sequence[Ids]]", words: tuple[str, str], value: str, chat: bool
-) -> dict[str, bool]:
-    """Give the mark for a needle trial. Format 1 also tokenized its question and its lead-in apart.
-
-    `tokens` are today's for the question and its answers, and `words` are the question and the lead-in.
-    """
-    (question_ids, answers), (question, lead_in) = tokens, words
-    if question_ids != tokenizer.piece(question) + tokenizer.surrounding(chat)[1] + tokenizer.piece(lead_in):
-        return {MARK: True}
-    return answer_mark(tokenizer, answers[0], value, chat, opens_reply=chat and not lead_in)
-
-
-def id_parts(row: Mapping[str, Any], variant: str) -> list[str]:
-    """List what a trial's id holds beyond what it held in format 1. For a trial that format 1 had, that is nothing."""
-    parts = []
-    if variant != BASE:
-        parts.append(variant)
-    if row.get(MARK):
-        parts.append(MARK)
-    return parts
-
-
-def with_variant(table: "pa.Table") -> "pa.Table":
-    """Add the `variant` column to a stored file that lacks it."""
+def table_up_to_date(table: "pa.Table") -> "pa.Table":
+    """Give a stored file of trials the columns that it lacks, where their values are known."""
     import pyarrow as pa
 
     if "variant" in table.column_names:
         return table
-    return table.append_column("variant", pa.array([BASE] * len(table), pa.string()))
+    return table.append_column("variant", pa.array(["base"] * len(table), pa.string()))
 
 
-def set_apart_old_tokens(trials: "pd.DataFrame") -> "pd.DataFrame":
-    """Where a design's tokens had to be corrected, make its format 1 trials a variant of their own."""
-    if MARK not in trials or "ids_sha256" not in trials or not trials[MARK].fillna(False).any():
-        return trials
-    design = [trials[key] for key in ("task", "model", "variant", "wording", "chat_template") if key in trials]
-    is_corrected = trials[MARK].fillna(False).astype(bool).groupby(design, dropna=False).transform("any")
-    is_old = is_corrected & trials[MARK].isna() & trials["ids_sha256"].notna()
-    if is_old.any():
-        log.warning(
-            f"{is_old.sum():,} trials were stored with wrongly tokenized answers. They are the variant {OLD_TOKENS!r}."
-        )
-    return trials.assign(variant=trials["variant"].mask(is_old, OLD_TOKENS))
+def why_not_resumable(record: Mapping[str, Any]) -> str | None:
+    """Say why today's code would not measure a folder's trials as they were measured. Return None if it would."""
+    settings, version = record["experiment"], record["format_version"]
+    if version >= 3 or settings["task"] == "needle":
+        return None
+    if version == 1:
+        return "it tokenized each answer apart from its prompt"
+    if settings["task"] == "examples":
+        return "it stored and judged only the first line of each reply"
+    return "it numbered the documents that a fix keeps in another way" if settings.get("fix") else None
+
+
+def why_no_attention(record: Mapping[str, Any] | None) -> str:
+    if record and record["format_version"] == 1:
+        return "format 1 did not store it. Measure again in a new folder"
+    return "it was not stored"

@@ -7,18 +7,18 @@ import hashlib
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from attnshare.errors import AttnshareError
-from attnshare.output import slug
-from attnshare.results import migrations as format_1
+from attnshare.output import replacing, slug
+from attnshare.results import migrations
 from attnshare.results.folder import PART_COLUMNS, arm_name
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ class Parts:
             path.replace(self.folder / f"damaged-{self.path.name}-{name}.bak")
             self._forget(name)
             return None
-        table = format_1.with_variant(table)
+        table = migrations.table_up_to_date(table)
         has_our_columns = set(PART_COLUMNS) <= set(file.schema.names)
         # A unit's fixes are variants too. They are stored with it, after its plain trials.
         is_of_one_arm = len(table["variant"].unique()) == 1 or "tokens_run" in file.schema.names
@@ -155,26 +155,11 @@ class Parts:
             self._note(_file_name(table), table)
 
     def _write(self, name: str, table: pa.Table) -> None:
-        self.path.mkdir(exist_ok=True)
         options = {"compression": "zstd", "write_page_checksum": True, "write_statistics": False}
         # A dictionary helps where values repeat, which those of attention do not.
         repeating = [field.name for field in table.schema if not pa.types.is_list(field.type)]
-        replace_file(
-            self.path / name, self.folder, lambda file: pq.write_table(table, file, use_dictionary=repeating, **options)
-        )
-
-
-def replace_file(path: Path, folder: Path, write: Callable[[BinaryIO], object]) -> None:
-    """Write a file under a hidden name in `folder`, and then rename it, so that it is either whole or absent."""
-    draft = folder / ".draft"  # one name serves, since the folder is locked
-    try:
-        with draft.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        with replacing(self.path / name) as file:
+            pq.write_table(table, file, use_dictionary=repeating, **options)
 
 
 def arm_of(table: pa.Table) -> str:

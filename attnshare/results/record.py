@@ -2,46 +2,67 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from attnshare.errors import AttnshareError
+from attnshare.results import migrations
+from attnshare.results.conditions import Declaration
 from attnshare.results.folder import FORMAT_VERSION, RunRecord, arm_name
-from attnshare.tasks.task import Task
+from attnshare.results.privacy import KEYED, key_file
 
 PACKAGES = ("attnshare", "torch", "transformers", "tokenizers", "numpy", "pyarrow")
 CHANGES = ("checkpoint", "config", "ablate", "hooks")  # these are absent from an arm that makes no such change
 MAY_VARY = ("device", "engine_path")  # from one run of a folder to the next
 
 
-def with_arm(
-    folder: Path, record: RunRecord | None, task: Task, arm_task: Task, names: tuple[str, str], facts: Mapping[str, Any]
-) -> RunRecord:
-    """Return the record with one arm's run in it. Refuse any difference that would mix two experiments or two models.
+@dataclass(frozen=True)
+class Entry:
+    """What one arm's run asks to have in a record. An arm is one variant of one model."""
 
-    `arm_task` is the task with this model's own counts, and `names` are the model's and the variant's.
-    """
-    name, settings = arm_name(*names), task.settings()
-    counts = {key: value for key, value in arm_task.settings().items() if key in task.growing_settings}
-    record = record or {"format_version": FORMAT_VERSION, "experiment": settings, "packages": {}, "models": {}}
-    stored_arm = record["models"].get(name, {})
-    _require_same_experiment(folder, record, task, name, counts)
+    model: str
+    variant: str
+    settings: dict[str, Any]  # of the experiment
+    defaults: dict[str, Any]  # a stored experiment that lacks a setting ran under its default
+    counts: dict[str, Any]  # this arm's own values of the settings that may grow
+    harmless: tuple[str, ...]  # the settings that change no trial
+    declaration: Declaration
+    planned: Mapping[str, int]  # how many units each arm of the experiment has, in all shards together
+
+    @property
+    def name(self) -> str:
+        return arm_name(self.model, self.variant)
+
+
+def with_arm(folder: Path, record: RunRecord | None, entry: Entry, facts: Mapping[str, Any]) -> RunRecord:
+    """Return the record with one arm's run in it. Refuse any difference that would mix two experiments or models."""
+    record = record or {"format_version": FORMAT_VERSION, "experiment": entry.settings, "packages": {}, "models": {}}
+    if cause := migrations.why_not_resumable(record):
+        raise AttnshareError(
+            f"{folder} was made by an earlier attnshare, and {cause}. It still opens, but nothing can be added to it. "
+            "Start a new folder with --out."
+        )
+    stored_arm = record["models"].get(entry.name, {})
+    _require_same_experiment(folder, record, entry)
     if stored_arm:
-        _require_same_arm(folder, stored_arm, name, facts)
+        _require_same_arm(folder, stored_arm, entry.name, facts)
 
-    arm = stored_arm | {"model": names[0], "variant": names[1]}
+    arm = stored_arm | {"model": entry.model, "variant": entry.variant}
     for key, value in facts.items():
         if value:
             arm[key] = _joined(stored_arm.get(key), value) if key in MAY_VARY else value
+    planned_before = {name: units for name, units in record.get("planned", {}).items() if name in record["models"]}
     return record | {
         "format_version": FORMAT_VERSION,
-        "experiment": settings,
-        "axes": list(task.axes),
-        "declaration": task.declaration().to_record(),
+        "experiment": entry.settings,
+        "axes": list(entry.declaration.axes),
+        "declaration": entry.declaration.to_record(),
         "packages": {package: _joined(record["packages"].get(package), _installed(package)) for package in PACKAGES},
-        "models": record["models"] | {name: arm | {"counts": counts}},
+        "models": record["models"] | {entry.name: arm | {"counts": entry.counts}},
+        "planned": planned_before | dict(entry.planned),
     }
 
 
@@ -52,38 +73,44 @@ def with_audit(arm: str, add_to: Callable[[Any], Any], record: RunRecord | None)
     return record | {"audit": audits | {arm: add_to(audits.get(arm))}}
 
 
-def _require_same_experiment(folder: Path, record: RunRecord, task: Task, name: str, counts: Mapping[str, Any]) -> None:
-    stored_arm = record["models"].get(name, {})
-    # Each arm has its own counts. One that lacks a later count was run before it existed, whatever other arms have now.
-    later_counts = set(task.growing_settings) & set(task.later_settings)
-    shared = {key: value for key, value in record["experiment"].items() if key not in later_counts}
-    before = task.settings_in(shared) | stored_arm.get("counts", {})
-    may_differ = (*task.growing_settings, *task.harmless_settings)
+def _require_same_experiment(folder: Path, record: RunRecord, entry: Entry) -> None:
+    stored_arm = record["models"].get(entry.name, {})
+    before = entry.defaults | record["experiment"] | stored_arm.get("counts", {})
+    may_differ = (*entry.counts, *entry.harmless)
     changed = {
-        key: value for key, value in task.settings().items() if key not in may_differ and value != before.get(key)
+        key: value for key, value in entry.settings.items() if key not in may_differ and value != before.get(key)
     }
     if stored_arm:
-        changed |= {key: value for key, value in counts.items() if not _extends(before.get(key), value)}
+        changed |= {key: value for key, value in entry.counts.items() if not _extends(before.get(key), value)}
+    if not changed:
+        return
     if "task" in changed:
-        changed = {"task": task.name}
-    if changed:
-        raise AttnshareError(
-            f"{folder} holds another run of {name if stored_arm else 'this kind'}: {_differences(before, changed)}. "
-            "Only more trials, lengths or models can be added to a folder. Change it back, or choose another --out."
-        )
+        changed = {"task": changed["task"]}
+    code = changed.pop("code", {})
+    cause = _differences(before, changed)
+    if not cause:
+        edited = [name for name in code if code[name] != before.get("code", {}).get(name)]
+        cause = f"a function of yours was edited. The {' and the '.join(edited)} has changed"
+    if str(before.get("data")).startswith(KEYED) and list(changed) == ["data"]:
+        cause = f"either the data has changed, or the folder was begun under another key than {key_file()}"
+    raise AttnshareError(
+        f"{folder} holds another run of {entry.name if stored_arm else 'this kind'}: {cause}. "
+        "Only more trials, lengths or models can be added to a folder. Change it back, or choose another --out."
+    )
 
 
 def _require_same_arm(folder: Path, stored: Mapping[str, Any], name: str, facts: Mapping[str, Any]) -> None:
-    before = {**stored, "hooks": bool(stored.get("hooks")) or None}  # older records hold a digest of the hooks
     fixed = [key for key in facts if key in CHANGES or (key in stored and key not in MAY_VARY)]
-    changed = {key: facts[key] for key in fixed if facts[key] != before.get(key)}
-    if changed:
-        changed.pop("identity", None)
-        cause = _differences(before, changed) or "its config, tokenizer, chat template or weights have changed"
-        raise AttnshareError(
-            f"{folder} holds another run of {name}: {cause}. Give this one a name of its own with --variant, "
-            "change it back, or choose another --out."
-        )
+    changed = {key: facts[key] for key in fixed if facts[key] != stored.get(key)}
+    if not changed:
+        return
+    way_back = f"pass --dtype {stored['dtype']}" if list(changed) == ["dtype"] else "change it back"
+    changed.pop("identity", None)
+    cause = _differences(stored, changed) or "its config, tokenizer, chat template or weights have changed"
+    raise AttnshareError(
+        f"{folder} holds another run of {name}: {cause}. Give this one a name of its own with --variant, "
+        f"{way_back}, or choose another --out."
+    )
 
 
 @cache

@@ -16,13 +16,14 @@ import pyarrow.parquet as pq
 from attnshare.errors import AttnshareError, first_line
 from attnshare.readers.files import column_name, refuse_workbook, suffix_of
 from attnshare.readers.tables import DELIMITED, JSON_LINES, PARQUET, records
+from attnshare.results import migrations
 from attnshare.results.column_types import HARNESS, has_failed, our_name, typed, with_types
 from attnshare.results.completion import completed
 from attnshare.results.declarations import Declarations
-from attnshare.results.folder import BASE, PART_COLUMNS, TRIALS, RunRecord, arm_name, parts, read_record
+from attnshare.results.folder import PART_COLUMNS, TRIALS, RunRecord, arm_name, parts, read_record
 from attnshare.results.labels import set_labels_apart, with_plain_names
-from attnshare.results.merging import NamedTrials, merged
-from attnshare.tasks import PUBLISHED_CONDITION
+from attnshare.results.merging import merged, runs_in
+from attnshare.results.task_designs import PUBLISHED_CONDITION
 
 log = logging.getLogger(__name__)
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
@@ -51,7 +52,7 @@ def read_trials(
         if add_columns:
             trials = add_columns(source, trials)
         name = f"table {number}" if isinstance(source, pd.DataFrame) else str(source)
-        found.append(NamedTrials(name, trials, (record_of(source) or {}).get("models", {})))
+        found += runs_in(name, trials, record_of(source))
         declared |= table.declared
     return merged(found), declared
 
@@ -66,7 +67,6 @@ def stored_trials(folder: Path, arms: Sequence[str]) -> pd.DataFrame:
     if not parts(folder):  # a shard may have no work
         return pd.DataFrame()
     trials = read_parquet(folder)
-    trials["variant"] = trials["variant"].fillna(BASE) if "variant" in trials else BASE
     is_wanted = [arm_name(*names) in arms for names in zip(trials["model"], trials["variant"], strict=True)]
     trials = trials[is_wanted].reset_index(drop=True)
     return with_plain_names(set_labels_apart(trials, Declarations.of(trials, read_record(folder))))
@@ -185,7 +185,7 @@ def read_parquet(path: Path, without: Collection[str] = ()) -> pd.DataFrame:
         if path.is_dir() and not set(PART_COLUMNS) <= set(parquet.schema_arrow.names):
             raise AttnshareError(f"{file} was not written by attnshare. Move it out of {file.parent}.")
     if path.is_dir():
-        tables = _in_order_run(tables, record_of(path))
+        tables = _in_order_run(list(map(migrations.table_up_to_date, tables)), record_of(path))
     return pa.concat_tables(tables, promote_options="permissive").to_pandas().reset_index(drop=True)
 
 

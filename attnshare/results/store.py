@@ -16,10 +16,9 @@ import pyarrow.compute as pc
 from filelock import FileLock, Timeout
 
 from attnshare.errors import AttnshareError
-from attnshare.output import writing
-from attnshare.results import migrations as format_1
-from attnshare.results.folder import ATTENTION, RECORD, TRIALS, RunRecord, parts, read_record
-from attnshare.results.parts import Parts, replace_file
+from attnshare.output import DRAFT, write_file, writing
+from attnshare.results.folder import ATTENTION, FORMAT_VERSION, RECORD, TRIALS, RunRecord, parts, read_record
+from attnshare.results.parts import Parts
 
 LOCK_SECONDS = 120
 
@@ -52,6 +51,8 @@ class Store:
                     f"killed one left its lock: delete {lock}, and run the same command again."
                 ) from None
             with held:
+                for draft in (*self.trials.path.glob(f"{DRAFT}*"), *self.attention.path.glob(f"{DRAFT}*")):
+                    draft.unlink()  # a killed run has left it
                 self.trials.refresh()
                 self.attention.refresh()
                 yield
@@ -80,16 +81,12 @@ class Store:
             tables = [self.trials.read(name, [*columns, "model", "variant"]) for name in self.trials.of(arm)]
         return pa.concat_tables(filter(None, tables), promote_options="permissive") if any(tables) else None
 
-    def trial_ids(self, arm: str) -> set[str]:
-        table = self.columns(arm, ["trial"])
-        return set(table["trial"].to_pylist()) if table else set()
-
     def rows(self, arm: str, units: Collection[str]) -> list[dict[str, Any]]:
         """Read the stored trials of a few units."""
         with self._locked():
             names = [name for name, part in self.trials.of(arm).items() if part.rows.keys() & set(units)]
             tables = list(filter(None, map(self.trials.read, names)))
-        wanted = pa.array(list(units))
+        wanted = pa.array(list(units), pa.string())
         return [row for table in tables for row in table.filter(pc.is_in(table["unit"], wanted)).to_pylist()]
 
     def update_record(self, change: Callable[[RunRecord | None], RunRecord]) -> None:
@@ -97,8 +94,7 @@ class Store:
             old = read_record(self.folder)
             new = change(old)
             if new != old:
-                text = json.dumps(new, indent=2) + "\n"
-                replace_file(self.folder / RECORD, self.folder, lambda file: file.write(text.encode()))
+                write_file(self.folder / RECORD, json.dumps(new, indent=2) + "\n")
             self._recorded = True
 
     def add(self, trials: pa.Table, attention: pa.Table | None) -> None:
@@ -114,7 +110,7 @@ class Store:
         """
         with self._locked():
             record = read_record(self.folder)
-            if record is None or format_1.wrote(record):
+            if record is None or record["format_version"] < FORMAT_VERSION:
                 self.trials.compact(arm)
             else:
                 may_be_older = {part.arm for part in self.trials.files.values() if not part.with_attention}

@@ -53,13 +53,13 @@ class Batches:
         self,
         units: Sequence[Unit],
         missing: Callable[[Collection[str]], set[str]],
-        packed: Callable[[Unit], Unit],
+        with_padding: Callable[[Unit], Unit],
         deadline: float = math.inf,
         at_once: bool = False,
     ) -> None:
         """`missing` tells which of some units are still not stored. Another process may be filling the same folder."""
         self.waiting = deque(units)
-        self.missing, self.packed, self.deadline, self.at_once = missing, packed, deadline, at_once
+        self.missing, self.with_padding, self.deadline, self.at_once = missing, with_padding, deadline, at_once
         self.tokens_taken = 0
 
     def take(self, most_tokens: int) -> list[Unit]:
@@ -75,5 +75,5 @@ class Batches:
                 tokens += batch[-1].tokens
             self.tokens_taken += tokens
             if missing := self.missing([unit.id for unit in batch]):
-                return [self.packed(unit) for unit in batch if unit.id in missing]
+                return [self.with_padding(unit) for unit in batch if unit.id in missing]
         return []

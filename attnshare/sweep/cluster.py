@@ -39,7 +39,7 @@ class RemoteArm:
     model_name: str
     variant: Variant
     audit_id: str | None  # it is new for each run, so that a worker audits each run from its start
-    is_local: bool  # whether the workers are on this machine, and share its GPUs
+    threads: int | None  # for each worker, if the workers are on this machine and share its cores and its GPUs
 
 
 def _require_main_guard() -> None:
@@ -59,6 +59,7 @@ def _require_main_guard() -> None:
 def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[..., Results]]:
     """Start local workers or join a scheduler, and yield a function that serves as `in_process` does."""
     try:
+        from dask.system import CPU_COUNT  # it heeds this process's affinity and its container's limit
         from distributed import Client
     except ImportError:
         raise AttnshareError("Clusters need Dask. Install attnshare with its cluster extra: '.[cluster]'.") from None
@@ -68,14 +69,13 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[...
             client = stack.enter_context(Client(address, timeout=15, set_as_default=False))
         except (OSError, ValueError) as error:
             raise AttnshareError(f"Cannot reach a Dask scheduler at {scheduler}: {first_line(error)}") from None
-        yield partial(_on_cluster, client, bool(workers))
+        yield partial(_on_cluster, client, max(CPU_COUNT // workers, 1) if workers else None)
 
 
 def _local_cluster(workers: int) -> Any:
     from distributed import LocalCluster
 
     _require_main_guard()
-    threads = str(max((os.cpu_count() or 1) // workers, 1))
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
@@ -84,18 +84,18 @@ def _local_cluster(workers: int) -> Any:
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         memory_limit=0,  # Dask would take the weights for a leak, and pause the worker
         silence_logs=logging.ERROR,
-        env={"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
+        env={"HF_HUB_DISABLE_PROGRESS_BARS": "1"},
     )
 
 
 def _on_cluster(
-    client: Any, is_local: bool, arm: Arm, task: Task, next_batch: NextBatch, on_start: Callable[[], None]
+    client: Any, threads: int | None, arm: Arm, task: Task, next_batch: NextBatch, on_start: Callable[[], None]
 ) -> Results:
     from distributed import KilledWorker, as_completed
 
     options = replace(arm.model.options, revision=arm.model.checkpoint.revision)
     audit_id = uuid.uuid4().hex if arm.auditor else None
-    remote = RemoteArm(arm.model.name, options, arm.model_name, arm.variant, audit_id, is_local)
+    remote = RemoteArm(arm.model.name, options, arm.model_name, arm.variant, audit_id, threads)
     running = as_completed(loop=client.loop)
     batch_tokens = 0  # the size that suits the workers is known with their first result
     on_start()
@@ -119,6 +119,8 @@ def _on_cluster(
 def _measure_on_worker(remote: RemoteArm, task: Task, units: Sequence[Unit]) -> tuple[Result | AttnshareError, int]:
     """Measure one batch. Our own errors are returned, since Dask would retry them, and a failed audit must stand."""
     with _one_at_a_time:
+        if remote.threads:  # the environment cannot set this: a worker may import torch before Dask applies it
+            torch.set_num_threads(remote.threads)
         try:
             arm = Arm(_model_on_worker(remote), remote.model_name, remote.variant, _auditor_on_worker(remote))
             result = arm.measure(task, units)
@@ -135,7 +137,7 @@ def _model_on_worker(remote: RemoteArm) -> Model:
     if key not in _resident_model:
         _resident_model.clear()
         options = remote.options
-        if remote.is_local and options.device in ("auto", "cuda") and torch.cuda.is_available():
+        if remote.threads and options.device in ("auto", "cuda") and torch.cuda.is_available():
             options = replace(options, device=f"cuda:{int(get_worker().name) % torch.cuda.device_count()}")
         _resident_model[key] = open_model(remote.source, options)
     return _resident_model[key]

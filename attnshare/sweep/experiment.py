@@ -11,10 +11,10 @@ from attnshare.errors import AttnshareError, suggest
 from attnshare.model.options import model_name
 from attnshare.output import slug
 from attnshare.readers.files import column_name, read_text
-from attnshare.results.folder import read_record
+from attnshare.results.task_designs import NEEDLE
 from attnshare.sweep.variant import KEYS as VARIANT_KEYS
 from attnshare.sweep.variant import Variant
-from attnshare.tasks import DEFAULT_TASK, TASKS
+from attnshare.tasks import TASKS
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Task
 
@@ -53,19 +53,6 @@ class Experiment:
             entries = tuple(listed or for_each_model.values())
         return Experiment(self.task, tuple(replace(entry, revision=revision or entry.revision) for entry in entries))
 
-    def continuing(self, folder: Path) -> "Experiment":
-        """Return the experiment as it goes on in a folder.
-
-        An older folder keeps the defaults that it was begun under.
-        """
-        record = read_record(folder)
-        if record is None:
-            return self
-        tasks = [self.task, *(entry.task for entry in self.entries)]
-        continued = {id(task): task.continuing(record["experiment"]) for task in tasks}
-        entries = tuple(replace(entry, task=continued[id(entry.task)]) for entry in self.entries)
-        return Experiment(continued[id(self.task)], entries)
-
 
 def probe_folder(entry: Entry, dtype: str) -> Path:
     """Name the default folder of a probe.
@@ -73,8 +60,7 @@ def probe_folder(entry: Entry, dtype: str) -> Path:
     The same flags find it again, and a named variant joins its model's folder.
     """
     task = entry.task
-    # A setting that came later counts only if it is given, so that folders from before it are still found.
-    ignored = {*task.harmless_settings, *(task.later_settings.keys() - task.model_fields_set)}
+    ignored = {*task.harmless_settings, *({"kind"} - task.model_fields_set)}
     settings = {key: value for key, value in task.settings().items() if key not in ignored}
     loading = (None, "auto") if entry.variant.name else (entry.revision, dtype)
     digest = hashlib.sha256(repr((entry.name, *loading, settings)).encode()).hexdigest()
@@ -86,7 +72,7 @@ def read_experiment(path: Path) -> Experiment:
         values = _in_any_case(tomllib.loads(read_text(path)), str(path))
     except tomllib.TOMLDecodeError as error:
         raise AttnshareError(f"{path} is not valid TOML: {error}.") from None
-    name = column_name(str(values.pop("task", DEFAULT_TASK)))
+    name = column_name(str(values.pop("task", NEEDLE)))
     if name not in TASKS:
         raise AttnshareError(f"{path}: unknown task {name!r}. {suggest(name, TASKS)}")
     models = values.pop("models", None)

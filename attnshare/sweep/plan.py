@@ -56,6 +56,7 @@ class Plan:
     task: Task
     jobs: Sequence[Job]
     out: Path
+    is_open_ended: bool = False  # a profile decides as it goes what to run, so nothing can be missing from it
 
     @property
     def arm_names(self) -> list[str]:
@@ -66,7 +67,6 @@ def plan(
     experiment: Experiment, options: LoadOptions, out: Path, shard: Shard = EVERYTHING, ready: Model | None = None
 ) -> Plan:
     """Open each model, unless `ready` is given. A model that cannot be had is noted, and any other fault is raised."""
-    experiment = experiment.continuing(out)
     jobs: list[Job] = []
     units_by_task: dict[int, list[Unit]] = {}
     opened: dict[str, Model] = {}  # variants that differ only in their ablation or their hooks share their weights

@@ -15,13 +15,13 @@ from attnshare.model.model import Model
 from attnshare.results.folder import RunRecord, read_record
 from attnshare.results.sources import stored_trials
 from attnshare.results.store import Store
+from attnshare.results.task_designs import KIND_NAMES, LITERAL
 from attnshare.sweep.experiment import Entry, Experiment
 from attnshare.sweep.plan import plan
 from attnshare.sweep.profile_schedule import SHORTEST, Schedule, cost_of
 from attnshare.sweep.run import Sweep
 from attnshare.sweep.variant import Variant
 from attnshare.sweep.watcher import current_watcher
-from attnshare.tasks.needle.kinds import KIND_NAMES, LITERAL
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Unit
@@ -56,7 +56,7 @@ class Profile:
         self.name = self.job.name
 
         stored = (read_record(out) or {"models": {}})["models"].get(self.name, {})
-        self.seconds_by_kind: dict[str, float] = stored.get("seconds_by_kind", {LITERAL: stored.get("seconds", 0.0)})
+        self.seconds_by_kind: dict[str, float] = stored.get("seconds_by_kind", {})
         self.seconds_a_token: float = stored.get("seconds_a_token", 0.0)
         self.counts: dict[str, Any] = stored.get("counts", {})
 
@@ -110,14 +110,14 @@ class Profile:
         """Run some units as a job, under settings that cover all that this model has run."""
         lengths = {*self.counts.get("lengths", self.task.lengths), *(unit.length for unit in units)}
         n_trials = [self.counts.get("trials", 1), *((unit.index + 1) * self.task.needles for unit in units)]
-        kinds = {*self.counts.get("kind", [LITERAL] if self.counts else []), *(unit.item[0] for unit in units)}
+        kinds = {*self.counts.get("kind", []), *(unit.item[0] for unit in units)}
         self.counts = {"lengths": tuple(sorted(lengths)), "trials": max(n_trials), "kind": tuple(sorted(kinds))}
         task = self.task.model_copy(update=self.counts)
         task.check(self.model.prompt_tokenizer, units)
         # A resumed folder is checked on haystacks that every profile begins with.
         firsts = [task.unit(kind, min(self.lengths), 0, one) for kind in kinds for one in (None, *task.conditions)]
         job = replace(self.job, task=task, units=units, all_units=firsts)
-        sweep.run(replace(self.plan, task=task, jobs=[job]), at_once=True)
+        sweep.run(replace(self.plan, task=task, jobs=[job], is_open_ended=True), at_once=True)
 
     def _note_speed(self, sweep: Sweep, units: Sequence[Unit], seconds: float) -> None:
         """Update the estimate of the speed. An audit comes once at each length, so its time is no guide."""

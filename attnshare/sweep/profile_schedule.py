@@ -75,7 +75,7 @@ class Schedule:
         return list(islice(units, n))
 
     def _lacking(self, length: int, index: int, conditions: Sequence[str]) -> Iterator[Unit]:
-        if self.task.unit(self.kind, length, index).id not in self.stored:  # older folders hold all conditions as one
+        if self.task.unit(self.kind, length, index).id not in self.stored:  # `probe` stores all conditions as one unit
             units = (self.task.unit(self.kind, length, index, condition) for condition in conditions)
             yield from (unit for unit in units if unit.id not in self.stored)
 

@@ -14,18 +14,19 @@ from pydantic import BaseModel, Field, model_validator
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt, indices
-from attnshare.results import migrations as format_1
 from attnshare.results.folder import BASE, without_fix
+from attnshare.results.migrations import settings_up_to_date
+from attnshare.results.privacy import KEYED
+from attnshare.results.task_designs import KIND_NAMES, LITERAL
 from attnshare.sweep.arm import Arm
 from attnshare.tasks import TASKS
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
-from attnshare.tasks.needle.kinds import KIND_NAMES, LITERAL
 from attnshare.tasks.needle.recipe import CONDITION_NAMES, NEUTRAL, Recipe
 from attnshare.tasks.needle.task import RIVAL_STYLES, Dose, Needle, Rivals
 from attnshare.tasks.needle.trial import INTERVENTIONS, TARGETS, NeedleTrial, Steering, haystack_of, measure_trials
 from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.settings import Count, Seed, Whole, choice, validate
-from attnshare.tasks.task import Row, Task
+from attnshare.tasks.task import Row, Task, Unit
 
 log = logging.getLogger(__name__)
 StoredRows = Mapping[str, Mapping[str, Any]]  # each under the words that say where it stands
@@ -59,7 +60,8 @@ class Replay(ABC):
         due = 0
         for names, arm in self.arms.items():
             for number, row in self._measure(arm, self.numbers_by_arm[names]):
-                _warn_if_changed(number, self.stored[number].get("ids_sha256"), row)
+                if getattr(self.task, "keep_outputs", True):
+                    _warn_if_changed(number, self.stored[number].get("ids_sha256"), row)
                 ready[number] = row
                 while due in ready:
                     yield ready.pop(due)
@@ -173,7 +175,7 @@ class QuestionReplay(Replay):
     def __init__(self, rows: StoredRows, settings: Mapping[str, Any], open_arm: OpenArm, data: Any) -> None:
         where = next(iter(rows))
         self.task = _task_of(list(rows.values()), settings, data, where)
-        self.units = {unit.index: unit for unit in self.task.units()}
+        self.units = {_question_id(unit): unit for unit in self.task.units()}
         if absent := {int(row["question"]) for row in rows.values()} - self.units.keys():
             raise AttnshareError(f"The data has no question {min(absent)}, so it is not that of {where}.")
         super().__init__(rows, open_arm)
@@ -187,12 +189,21 @@ class QuestionReplay(Replay):
             by_cell = {tuple(map(row.get, cell)): row for row in self._as_stored(rows, arm)}
             for number in of_question:
                 row = by_cell.get(tuple(map(self.stored[number].get, cell)))
-                if row is None or self.stored[number].get("haystack", row["haystack"]) != row["haystack"]:
+                if row is None or not self._is_same_question(self.stored[number], row):
                     raise AttnshareError(f"The data does not give trial {number + 1}. Is it the same file?")
                 yield number, row
 
+    def _is_same_question(self, stored: Mapping[str, Any], row: Row) -> bool:
+        """Where no text was kept, the digests rest on a key that this machine may lack, so only the size can tell."""
+        column = "haystack" if getattr(self.task, "keep_outputs", True) else "n_tokens"
+        return bool(stored.get(column, row[column]) == row[column])
+
     def shown(self) -> Iterator[str]:
         raise AttnshareError("--show is for needle trials. A question's prompt is its row of the data file.")
+
+
+def _question_id(unit: Unit) -> int:
+    return int(getattr(unit.item, "question", unit.item).id)
 
 
 def _task_of(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any], data: Any, where: str) -> Task:
@@ -204,8 +215,12 @@ def _task_of(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any], dat
         raise AttnshareError(f"{where} is not a whole row of one of attnshare's tasks.")
     if not settings and "settings" not in rows[0]:
         raise AttnshareError(f"{where} needs the settings in its run.json. Replay its folder.")
-    stored = {**kind.later_settings, **(settings or json.loads(rows[0]["settings"]))}
+    stored = settings_up_to_date(kind.name, settings or json.loads(rows[0]["settings"]))
     stored.pop("task", None)
+    is_keyed = str(stored.get("data")).startswith(KEYED)
+    for name, value in stored.items():
+        if name != "data" and str(value).startswith(KEYED):
+            raise AttnshareError(f"{where} was run with a {name} of its own, which was not kept. Run it again.")
     if str(stored.get("judge")).startswith("function "):
         raise AttnshareError(f"{where} was judged by a function, which a folder cannot hold. Run its own code again.")
     if any(name.startswith("function ") for name in stored.get("fix", ())):
@@ -214,23 +229,17 @@ def _task_of(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any], dat
         )
     if stored.get("only"):
         raise AttnshareError(f"{where} needs its experiment file, for the list in `only`: run that.")
-    if data is None and (stored.get("data") or "settings" in rows[0]):
+    if data is None and (stored.get("data") or kind.model_fields["data"].is_required()):
         raise AttnshareError(f"{where} needs its data: pass --data.")
     trials = None if data is not None else max(int(row["question"]) for row in rows) + 1
     task = validate(kind, stored | {"data": data, "trials": trials})
-    if stored.get("data") not in (None, task.settings()["data"]):
+    if not is_keyed and stored.get("data") not in (None, task.settings()["data"]):
         raise AttnshareError(f"That is not the data on which {where} was measured: its SHA-256 differs.")
     return task
 
 
 def _warn_if_changed(number: int, stored_digest: str | None, row: Row) -> None:
-    if stored_digest == row["ids_sha256"]:
-        return
-    if row[format_1.MARK]:
-        log.warning(
-            f"Trial {number + 1} was stored with its answer or its opening wrongly tokenized. This corrects it."
-        )
-    elif stored_digest is not None:
+    if stored_digest not in (None, row["ids_sha256"]):
         log.warning(f"Trial {number + 1} has other tokens than its row records. Has the tokenizer changed?")
 
 

@@ -4,7 +4,7 @@ A record cannot tell what a hook's code does, or whether a model in memory has b
 trials are built and measured again. If they differ, the run is refused.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt, Reading
-from attnshare.results import migrations as format_1
 from attnshare.share import Head
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.audit import SMALLEST_SHARE
@@ -25,21 +24,35 @@ RECHECKED_TRIALS = 4  # at least so many trials are measured again
 TOLERANCES = {"float32": (1e-3, 1e-3), "float16": (0.1, 0.03), "bfloat16": (0.6, 0.2)}
 
 
-def require_same_tokens(
-    arm: Arm, task: Task, stored_units: Sequence[Unit], stored_ids: Collection[str], out: Path
-) -> None:
-    """Refuse the run if today's prompts differ from the stored ones. A trial's id tells, since it covers its tokens."""
-    units = stored_units[:: len(stored_units) // REBUILT_UNITS + 1]
+def trial_columns(task: Task) -> list[str]:
+    """List the columns that tell the trials of one variant apart."""
+    return ["unit", "condition", "ids_sha256", *task.identity]
+
+
+def _by_trial(task: Task, rows: Iterable[Row]) -> dict[tuple[object, ...], Row]:
+    columns = ["variant", *trial_columns(task)]
+    return {tuple(map(row.get, columns)): row for row in rows}
+
+
+def units_to_rebuild(stored_units: Sequence[Unit]) -> Sequence[Unit]:
+    return stored_units[:: len(stored_units) // REBUILT_UNITS + 1]
+
+
+def require_same_tokens(arm: Arm, task: Task, units: Sequence[Unit], stored: Sequence[Row], out: Path) -> None:
+    """Refuse the run if today's prompts for these units differ from the stored ones."""
     rows = task.measure(arm.model.prompt_tokenizer, units, _BlankReader())
-    rows = [row for row in rows if "tokens_run" not in row or not row["fix"]]  # a fix's prompt depends on the model
-    if set(task.table(rows, arm.model_name, arm.variant_name)["trial"].to_pylist()) <= set(stored_ids):
+    rebuilt = task.table(rows, arm.model_name, arm.variant_name).to_pylist()
+    plain = [row for row in rebuilt if row["variant"] == arm.variant_name]  # a fix's prompt depends on the model
+    if _by_trial(task, plain).keys() <= _by_trial(task, stored).keys():
         return
-    cause = "its tokenizer or chat template has changed, or the way that these prompts are built"
-    if any(row.get(format_1.MARK) for row in rows):
-        cause = format_1.WRONG_TOKENS
+    cause = "its tokenizer or chat template has changed, or the way that these prompts are built."
+    was_in_chat = stored[0].get("chat_template")
+    if was_in_chat != plain[0]["chat_template"]:
+        flag = "--chat-template (chat_template = true)" if was_in_chat else "--no-chat-template (chat_template = false)"
+        cause = f"they ran {'with' if was_in_chat else 'without'} its chat template. To go on with them, pass {flag}."
     raise AttnshareError(
-        f"{out} holds trials of {arm.name} whose tokens differ from today's: {cause}. "
-        "Measure them again under a --variant name, or in another --out."
+        f"{out} holds trials of {arm.name} whose tokens differ from today's: {cause} "
+        "To measure them again, give a --variant name, or another --out."
     )
 
 
@@ -77,17 +90,19 @@ def units_to_recheck(arm: Arm, stored_units: Sequence[Unit]) -> list[Unit]:
     return chosen
 
 
-def require_same_results(arm: Arm, stored: Sequence[Row], again: pa.Table, dtype: str, out: Path) -> None:
+def require_same_results(arm: Arm, task: Task, stored: Sequence[Row], again: pa.Table, dtype: str, out: Path) -> None:
     """Refuse the run if trials that were measured again differ from the stored ones by more than rounding."""
-    stored_by_id = {row["trial"]: row for row in stored}
-    pairs = [(stored_by_id[row["trial"]], row) for row in again.to_pylist() if row["trial"] in stored_by_id]
+    before, now = _by_trial(task, stored), _by_trial(task, again.to_pylist())
+    pairs = [(before[trial], row) for trial, row in now.items() if trial in before]
+    # In half precision, rounding alone may change which documents a fix keeps.
+    have_other_prompts = len(pairs) < len(now) and dtype == "float32"
     nats, share = _differences(pairs)
     nats_limit, share_limit = TOLERANCES.get(dtype, TOLERANCES["float32"])
     if nats > nats_limit or share > share_limit:
         fault = f"they differ by {nats:.3g} nats and {share:.1%} of the share. The model or its hooks have changed"
-    elif any(
-        old.get("output") and old["output"] == new["output"] and old["correct"] != new["correct"] for old, new in pairs
-    ):
+    elif have_other_prompts:
+        fault = "some now have other documents. A fix has changed"
+    elif any(_is_same_reply(old, new, dtype) and old["correct"] != new["correct"] for old, new in pairs):
         fault = "the same replies are now judged otherwise. The judge has changed"
     else:
         return
@@ -95,6 +110,13 @@ def require_same_results(arm: Arm, stored: Sequence[Row], again: pa.Table, dtype
         f"{out} holds another run of {arm.name}. {len(pairs)} of its trials were measured again, and {fault}. "
         "Give this run a name of its own with --variant, change it back, or choose another --out."
     )
+
+
+def _is_same_reply(old: Row, new: Row, dtype: str) -> bool:
+    """Tell whether two trials had one reply. Where its words were not kept, only float32 repeats it surely."""
+    if "output" not in new:
+        return False
+    return dtype == "float32" if new["output"] is None else old["output"] == new["output"]
 
 
 def _differences(pairs: Sequence[tuple[Row, Row]]) -> tuple[float, float]:

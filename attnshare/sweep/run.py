@@ -11,7 +11,7 @@ from functools import partial
 
 from attnshare.errors import AttnshareError, ModelUnavailable
 from attnshare.results.folder import BASE, RunRecord, arm_name, read_record
-from attnshare.results.record import with_arm, with_audit
+from attnshare.results.record import Entry, with_arm, with_audit
 from attnshare.results.store import Store
 from attnshare.sweep import cluster, resume
 from attnshare.sweep.arm import Arm, Facts, Result, Results, in_process
@@ -93,7 +93,10 @@ class Sweep:
         record = read_record(plan.out)
         run.recorded(self._expected_dtype(arm), record)
         if record and job.name in record["models"] and job.name not in self._verified:
-            resume.require_same_tokens(arm, job.task, run.stored_units(), store.trial_ids(job.name), plan.out)
+            units = resume.units_to_rebuild(run.stored_units())
+            resume.require_same_tokens(
+                arm, job.task, units, store.rows(job.name, [unit.id for unit in units]), plan.out
+            )
         return run
 
     def _expected_dtype(self, arm: Arm) -> Facts:
@@ -103,7 +106,7 @@ class Sweep:
             return {}
         if self.scheduler:  # a remote cluster resolves "auto" for its own devices
             return {} if asked == "auto" else {"dtype": asked}
-        return {"dtype": arm.model.dtype}
+        return {"dtype": arm.model.dtype} if arm.model.has_settled_dtype else {}
 
     def _run_job(self, run: "JobRun", execute: Execute, deadline: float, at_once: bool) -> None:
         if run.job.name not in self._verified:
@@ -127,8 +130,18 @@ class JobRun:
 
     def recorded(self, facts: Facts, record: RunRecord | None) -> RunRecord:
         """Return the record with this arm in it. Raise an error if the folder holds another run of it."""
-        names = (self.arm.model_name, self.arm.variant_name)
-        return with_arm(self.plan.out, record, self.plan.task, self.job.task, names, self.identity | facts)
+        plan, task = self.plan, self.plan.task
+        entry = Entry(
+            self.arm.model_name,
+            self.arm.variant_name,
+            task.settings(),
+            task.default_settings(),
+            counts={key: value for key, value in self.job.task.settings().items() if key in task.growing_settings},
+            harmless=task.harmless_settings,
+            declaration=task.declaration(),
+            planned={} if plan.is_open_ended else {job.name: len(job.all_units) for job in plan.jobs},
+        )
+        return with_arm(plan.out, record, entry, self.identity | facts)
 
     def stored_units(self) -> list[Unit]:
         stored = self.store.stored_units(self.job.name)
@@ -139,12 +152,14 @@ class JobRun:
         units = resume.units_to_recheck(self.arm, self.stored_units())
         if not units:
             return
-        batches = iter([list(map(self.job.task.packed, units))])
+        batches = iter([list(map(self.job.task.with_padding, units))])
         (finish,) = execute(replace(self.arm, auditor=None), self.job.task, lambda _: next(batches, []), lambda: None)
         result = finish()
         self.recorded(result.facts, read_record(self.plan.out))
         stored = self.store.rows(self.job.name, [unit.id for unit in units])
-        resume.require_same_results(self.arm, stored, result.trials, result.facts["dtype"], self.plan.out)
+        resume.require_same_results(
+            self.arm, self.job.task, stored, result.trials, result.facts["dtype"], self.plan.out
+        )
 
     def complete(self, execute: Execute, deadline: float, at_once: bool) -> None:
         """Measure and store what is missing.
@@ -157,7 +172,9 @@ class JobRun:
             if attempt and (not missing or time.monotonic() > deadline):
                 return
             if units := [unit for unit in job.units if unit.id in missing]:
-                batches = Batches(units, partial(self.store.missing, job.name), job.task.packed, deadline, at_once)
+                batches = Batches(
+                    units, partial(self.store.missing, job.name), job.task.with_padding, deadline, at_once
+                )
                 on_start = partial(self.watcher.progress, job.name, 0, sum(unit.tokens for unit in units))
                 with closing(execute(self.arm, job.task, batches.take, on_start)) as results:
                     self._store_all(results, units)
@@ -206,7 +223,7 @@ class JobRun:
         base = arm_name(self.arm.model_name, BASE)
         if base == self.job.name:
             return
-        keys = ["unit", "condition", "ids_sha256", *self.job.task.identity]
+        keys = resume.trial_columns(self.job.task)
         tables = [self.store.columns(name, [*keys, "lp_long"]) for name in (base, self.job.name)]
         if tables[0] is None or tables[1] is None:
             return

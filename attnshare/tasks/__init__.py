@@ -9,6 +9,4 @@ from attnshare.tasks.position.multi_document import MultiDocument
 from attnshare.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Needle, KeyValue, MultiDocument, MultipleChoice, Examples)}
-DEFAULT_TASK = Needle.name  # of an experiment or a table that names none
 ORDERED_KINDS = tuple(name for name, kind in KINDS.items() if kind.is_ordered)
-PUBLISHED_CONDITION = "competing"  # the only one in the study's regression

@@ -7,8 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.questions.wording import PADDING
 from attnshare.text import Characters, Text
+
+PADDING = "padding "  # with its number, this names the span of the filler in one slot
 
 
 def pieces_for(tokenizer: PromptTokenizer, pieces: Iterable[str], n_tokens: int) -> list[str]:

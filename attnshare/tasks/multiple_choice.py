@@ -11,15 +11,14 @@ from typing import Annotated
 
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer, StopAt
-from attnshare.prompt import Ids, Prompt, Read, Reading
-from attnshare.questions.prompts import SINK
-from attnshare.readers.data.multiple_choice import read_multiple_choice
-from attnshare.results import migrations as format_1
-from attnshare.results.conditions import Condition
+from attnshare.prompt import SINK, Ids, Prompt, Read, Reading
+from attnshare.readers.data.questions import read_multiple_choice
+from attnshare.results.columns import FLAG, WHOLE
+from attnshare.results.task_designs import GAP_CONDITIONS
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.needle.wording import SENTENCE
 from attnshare.tasks.settings import Count, Fields, InputData, Several, Whole, choice
-from attnshare.tasks.task import FLAG, WHOLE, Measure, Row, Task, Unit, first, haystack_number, ids_digest
+from attnshare.tasks.task import Measure, Row, Task, Unit, first, haystack_number, ids_digest
 from attnshare.text import Text
 
 TAIL = (
@@ -42,20 +41,9 @@ class MultipleChoice(Task):
     name = "multiple_choice"
     columns = {**dict.fromkeys(["question", "gap", "answer", "choice", "options"], WHOLE), "empty": FLAG}
     identity = ("question", "gap")
-    known_conditions = (
-        Condition(
-            "masked",
-            "The gap is there, and hidden from attention: the problem is far away, and nothing competes with it.",
-            phrase="masked filler",
-            role="gap_control",
-            colour=2,
-        ),
-        Condition("text", "The gap is visible, unrelated text.", colour=0),
-        Condition("whitespace", "The gap is visible spaces.", colour=9),
-    )
+    known_conditions = GAP_CONDITIONS
     axes = ("gap",)
     design = "gap"
-    later_settings = {"fields": {}}
 
     data: InputData
     gaps: Several[Whole] = (0, 3750, 7500, 15000, 30000)
@@ -73,23 +61,23 @@ class MultipleChoice(Task):
 
     def units(self) -> list[Unit]:
         units = []
-        for index, example in enumerate(first(read_multiple_choice(self.data, self.fields), self.trials, self.data)):
+        for index, question in enumerate(first(read_multiple_choice(self.data, self.fields), self.trials, self.data)):
             cells = self._cells(index)
             if not cells:
                 continue
             visible = len({condition for condition, _ in cells} - {"masked"}) * max(self.gaps)
             series, per_group = (1, 1) if visible else (0, 8)
-            units.append(Unit(series, index, len(cells), visible + 80 + 90 * len(cells), example, per_group, visible))
+            units.append(Unit(series, index, len(cells), visible + 80 + 90 * len(cells), question, per_group, visible))
         return units
 
     def _prompts(self, tokenizer: PromptTokenizer, unit: Unit, cells: Sequence[Cell]) -> list[Prompt]:
-        choices, chat = unit.item.choices, tokenizer.uses_chat(self.chat_template)
-        problem = Text.of(["# Problem Description\n", (unit.item.question, "needle"), "\n# Others\n"])
+        question, chat = unit.item, tokenizer.uses_chat(self.chat_template)
+        problem = Text.of(["# Problem Description\n", (question.text, "needle"), "\n# Others\n"])
         head = tokenizer.tokens(replace(problem, opening=tokenizer.surrounding(chat)[0]))
-        options = "\n".join(f"{number}. {text}" for number, text in enumerate(choices.options, 1))
-        tail, answers = tokenizer.ending(TAIL.format(options), chat, [str(choices.right + 1)])
+        options = "\n".join(f"{number}. {text}" for number, text in enumerate(question.choices, 1))
+        tail, answers = tokenizer.ending(TAIL.format(options), chat, [str(question.right_option + 1)])
         # The first digit settles the choice. Past nine options, a number may go on.
-        n_options = len(choices.options)
+        n_options = len(question.choices)
         is_settled = StopAt(tokenizer, tuple(DIGITS[:n_options])) if n_options <= len(DIGITS) else None
         return [
             Prompt(
@@ -130,13 +118,13 @@ class MultipleChoice(Task):
     def _row(
         self, tokenizer: PromptTokenizer, unit: Unit, cell: Cell, prompt: Prompt, short: Reading, long: Reading
     ) -> Row:
-        options, answer = unit.item.choices.options, unit.item.choices.right + 1
+        options, answer = unit.item.choices, unit.item.right_option + 1
         chat = tokenizer.uses_chat(self.chat_template)
         picked = picked_number(tokenizer.reply_text(long.decoded), len(options))
         return contrast(short, long) | {
             "unit": unit.id,
-            "haystack": haystack_number(unit.item.question, options),
-            "question": unit.index,
+            "haystack": haystack_number(unit.item.text, options),
+            "question": unit.item.id,
             "condition": cell[0],
             "gap": cell[1],
             "n_tokens": len(prompt.ids),
@@ -148,7 +136,6 @@ class MultipleChoice(Task):
             "correct": picked == answer,
             "correct_short": picked_number(tokenizer.reply_text(short.decoded), len(options)) == answer,
             "empty": picked is None,
-            **format_1.answer_mark(tokenizer, prompt.answers[0], str(answer), chat, opens_reply=chat),
         }
 
 

@@ -1,74 +1,90 @@
-"""Turn what the model did with a question into columns: the documents' shares, and the reply's source."""
+"""Turn an Answer into the columns of its trial: the reply, the loss, the documents' shares, and the reply's source."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from attnshare.judging.judge import BY_WORDS
 from attnshare.prompt import Reading, indices
-from attnshare.questions.prompts import document_spans
+from attnshare.question import Document, Question
+from attnshare.questions.ask import Answer, document_shares
+from attnshare.questions.prompts import ANSWER_WORDS
 from attnshare.questions.shading import shaded_prompt
-from attnshare.questions.wording import ANSWER_WORDS, GOLD
-from attnshare.tasks.asking import Outcome
-from attnshare.tasks.contrast import deciding_share
-from attnshare.tasks.task import Row
-from attnshare.text import Text
+from attnshare.tasks.contrast import contrast, deciding_share
+from attnshare.tasks.task import Row, ids_digest
 
 
-def document_shares(reading: Reading, heads: Sequence[Sequence[int]]) -> dict[str, float]:
-    """Give these heads' share of each document, by its span."""
-    pairs = [(layer, head) for layer, head in heads]
-    return {span: reading.share(span, pairs) for span in document_spans(reading.mass)}
+class ShortPrompts(NamedTuple):
+    """What the long prompts of one question are measured against."""
+
+    gold_alone: Reading
+    selection: Reading  # of the prompt in which the heads are chosen
+    selection_question: Question
 
 
-def without_gold(shares: Mapping[str, float]) -> dict[str, float]:
-    return {span: share for span, share in shares.items() if not span.startswith(GOLD)}
-
-
-def gold_is_first(shares: Mapping[str, float]) -> bool:
-    """Tell whether the gold, taken together, has more of the attention than any other document."""
-    of_gold = sum(share for span, share in shares.items() if span.startswith(GOLD))
-    return of_gold > max(without_gold(shares).values(), default=0)
-
-
-def word_shares(gold_alone: Reading, long: Reading) -> Row:
-    """Give the shares of the answer's own words, if both prompts have them."""
-    if ANSWER_WORDS not in gold_alone.mass or ANSWER_WORDS not in long.mass:
-        return {}
+def reply_columns(answer: Answer) -> Row:
     return {
-        "share_words": deciding_share(long, gold_alone, ANSWER_WORDS),
-        "share_words_short": deciding_share(gold_alone, gold_alone, ANSWER_WORDS),
+        "n_tokens": len(answer.tokens.ids),
+        "ids_sha256": ids_digest(answer.tokens.ids),
+        "empty": not answer.reply.strip(),
+        "output": answer.reply,
+        "lp_long": answer.scored.log_probs[0] if answer.scored else None,
     }
 
 
-def source_columns(outcome: Outcome, reply: str, keeps_text: bool, is_right: bool) -> Row:
-    """Give a traced reply's source and confidence. Where text is not kept, the source is named by its span."""
-    assert outcome.trace
-    case, tokens, span = outcome.case, outcome.trace.tokens, outcome.trace.source
-    row: Row = {"confidence": math.exp(sum(outcome.replied.decoded_log_probs))}
-    holders = _holding(reply, case.to_trace or case.text, outcome.trace.candidates)
-    row["documents_with_reply"] = len(holders)
-    if span:
-        support = outcome.trace.support
-        row["source_has_reply"] = span in holders
-        row["source_support"] = float(support.nats[support.source])
-        row["source_attention"] = float(support.attention[indices(tokens.spans[span])].sum())
-        row["source"] = case.titles[span] if keeps_text else span
-        row["source_is_gold"] = span.startswith(GOLD)
-    if keeps_text and not is_right:
-        marked = {
-            "gold": tuple(part for name, parts in tokens.spans.items() if name.startswith(GOLD) for part in parts)
-        }
-        if span:
-            marked["source"] = tokens.spans[span]
-        row["shaded_prompt"] = shaded_prompt(case.text, tokens, outcome.trace.support.attention, marked)
+def share_columns(answer: Answer, short: ShortPrompts) -> Row:
+    """Give the loss and, if the prompt has its gold, the shares."""
+    assert answer.scored
+    row = contrast(short.gold_alone, answer.scored, short.selection)
+    if "share" not in row:
+        return row
+    shares = document_shares(answer.question, answer.scored, row["heads"])
+    row["share_distractors"] = sum(share for document, share in shares if not document.is_gold)
+    row["gold_first"] = _gold_is_first(shares)
+    row["gold_first_short"] = _gold_is_first(document_shares(short.selection_question, short.selection, row["heads"]))
+    if ANSWER_WORDS in short.gold_alone.mass and ANSWER_WORDS in answer.scored.mass:
+        row["share_words"] = deciding_share(answer.scored, short.gold_alone, ANSWER_WORDS)
+        row["share_words_short"] = deciding_share(short.gold_alone, short.gold_alone, ANSWER_WORDS)
     return row
 
 
-def _holding(reply: str, text: Text, spans: Sequence[str]) -> list[str]:
-    """Pick out the documents in which a reply stands word for word.
+def _gold_is_first(shares: Sequence[tuple[Document, float]]) -> bool:
+    """Tell whether the gold, taken together, has more of the attention than any other document."""
+    of_gold = sum(share for document, share in shares if document.is_gold)
+    return of_gold > max((share for document, share in shares if not document.is_gold), default=0)
 
-    This is a check on its source, and no part of it.
-    """
-    if not reply.strip():
-        return []
-    return [span for span in spans if BY_WORDS.finds(text.text[slice(*text.spans[span][0])], [reply])]
+
+def document_columns(answer: Answer, heads: Sequence[Sequence[int]] | None, keeps_text: bool) -> Row:
+    """Give the share of each gold document in these heads, and name the other document that has the most."""
+    shares = document_shares(answer.question, answer.scored, heads) if answer.scored and heads else []
+    golds = sorted((document.number, share) for document, share in shares if document.is_gold)
+    row: Row = {"golds": len(golds), "share_golds": [share for _, share in golds] or None}
+    if others := [(document, share) for document, share in shares if not document.is_gold]:
+        top, row["share_top_document"] = max(others, key=lambda pair: pair[1])
+        row["top_document"] = top.name if keeps_text else top.anonymous_name
+    return row
+
+
+def source_columns(answer: Answer, keeps_text: bool, is_right: bool) -> Row:
+    """Give a traced reply's source and confidence."""
+    support, source = answer.support, answer.source
+    assert support
+    # Whether a reply stands in a document word for word is a check on its source, and no part of finding it.
+    holders = [
+        document
+        for document in answer.question.documents
+        if answer.reply.strip() and not document.is_hidden and BY_WORDS.finds(_with_title(document), [answer.reply])
+    ]
+    row: Row = {"confidence": answer.confidence, "documents_with_reply": len(holders)}
+    if source and support.source is not None:
+        row["source"] = source.name if keeps_text else source.anonymous_name
+        row["source_is_gold"] = source.is_gold
+        row["source_has_reply"] = source in holders
+        row["source_support"] = support.nats[support.source]
+        row["source_attention"] = float(support.attention[indices(answer.span_of(support.source))].sum())
+    if keeps_text and not is_right:
+        row["shaded_prompt"] = shaded_prompt(answer)
+    return row
+
+
+def _with_title(document: Document) -> str:
+    return f"{document.title}\n{document.text}"

@@ -1,53 +1,59 @@
 """What the tasks that ask questions about documents have in common.
 
-Each question has three kinds of prompt:
+Each question is put to the model in three kinds of prompt:
 
 - The gold documents alone. This is the short prompt, which gives `lp_short`.
 - The gold among three other documents. The heads are chosen here.
-- One for each case, such as a position or a length. It is decoded and scored, and becomes a row.
+- One for each condition, such as a position or a length, and one more for each fix. Each of these becomes a trial.
 """
 
+import json
 import logging
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import pyarrow as pa
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator, PrivateAttr
 
 from attnshare.errors import AttnshareError
-from attnshare.judging.diagnosis import diagnose
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Reading
-from attnshare.question import Example
+from attnshare.question import Document, Question, spaced
+from attnshare.questions.ask import Answer, ask, score, scored_answer
 from attnshare.questions.fixes import Fix, fixes_of, with_controls
-from attnshare.questions.rounds import run_to_end, together
-from attnshare.results import migrations as format_1
-from attnshare.results.conditions import Condition
+from attnshare.questions.rounds import Step, run_to_end, together
+from attnshare.questions.style import Style
+from attnshare.results import privacy
+from attnshare.results.columns import FLAG, REAL, TEXT, WHOLE
 from attnshare.results.folder import fixed_variant
-from attnshare.share import among_distractors
-from attnshare.tasks.asking import Asking, Case, Outcome, QuestionTexts
-from attnshare.tasks.contrast import contrast
-from attnshare.tasks.question_columns import document_shares, gold_is_first, source_columns, without_gold, word_shares
+from attnshare.results.task_designs import CLOSED_BOOK, ORACLE
+from attnshare.share import REPLY_HEADS, TOP_K, Head, among_distractors
+from attnshare.tasks.question_columns import ShortPrompts, reply_columns, share_columns
 from attnshare.tasks.settings import Count
-from attnshare.tasks.task import FLAG, REAL, TEXT, WHOLE, Measure, Reader, Row, Task, Unit, haystack_number, ids_digest
+from attnshare.tasks.task import MASSES, Measure, Reader, Row, Task, Unit, haystack_number
+from attnshare.tasks.user_code import code_digest
 
 log = logging.getLogger(__name__)
 NOT_LETTERS = bytes(byte for byte in range(256) if not (chr(byte).isalpha() and byte < 128) and byte != 32)
-ORACLE = Condition("oracle", "The gold documents alone. This is the short prompt.", is_baseline=True, role="gold_alone")
-CLOSED_BOOK = Condition(
-    "closed_book", "The question with no documents.", label="closed-book", is_baseline=True, role="no_context"
-)
-
-
 Fixes = Annotated[
     tuple[Fix, ...],
     PlainValidator(lambda given: with_controls(fixes_of(given))),
     PlainSerializer(lambda fixes: [f"function {fix.name}" if fix.function else fix.name for fix in fixes]),
 ]
 FIX_COLUMNS = {"fix": TEXT, "tokens_run": WHOLE, "kept": pa.list_(WHOLE)}
-FIX_DRAW = 5  # the purpose in the seed of a fix that draws at random
+NEVER_FIXED = (ORACLE.name, CLOSED_BOOK.name, "masked")  # conditions
+# Each purpose draws from a generator of its own, which is seeded by the run's seed, the question, and one of these.
+HEAD_SELECTION, PADDING_ORDER, SHUFFLE, DEPTHS, FIX_DRAW = range(1, 6)
+
+
+class Posed(NamedTuple):
+    """The item of a unit."""
+
+    question: Question
+    haystack: int  # the number under which its trials are clustered and paired
+    seed: int  # its own part in each seed
+    others: Any = ()  # documents from elsewhere, or the pool that they will be drawn from
 
 
 class QuestionTask(Task):
@@ -55,21 +61,59 @@ class QuestionTask(Task):
         "question": WHOLE,
         **dict.fromkeys(["empty", "gold_first", "gold_first_short"], FLAG),
         "share_distractors": REAL,
-        "output": TEXT,
+        **dict.fromkeys(["output", "settings"], TEXT),
     }
     harmless_settings: ClassVar[tuple[str, ...]] = ("attention", "skip_long")
-    later_settings: ClassVar[dict[str, Any]] = {"fix": ()}
 
     trials: Count | None = None
     chat_template: bool | None = None
     keep_outputs: bool = True
     skip_long: bool = False
     fix: Fixes = ()
+    _key: bytes = PrivateAttr(b"")  # for the digests of a run that keeps no text; a worker must use the client's
+    _code: dict[str, str] = PrivateAttr({})  # the digest of each of the user's functions, as it was at the start
+
+    def model_post_init(self, context: Any) -> None:
+        self._code = {name: code_digest(function) for name, function in self.functions().items()}
+        if not self.keep_outputs:
+            self._key = privacy.secret_key()
+
+    @abstractmethod
+    def style(self, tokenizer: PromptTokenizer, question: Question) -> Style:
+        """Say how a question is asked in its condition."""
+
+    @abstractmethod
+    def in_each_condition(self, tokenizer: PromptTokenizer, posed: Posed) -> list[Question]:
+        """List the versions of a question that become trials. The labels of each have its `condition`."""
+
+    @abstractmethod
+    def short_versions(self, tokenizer: PromptTokenizer, posed: Posed) -> tuple[Question, Question] | None:
+        """Give a question with its gold alone, and as its heads are chosen. Return None if it has no gold."""
+
+    @abstractmethod
+    def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
+        """Tell whether each reply is right."""
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        """Give the user's own functions, each under the words that name it in a message."""
+        return {f"fix {fix.name}": fix.function for fix in self.fix if fix.function}
 
     @property
     def traces(self) -> bool:
         """Whether each reply's source is sought."""
         return False
+
+    def finished_rows(self, answers: Sequence[Answer], rows: list[Row]) -> list[Row]:
+        """Add the task's own columns to the judged rows of one question, and return those that are to be stored."""
+        return rows
+
+    def kept_labels(self) -> Sequence[str]:
+        """Name the labels that are stored even where no text is."""
+        return ()
+
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings() | ({"code": self._code} if self._code else {})
+        return privacy.private_settings(settings, self.default_settings(), self._key) if self._key else settings
 
     def stored_columns(self) -> dict[str, pa.DataType]:
         return super().stored_columns() | (FIX_COLUMNS if self.fix else {})
@@ -77,31 +121,16 @@ class QuestionTask(Task):
     def variants(self, of_model: str) -> list[str]:
         return [of_model, *(fixed_variant(of_model, fix.name) for fix in self.fix)]
 
-    @abstractmethod
-    def texts(self, tokenizer: PromptTokenizer, unit: Unit) -> QuestionTexts:
-        """Write every prompt of one question."""
-
-    @abstractmethod
-    def score(self, unit: Unit, reply: str) -> float:
-        """Score a reply from 0 to 1. Only 1 counts as correct."""
-
-    def more_columns(self, unit: Unit, case: Case, shares: Mapping[str, float], row: Row) -> Row:
-        """Add the task's own columns to a row. `shares` has the top heads' share of each document, by its span."""
-        return {}
-
-    def unpadded_texts(self, tokenizer: PromptTokenizer, unit: Unit) -> QuestionTexts:
-        """Write enough of a question's prompts to tell whether it fits the model's window."""
-        return self.texts(tokenizer, unit)
-
-    def head_selection(self, haystack: int, golds: Sequence[Any], distractors: Sequence[Any]) -> list[Any]:
-        """Lay out the documents of the prompt in which a question's heads are chosen."""
-        return among_distractors(golds, distractors, seed=[self.seed, haystack, 1])
+    def among_distractors(self, posed: Posed, question: Question, distractors: Sequence[Document]) -> Question:
+        """Lay a question out as the prompt in which its heads are chosen."""
+        seed = [self.seed, posed.seed, HEAD_SELECTION]
+        return question.with_documents(spaced(among_distractors(question.golds, distractors, seed)))
 
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
         tokenizer.uses_chat(self.chat_template)
         if tokenizer.seq2seq and any(fix.sharpens_by for fix in self.fix):
             raise AttnshareError(f"{tokenizer.name} is an encoder-decoder, whose attention cannot be sharpened.")
-        faults = {unit.id: fault for unit in units if (fault := self.why_too_long(tokenizer, unit))}
+        faults = {unit.id: fault for unit in units if (fault := self.why_too_long(tokenizer, unit.item))}
         if not faults:
             return units
         message = next(iter(faults.values()))
@@ -116,102 +145,107 @@ class QuestionTask(Task):
             message += " Shorten them"
         raise AttnshareError(f"{message}, or choose a model with a longer window.")
 
-    def why_too_long(self, tokenizer: PromptTokenizer, unit: Unit) -> str | None:
+    def why_too_long(self, tokenizer: PromptTokenizer, posed: Posed) -> str | None:
         """Return a sentence if a question does not fit the model's window, and otherwise None."""
+        versions = [*self.in_each_condition(tokenizer, posed), *(self.short_versions(tokenizer, posed) or ())]
+        return self.why_versions_too_long(tokenizer, versions)
+
+    def why_versions_too_long(self, tokenizer: PromptTokenizer, versions: Sequence[Question]) -> str | None:
         if tokenizer.window is None:
             return None
-        question = self.unpadded_texts(tokenizer, unit)
-        texts = [case.text for case in question.cases] + [text for pair in question.shorts.values() for text in pair]
-        reply_tokens, answer = question.reply_rule.most_tokens, question.answer or ""
+        question = versions[0]
+        reply_tokens = self.style(tokenizer, question).max_new_tokens
+        answer = scored_answer(question) if question.answers else ""
+        texts = [self.style(tokenizer, version).write(version) for version in versions]
         for text in sorted(texts, key=lambda text: -len(text.text)):
             if surely_fits(tokenizer, text.text + answer, reply_tokens):
                 return None
             needed = tokenizer.count(text) + max(reply_tokens, len(tokenizer.alone(answer)) + 1)
             if needed > tokenizer.window:
-                where = getattr(unit.item, "where", None) or f"Question {unit.index}"
-                return f"{where} needs {needed:,} tokens, and {tokenizer.name} has a {tokenizer.window:,}-token window."
+                window = f"{tokenizer.name} has a {tokenizer.window:,}-token window"
+                return f"{question.where} needs {needed:,} tokens, and {window}."
             if needed < 0.95 * tokenizer.window:
                 return None  # the other prompts have less text
         return None
 
     def prepare(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Measure:
-        askings = [
-            Asking(
-                self.texts(tokenizer, unit),
-                unit.index,
-                self.traces,
-                self.fix,
-                [self.seed, unit.item.haystack, FIX_DRAW],
-            )
-            for unit in units
-        ]
+        versions = [self.in_each_condition(tokenizer, unit.item) for unit in units]
+        shorts = [self.short_versions(tokenizer, unit.item) for unit in units]
 
         def measure(read: Reader) -> list[Row]:
             has_later_rounds = self.traces or self.fix
             heads = read.retrieval_heads() if has_later_rounds else ()
+            steps = [self._ask_all(tokenizer, *each, heads) for each in zip(units, versions, shorts, strict=True)]
             with read.keeping_prefill() if has_later_rounds else nullcontext():
-                results = run_to_end(together([asking.run(heads) for asking in askings]), read)
-            rows = []
-            for unit, asking, (shorts, outcomes) in zip(units, askings, results, strict=True):
-                rows += self._rows(unit, asking.texts, shorts, outcomes)
-            return rows
+                by_unit = run_to_end(together(steps), read)
+            return self._judged(by_unit)
 
         return measure
 
-    def _rows(
-        self, unit: Unit, texts: QuestionTexts, shorts: Mapping[str, Sequence[Reading]], outcomes: Sequence[Outcome]
-    ) -> list[Row]:
-        rows = [self._row(unit, texts, outcome, shorts.get(outcome.case.wording, ())) for outcome in outcomes]
-        correct_alone = next((row["correct"] for row in rows if row["condition"] == ORACLE.name), None)
-        for row in rows:
-            row["correct_short"] = correct_alone
-            if self.traces and row["correct"] is not None:
-                row["diagnosis"] = diagnose(row["correct"], correct_alone, row.get("source_is_gold"))
-        return [row for row, outcome in zip(rows, outcomes, strict=True) if outcome.case.is_stored]
+    def _ask_all(
+        self,
+        tokenizer: PromptTokenizer,
+        unit: Unit,
+        versions: Sequence[Question],
+        short: tuple[Question, Question] | None,
+        heads: Sequence[Head],
+    ) -> Step[list[tuple[Answer, Row]]]:
+        """Ask one question in each condition, and then with each fix. Give each Answer with its row, not yet judged."""
+        fixable = [version for version in versions if version.labels["condition"] not in NEVER_FIXED]
+        ways: list[tuple[Question, Fix | None]] = [(version, None) for version in versions]
+        ways += [(version, fix) for fix in self.fix for version in fixable]
+        styles = [self.style(tokenizer, version) for version, _ in ways]
+        seed = [self.seed, unit.item.seed, FIX_DRAW]
+        asking = [self._ask(*way, style, heads, seed) for way, style in zip(ways, styles, strict=True)]
+        scoring = {style: score(short, style) for style in styles} if short else {}
+        answers, short_readings = yield from together([together(asking), together(list(scoring.values()))])
 
-    def _row(self, unit: Unit, texts: QuestionTexts, outcome: Outcome, shorts: Sequence[Reading]) -> Row:
-        questioner, case, scored = texts.questioner, outcome.case, outcome.scored
-        reply = questioner.reply(outcome.replied, texts.reply_rule)
-        row = {
-            **case.columns,
-            "unit": unit.id,
-            "haystack": unit.item.haystack,
-            "question": unit.index,
-            "condition": case.condition,
-            "n_tokens": len(outcome.replying.ids),
-            "ids_sha256": ids_digest(outcome.replying.ids),
-            "chat_template": questioner.chat,
-            "correct": None,
-            "empty": not reply.strip(),
-            "output": reply,
-        }
-        if scored and outcome.scoring and texts.answer:
-            row["lp_long"] = scored.log_probs[0]
-            row["correct"] = self.score(unit, reply) == 1
-            answer_ids = outcome.scoring.answers[0]
-            row |= format_1.answer_mark(
-                questioner.tokenizer, answer_ids, texts.answer, questioner.chat, questioner.chat
-            )
-        shares: dict[str, float] = {}
-        if scored and shorts:
-            gold_alone, selection = shorts
-            row |= contrast(gold_alone, scored, selection) | word_shares(gold_alone, scored)
-            if "share" in row:
-                shares = document_shares(scored, row["heads"])
-                row["share_distractors"] = sum(without_gold(shares).values())
-                row["gold_first"] = gold_is_first(shares)
-                row["gold_first_short"] = gold_is_first(document_shares(selection, row["heads"]))
-        if outcome.trace:
-            row |= source_columns(outcome, reply, self.keep_outputs, is_right=bool(row["correct"]))
-        if self.fix:
-            row["fix"] = outcome.fix and outcome.fix.name
-            row["tokens_run"] = outcome.tokens_before + row["n_tokens"]
-        if outcome.fix:
-            row["kept"] = [-1 if isinstance(one, str) else one for one in outcome.kept]
-        row |= self.more_columns(unit, case, shares, row)
-        if not self.keep_outputs:
-            row["output"] = None
-        return row
+        readings_by_style = dict(zip(scoring, short_readings, strict=True))
+        rows = []
+        for (version, fix), style, answer in zip(ways, styles, answers, strict=True):
+            row = {**version.labels, "unit": unit.id, "haystack": unit.item.haystack, "question": version.id}
+            row |= reply_columns(answer) | {"chat_template": style.chat}
+            if short:
+                gold_alone, selection = readings_by_style[style]
+                row |= share_columns(answer, ShortPrompts(gold_alone, selection, short[1]))
+            if self.fix:
+                row |= _fix_columns(fix, version, answer, style)
+            rows.append(row)
+        return list(zip(answers, rows, strict=True))
+
+    def _ask(
+        self, question: Question, fix: Fix | None, style: Style, heads: Sequence[Head], seed: Sequence[int]
+    ) -> Step[Answer]:
+        if fix:
+            question = yield from fix.apply(question, style, heads[:TOP_K], seed)
+        return (yield from ask(question, style, heads[:REPLY_HEADS] if self.traces else ()))
+
+    def _judged(self, by_unit: Sequence[Sequence[tuple[Answer, Row]]]) -> list[Row]:
+        """Judge the replies of a whole batch at once, and finish its rows."""
+        checkable = [answer for trials in by_unit for answer, _ in trials if answer.question.answers]
+        verdicts = iter(self.verdicts(checkable))
+        skipped = {"trials", *self.harmless_settings}
+        settings = json.dumps({key: value for key, value in self.settings().items() if key not in skipped})
+        finished = []
+        for trials in by_unit:
+            rows = [row | {"correct": next(verdicts) if answer.question.answers else None} for answer, row in trials]
+            correct_short = next((row["correct"] for row in rows if row["condition"] == ORACLE.name), None)
+            rows = [row | {"correct_short": correct_short, "settings": settings} for row in rows]
+            finished += self.finished_rows([answer for answer, _ in trials], rows)
+        if self.keep_outputs:
+            return finished
+        types, labels = self.stored_columns(), (*self.kept_labels(), MASSES)
+        return [privacy.private_row(row, types, labels, self._key) for row in finished]
+
+
+def _fix_columns(fix: Fix | None, plain: Question, answer: Answer, style: Style) -> Mapping[str, Any]:
+    tokens_run = len(answer.tokens.ids)
+    if fix is None:
+        return {"fix": None, "tokens_run": tokens_run}
+    if fix.needs_scores:
+        tokens_run += style.count(plain)
+    kept = [-1 if document.id is None else document.id for document in answer.question.documents]
+    return {"fix": fix.name, "tokens_run": tokens_run, "kept": kept}
 
 
 def surely_fits(tokenizer: PromptTokenizer, text: str, reply_tokens: int) -> bool:
@@ -226,13 +260,26 @@ def surely_fits(tokenizer: PromptTokenizer, text: str, reply_tokens: int) -> boo
     return most_tokens + reply_tokens + 8 <= (tokenizer.window or 0)
 
 
-def haystack_numbers(examples: Iterable[Example]) -> Iterator[int]:
-    """Yield a number for each question. A question that is asked again about other documents gets another number."""
-    first_asked: dict[str, Example] = {}
-    for example in examples:
-        if example.whole:
-            yield haystack_number(example.whole.prompt)
-        elif first_asked.setdefault(example.question, example).documents == example.documents:
-            yield haystack_number(example.question)
-        else:
-            yield haystack_number(example.question, [(passage.title, passage.text) for passage in example.documents])
+def haystack_numbers(questions: Sequence[Question], asked: Sequence[Question]) -> list[int]:
+    """Number each of these questions by its text, so that two runs pair whatever documents they have.
+
+    Where the rows in `asked` put one text about different documents, those are different questions.
+    """
+
+    def documents_of(question: Question) -> tuple[tuple[str, str], ...]:
+        return tuple((document.title, document.text) for document in question.documents)
+
+    versions: dict[str, set[object]] = {}
+    for question in asked:
+        versions.setdefault(question.text, set()).add(documents_of(question))
+    return [
+        haystack_number(question.text, list(documents_of(question)))
+        if len(versions[question.text]) > 1 and not question.whole
+        else seed_of(question)
+        for question in questions
+    ]
+
+
+def seed_of(question: Question) -> int:
+    """Give the number from which a question's random choices are drawn. It depends on that question alone."""
+    return haystack_number(question.whole.prompt if question.whole else question.text)

@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-import logging
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,27 +15,14 @@ import pyarrow as pa
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Ids, Prompt, Reading
-from attnshare.results import migrations as format_1
+from attnshare.results.columns import OF_EVERY_TASK
 from attnshare.results.conditions import Condition, Declaration, Design
 from attnshare.results.folder import BASE, fixed_variant
 from attnshare.share import Head
 from attnshare.tasks.settings import Seed, Settings
 
-log = logging.getLogger(__name__)
 Row = dict[str, Any]  # one trial
 T = TypeVar("T")
-TEXT, WHOLE, REAL, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
-COLUMNS = {  # every task has these
-    **dict.fromkeys(["task", "trial", "model", "unit", "condition", "ids_sha256"], TEXT),
-    **dict.fromkeys(["haystack", "n_tokens", "top_k"], WHOLE),
-    **dict.fromkeys(["lp_short", "lp_long", "loss", "share", "share_short", "share_sink"], REAL),
-    "correct": FLAG,
-    "chat_template": FLAG,
-    "heads": pa.list_(pa.list_(WHOLE)),
-    "variant": TEXT,
-    "share_answer": REAL,
-    **dict.fromkeys(["correct_short", format_1.MARK, "has_attention"], FLAG),
-}
 MASSES = "_masses"  # the key under which a row brings every head's mass, to be stored apart
 
 
@@ -76,14 +62,13 @@ class Task(Settings):
     """A kind of experiment. Its pydantic fields are the settings that an experiment file can give."""
 
     name: ClassVar[str]
-    columns: ClassVar[dict[str, pa.DataType]]  # beyond COLUMNS
+    columns: ClassVar[dict[str, pa.DataType]]  # beyond those of every task
     identity: ClassVar[tuple[str, ...]]  # the columns that tell apart two trials with the same tokens
     known_conditions: ClassVar[tuple[Condition, ...]] = ()  # in the order in which they are shown
     axes: ClassVar[tuple[str, ...]] = ()  # the columns that it varies on purpose
     design: ClassVar[Design] = "length"
     growing_settings: ClassVar[tuple[str, ...]] = ("trials",)  # raising one of these changes no unit
     harmless_settings: ClassVar[tuple[str, ...]] = ("attention",)  # these change no trial
-    later_settings: ClassVar[dict[str, Any]] = {}  # those that older folders lack, each with the value they ran under
 
     seed: Seed = 0
     attention: bool = True
@@ -96,8 +81,8 @@ class Task(Settings):
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
         """Refuse whatever would fail in mid-run, before any weights are loaded. Return the units to run."""
 
-    def packed(self, unit: Unit) -> Unit:
-        """Add to a unit whatever was too costly to give every unit in advance. After this, a worker needs no file."""
+    def with_padding(self, unit: Unit) -> Unit:
+        """Attach the passages that will pad this unit, so that a worker needs no file."""
         return unit
 
     @abstractmethod
@@ -105,7 +90,7 @@ class Task(Settings):
         """Build the prompts, and return a function that measures them. The model is busy with other units meanwhile."""
 
     def measure(self, tokenizer: PromptTokenizer, units: Sequence[Unit], read: Reader) -> list[Row]:
-        return self.prepare(tokenizer, list(map(self.packed, units)))(read)
+        return self.prepare(tokenizer, list(map(self.with_padding, units)))(read)
 
     @classmethod
     def declaration(cls) -> Declaration:
@@ -116,30 +101,14 @@ class Task(Settings):
         return {"task": self.name, **json.loads(self.model_dump_json())}
 
     @classmethod
-    def settings_in(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
-        """Complete the settings of a stored run with those that did not exist yet when it was made."""
+    def default_settings(cls) -> dict[str, Any]:
+        """Give the default of each setting that has one, as the record of a run would hold it."""
         defaults = {key: field.default for key, field in cls.model_fields.items() if not field.is_required()}
-        return {**json.loads(json.dumps(defaults | cls.later_settings, default=str)), **stored}
-
-    def continuing(self, stored: Mapping[str, Any]) -> Self:
-        """Return the task that goes on with a stored run. Where a default has changed since, it keeps the old value."""
-        if stored["task"] != self.name:
-            return self
-        then, oldest = self.settings_in(stored), self.settings_in({})
-        kept = {
-            key: old
-            for key, old in self.later_settings.items()
-            if then[key] == oldest[key] and getattr(self, key) != old and key not in self.model_fields_set
-        }
-        if "diagnose" in kept:
-            log.warning(
-                "This folder is from an earlier attnshare, and goes on without diagnoses. A new --out gets them."
-            )
-        return self.model_copy(update=kept) if kept else self
+        return dict(json.loads(json.dumps(defaults, default=str)))
 
     def stored_columns(self) -> dict[str, pa.DataType]:
         """Give the columns of this task's trials. Some may depend on its settings."""
-        return COLUMNS | self.columns
+        return OF_EVERY_TASK | self.columns
 
     def variants(self, of_model: str) -> list[str]:
         """Name the variants whose trials one variant of a model gives. There are several where fixes are tried."""
@@ -147,13 +116,12 @@ class Task(Settings):
 
     def table(self, rows: Sequence[Row], model: str, variant: str = BASE) -> pa.Table:
         """Turn rows into the table that is stored. A column that the task does not declare takes its values' type."""
+        types = self.stored_columns()
         named = []
         for row in rows:
-            fix = row["fix"] if "tokens_run" in row else None  # otherwise `fix` may be a user's own label
-            named.append(
-                self._with_id(row | {"task": self.name, "model": model, "variant": fixed_variant(variant, fix)})
-            )
-        types = self.stored_columns()
+            fix = row["fix"] if "fix" in types else None  # otherwise `fix` may be a user's own label
+            names_of_row = {"task": self.name, "model": model, "variant": fixed_variant(variant, fix)}
+            named.append(self._with_id(row | names_of_row))
         # A notebook shows only the first columns of a wide table, so the most telling ones lead.
         leading = ["model", "variant", "condition", *self.axes, "correct", "loss", "share", "share_answer"]
         names = dict.fromkeys([*leading, *types, *(name for row in named for name in row if name != MASSES)])
@@ -161,7 +129,8 @@ class Task(Settings):
 
     def _with_id(self, row: Row) -> Row:
         parts = [row.get(name) for name in ("task", "model", "haystack", "condition", "ids_sha256", *self.identity)]
-        parts += format_1.id_parts(row, row["variant"])
+        if row["variant"] != BASE:
+            parts.append(row["variant"])
         return row | {"trial": _sha(repr(parts)), "has_attention": self.attention and MASSES in row}
 
     def attention_table(self, rows: Sequence[Row], trials: pa.Table) -> pa.Table | None:

@@ -22,9 +22,8 @@ from attnshare.engine import linear
 from attnshare.engine.fast import FastPath
 from attnshare.engine.traits import using_attention
 from attnshare.prompt import Prompt, indices
-from attnshare.question import Passage
-from attnshare.questions.prompts import Questioner
-from attnshare.questions.wording import Item
+from attnshare.question import Document, Question, span_name
+from attnshare.questions.style import Style
 from attnshare.results.folder import BASE
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.audit import Auditor
@@ -129,13 +128,15 @@ def sharing() -> Iterator[str]:
     yield f"five doses and their controls cost {median(b / a for a, b in times):.2f} x one (2,048 tokens, 1 needle)"
 
     rng = np.random.default_rng(0)
-    gold, *others = (Passage(str(rng.choice(KEYS)), " ".join(rng.choice(KEYS, 80))) for _ in range(20))
+    gold, *others = (Document(None, str(rng.choice(KEYS)), " ".join(rng.choice(KEYS, 80))) for _ in range(20))
     prompts = []
     for position in (0, 4, 9, 14, 19):
-        items = [Item(p, "needle" if p is gold else "other") for p in (*others[:position], gold, *others[position:])]
-        questioner = Questioner(arm.model.prompt_tokenizer, chat=True)
-        tokens = questioner.tokenizer.tokens(questioner.text("which is it", items), ["this"])
-        prompts.append(Prompt("a position", tokens.ids, tokens.spans, answers=tokens.answers))
+        question = Question("which is it", (*others[:position], gold, *others[position:]))
+        style = Style(arm.model.prompt_tokenizer, chat=True, lead_in="")
+        tokens = style.tokenizer.tokens(style.write(question), ["this"])
+        prompts.append(
+            Prompt("a position", tokens.ids, {"needle": tokens.spans[span_name(position)]}, answers=tokens.answers)
+        )
     apart = sum(seconds(partial(arm.model.engine.read, [prompt])) for prompt in prompts)
     together = seconds(partial(arm.model.engine.read, prompts))
     yield f"5 positions, 20 passages ({len(prompts[0].ids):,} tokens), shared against apart: {apart / together:.2f} x"

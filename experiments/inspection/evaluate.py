@@ -16,13 +16,13 @@ import pandas as pd
 import attnshare
 from attnshare.analysis.statistics.intervals import rate
 from attnshare.inspection.conflicts import find_conflicts
-from attnshare.inspection.steps import reply_with_support
-from attnshare.inspection.subject import REPLY, Subject
 from attnshare.judging.published_rule import contains
-from attnshare.questions.padding import Pool
-from attnshare.questions.prompts import Questioner
+from attnshare.question import Question
+from attnshare.questions.ask import ask
+from attnshare.questions.pool import Pool
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, run_to_end, together
+from attnshare.questions.style import Style
 from attnshare.readers.documents.chunks import read_chunks
 from attnshare.readers.tables import records
 from attnshare.share import TOP_K, Head
@@ -33,15 +33,15 @@ AT_ONCE = 4  # rows, so that their replies are decoded together
 Heads = tuple[Head, ...]
 
 
-def ramdocs(questioner: Questioner, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+def ramdocs(style: Style, heads: Heads, data: Path) -> Iterator[Step[Row]]:
     """Every fourth row, from the first, was tuned on, and is left out."""
     rows = [row for _, row in records(data, ("question",))]
     for index in np.random.default_rng(0).permutation(len(rows)).tolist():
         if index % 4 and len(rows[index]["documents"]) > 1:
-            yield _ramdocs_row(questioner, heads, index, rows[index])
+            yield _ramdocs_row(style, heads, index, rows[index])
 
 
-def _ramdocs_row(questioner: Questioner, heads: Heads, index: int, row: Row) -> Step[Row]:
+def _ramdocs_row(style: Style, heads: Heads, index: int, row: Row) -> Step[Row]:
     documents = [row["documents"][i] for i in np.random.default_rng(index).permutation(len(row["documents"]))]
     chunks, question = read_chunks([{"text": document["text"]} for document in documents]), row["question"]
     answers = [None if document["type"] == "noise" else document["answer"] for document in documents]
@@ -49,13 +49,12 @@ def _ramdocs_row(questioner: Questioner, heads: Heads, index: int, row: Row) -> 
     # Few rows agree. So a row that conflicts also gives one that does not: its commonest answer's, and the noise.
     commonest = max(counts, key=counts.__getitem__, default=None)
     agreeing = [chunk for chunk, answer in zip(chunks, answers, strict=True) if answer in (None, commonest)]
-    subject = Subject.of(questioner, question, chunks)
-    steps: list[Step[Any]] = [find_conflicts(questioner, question, some) for some in (chunks, chunks[::-1], agreeing)]
-    (reading, support), share, *found = yield from together(
-        [reply_with_support(subject, heads), relevance(questioner, subject.text, heads[:TOP_K]), *steps]
-    )
+    versions = [Question(question, tuple(some)) for some in (chunks, chunks[::-1], agreeing)]
+    steps: list[Step[Any]] = [ask(versions[0], style, heads), relevance(versions[0], style, heads[:TOP_K])]
+    steps += [find_conflicts(version, style.tokenizer) for version in versions]
+    asked, share, *found = yield from together(steps)
     has_agreeing_part = len(counts) > 1 and counts[commonest or ""] > 1
-    said = questioner.reply(reading, REPLY)
+    said, support = asked.reply, asked.support
     held = [answer for answer in counts if contains(said, [answer])]
     right = np.array([answer == held[0] for answer in answers]) if len(held) == 1 else None
     return {
@@ -72,25 +71,25 @@ def _ramdocs_row(questioner: Questioner, heads: Heads, index: int, row: Row) -> 
     }
 
 
-def planted_conflicts(questioner: Questioner, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+def planted_conflicts(style: Style, heads: Heads, data: Path) -> Iterator[Step[Row]]:
     def step(case: Any) -> Step[Row]:
-        found = yield from find_conflicts(questioner, case.question.text, read_chunks(case.chunks))
+        found = yield from find_conflicts(
+            Question(case.question.text, tuple(read_chunks(case.chunks))), style.tokenizer
+        )
         row = {"question": case.index, "kind": case.kind}
         for suffix, groups in (("", found.groups), ("_possible", [*found.groups, *found.possible])):
             row[f"alarm{suffix}"] = bool(groups)
-            row[f"found{suffix}"] = any({"gold", "copy"} <= {member.chunk.id for member in group} for group in groups)
+            row[f"found{suffix}"] = any({"gold", "copy"} <= {member.id for member in group} for group in groups)
         return row
 
     return map(step, planted(data, "test", 60))
 
 
-def ranks(questioner: Questioner, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+def ranks(style: Style, heads: Heads, data: Path) -> Iterator[Step[Row]]:
     def step(case: Any) -> Step[Row]:
         chunks, question = read_chunks(case.chunks), case.question.text
-        scores = {
-            "rank": (yield from relevance(questioner, Subject.of(questioner, question, chunks).text, heads[:TOP_K]))
-        }
-        scores["bm25_rank"] = Pool(chunk.passage for chunk in chunks).scores(question)
+        scores = {"rank": (yield from relevance(Question(question, tuple(chunks)), style, heads[:TOP_K]))}
+        scores["bm25_rank"] = Pool(chunks).scores(question)
         right = np.array([chunk.id in ("gold", "copy") for chunk in chunks])
         return {"question": case.index} | {
             name: 1 + int(right[np.argsort(-score, kind="stable")].argmax()) for name, score in scores.items()
@@ -133,9 +132,10 @@ def main(study: str, data: str, out: str, count: str) -> None:
     path, model = Path(out) / f"{study}.csv", attnshare.Model()
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     if len(rows) < int(count):
-        questioner = Questioner(model.prompt_tokenizer, model.prompt_tokenizer.uses_chat(None))
+        tokenizer = model.prompt_tokenizer
+        style = Style(tokenizer, tokenizer.uses_chat(None), lead_in="", max_new_tokens=48, stop=("\n",))
         every = {"ramdocs": ramdocs, "planted": planted_conflicts, "ranks": ranks}[study](
-            questioner, tuple(model.retrieval_heads()), Path(data)
+            style, tuple(model.retrieval_heads()), Path(data)
         )
         waiting = islice(every, len(rows), int(count))
         while steps := list(islice(waiting, AT_ONCE)):

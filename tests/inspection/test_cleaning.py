@@ -66,8 +66,23 @@ def test_a_written_csv_holds_no_formula_and_reads_back_the_same(tmp_path):
     texts = ["=1+1", "- a list", "'=quoted", "plain"]
     write_records([{"id": str(i), "text": text} for i, text in enumerate(texts)], tmp_path / "c.csv")
     assert ",=" not in (tmp_path / "c.csv").read_text()
-    assert [chunk.passage.text for chunk in read_chunks([tmp_path / "c.csv"])] == texts
+    assert [chunk.text for chunk in read_chunks([tmp_path / "c.csv"])] == texts
 
 
 def test_an_id_of_0_is_written_unchanged():
     assert clean(read_chunks([{"id": 0, "text": "a"}]), np.ones(1), [], None, None)[0]["id"] == 0
+
+
+@pytest.mark.parametrize(
+    ("field", "newer", "kept"), [("version", "1.10", "d"), ("version", "1.11", "d"), ("v", "1.10", "bd")]
+)
+def test_a_json_number_is_read_and_written_as_it_is_spelt(tmp_path, field, newer, kept):
+    lines = [f'{{"id": "{id}", "text": "t", "{field}": {value}}}' for id, value in (("b", "1.9"), ("d", newer))]
+    (tmp_path / "c.jsonl").write_text("\n".join(lines))
+    old, new = read_chunks([tmp_path / "c.jsonl"])
+    group = [Member(old, frozenset("d"), [], ""), Member(new, frozenset("b"), [], "")]
+    records = clean([old, new], np.ones(2), [group], None, field)
+    assert "".join(record["id"] for record in records) == kept
+    for name in ("out.jsonl", "out.csv"):
+        write_records(records, tmp_path / name)
+        assert f"{newer}," in (tmp_path / name).read_text()

@@ -9,14 +9,13 @@ import torch
 
 import attnshare
 from attnshare.inspection import answers, conflicts, copies
-from attnshare.inspection.subject import Subject
 from attnshare.model import retrieval_heads
 from attnshare.prompt import Prompt, Reading, Steps, indices
-from attnshare.question import Passage
-from attnshare.questions.prompts import Questioner
+from attnshare.question import Document, Question, span_name
+from attnshare.questions.prompts import scoring_prompt
 from attnshare.questions.rounds import run_to_end
 from attnshare.questions.source import find_support
-from attnshare.questions.wording import LEAD_IN, as_items
+from attnshare.questions.style import REPLY_TOKENS, Style
 from attnshare.readers.documents.chunks import read_chunks
 from attnshare.writing_systems import words
 from tests.models import batch, eager, generated
@@ -42,26 +41,27 @@ def knocked_out(model, ids, reply, tokens):
 def test_answer_support_shares_and_loss_follow_from_the_model(folder, tokenizer, engine, monkeypatch):
     monkeypatch.setattr("attnshare.questions.source.SUFFICES", np.inf)
     found = attnshare.inspect(CHUNKS, question="the code of the river", answer="1", model=folder, dtype="float32")
-    questioner, passages = Questioner(tokenizer, True), [Passage(c["title"], c["text"]) for c in CHUNKS]
-    asked = Subject.of(questioner, found.question, read_chunks(CHUNKS))
-    tokens = tokenizer.tokens(asked.text)
-    reply = generated(engine.model, tokens.ids, 48)
+    style, chunks = Style(tokenizer, True), tuple(read_chunks(CHUNKS))
+    tokens = tokenizer.tokens(style.write(Question(found.question, chunks)))
+    reply = generated(engine.model, tokens.ids, REPLY_TOKENS)
     assert found.answer == tokenizer.decode(reply).strip() and not found.correct
     whole, *without = (
-        knocked_out(engine.model, tokens.ids, reply, indices(tokens.spans.get(f"item {i}", ()))) for i in "x012"
+        knocked_out(engine.model, tokens.ids, reply, indices(tokens.spans.get(span_name(i), ()))) for i in "x012"
     )
     np.testing.assert_allclose(found.chunks.support, whole - np.array(without), atol=2e-3)
     assert found.source == CHUNKS[np.argmin(without)]["id"]
 
-    texts = (questioner.text(found.question, as_items(some), LEAD_IN) for some in (passages, *([p] for p in passages)))
-    long, *shorts = (eager(engine.model, questioner.scoring_prompt(text, ["1"]))[0] for text in texts)
+    versions = (Question(found.question, some) for some in (chunks, *((chunk,) for chunk in chunks)))
+    long, *shorts = (eager(engine.model, scoring_prompt(version, style, ["1"]))[0] for version in versions)
     assert found.loss == pytest.approx(max(shorts) - long, abs=1e-4)
 
-    prompts = [
-        questioner.relevance_prompt(questioner.text(text, as_items(passages))) for text in (found.question, "N/A")
-    ]
-    assert tokenizer.decode([prompts[0].ids[i] for i in prompts[0].rows]).strip() == found.question
-    top = tuple(np.transpose(retrieval_heads.rank_heads(questioner, engine.read)[:8]))
+    prompts = []
+    for text in (found.question, "N/A"):
+        tokens = tokenizer.tokens(style.write(Question(text, chunks)))
+        (rows,) = tokens.spans.pop("question")
+        assert tokenizer.decode([tokens.ids[i] for i in rows]).strip() == text
+        prompts.append(Prompt("p", tokens.ids, tokens.spans, rows=rows))
+    top = tuple(np.transpose(retrieval_heads.rank_heads(tokenizer, engine.read)[:8]))
     asked, prior = (np.array([m[top].mean() for m in eager(engine.model, p, (4,))[2].values()]) for p in prompts)
     excess = np.maximum(asked - prior, 0.01 * asked)
     np.testing.assert_allclose(found.chunks.share, excess / excess.sum(), atol=1e-3)
@@ -74,18 +74,18 @@ def test_answer_support_shares_and_loss_follow_from_the_model(folder, tokenizer,
     ("needed", "nats", "source"), [("1", [0, 9, 0], 1), ("02", [9, 0, 9], 0), ("", [0, 0, 0], None)]
 )
 def test_two_chunks_that_say_the_same_do_not_hide_each_other(tokenizer, needed, nats, source):
-    asked = Subject.of(Questioner(tokenizer, True), "why", read_chunks(CHUNKS))
-    starts = [tokenizer.tokens(asked.text).spans[f"item {name}"][0].start for name in needed]
+    tokens = tokenizer.tokens(Style(tokenizer, True).write(Question("why", tuple(read_chunks(CHUNKS)))))
+    starts = [tokens.spans[span_name(name)][0].start for name in needed]
 
     def reader(prompt: Prompt):  # it needs any one of these chunks
         lost = starts and set(starts) <= set(indices(prompt.spans.get("out", ())).tolist())
         return Reading((-9.0 * bool(lost),), (True,), {}, (0,))
 
     replied = Reading((), (), {}, (0,), decoded=tokenizer.alone("a"), steps=Steps({}, np.ones((1, 999)), None))
-    spans = [asked.tokens.spans[f"item {number}"] for number in range(3)]
-    step = find_support(asked.questioner, asked.reply_prompt(), replied, spans)
+    spans = {place: tokens.spans[span_name(place)] for place in range(3)}
+    step = find_support(Prompt("p", tokens.ids), replied, replied.decoded, spans, is_seq2seq=False)
     found = run_to_end(step, lambda prompts: list(map(reader, prompts)))
-    assert (list(found.nats), found.source) == (nats, source)
+    assert (list(found.nats.values()), found.source) == (nats, source)
 
 
 @pytest.mark.parametrize("chat", [False, True])
@@ -101,7 +101,7 @@ def test_a_prompt_of_ones_own_is_taken_as_it_is(folder, tokenizer, engine, cli, 
     ids = (hf_tokenizer.apply_chat_template(messages, add_generation_prompt=True) if chat else hf_tokenizer(text))[
         "input_ids"
     ]
-    assert found["answer"] == tokenizer.decode(generated(engine.model, ids, 48)).strip().split("\n")[0]
+    assert found["answer"] == tokenizer.decode(generated(engine.model, ids, REPLY_TOKENS)).strip().split("\n")[0]
     expected = ["message 1", "message 2.1", "message 2.2"] if chat else ["paragraph 1", "paragraph 2"]
     assert [chunk["id"] for chunk in found["chunks"]] == expected and found["question"] == "what is the river?"
     if chat:
@@ -121,7 +121,7 @@ def test_many_questions_share_the_documents_and_get_a_row_each(folder, tmp_path)
         result.source for result in apart
     ]
     saved = (middle - start) - (model.engine.runner.tokens_run - middle)
-    assert saved > 2 * len(apart[0]._subject.tokens.ids) and len(pd.read_csv(tmp_path / "rows.csv")) == 3
+    assert saved > 2 * len(apart[0]._answer.tokens.ids) and len(pd.read_csv(tmp_path / "rows.csv")) == 3
 
 
 def test_nothing_compared_is_no_all_clear(folder, cli):
@@ -141,7 +141,8 @@ def test_nothing_compared_is_no_all_clear(folder, cli):
 )
 def test_two_answers_oppose_if_each_stands_in_its_own_chunk_alone(texts, replies, opposed):
     one, other = (
-        answers.answer_of("when was the tower built", Passage("", t), [r]) for t, r in zip(texts, replies, strict=True)
+        answers.answer_of("when was the tower built", Document(None, "", t), [r])
+        for t, r in zip(texts, replies, strict=True)
     )
     assert one.opposes(other) == other.opposes(one) == opposed
 
@@ -151,7 +152,7 @@ def test_two_answers_oppose_if_each_stands_in_its_own_chunk_alone(texts, replies
     [(["1911", "Built in 1911 by Ada."], ["1911"]), (["Ada", "In 1911."], ["1911"]), (["1911", "In 1800."], ["1911"])],
 )
 def test_a_chunks_answer_is_what_its_replies_share_or_else_the_last_that_stands_in_it(replies, expected):
-    passage = Passage("", "Built in 1911 by Ada, and sold in 1950.")
+    passage = Document(None, "", "Built in 1911 by Ada, and sold in 1950.")
     assert answers.answer_of("when was the tower built", passage, replies).words == expected
 
 
@@ -239,7 +240,7 @@ LEAD = (
 )
 def test_chunks_conflict_only_if_they_make_the_model_answer_differently(real, question, one, other, verdict):
     step = conflicts.find_conflicts(
-        Questioner(real.prompt_tokenizer, True), question, read_chunks([{"text": one}, {"text": other}])
+        Question(question, tuple(read_chunks([{"text": one}, {"text": other}]))), real.prompt_tokenizer
     )
     found = run_to_end(step, real.engine.read)
     assert (len(found.groups), len(found.possible)) == (verdict == "conflict", verdict == "possible")
@@ -269,5 +270,12 @@ def test_the_documents_are_prefilled_once(folder):
     model.retrieval_heads()
     before = model.engine.runner.tokens_run
     found = attnshare.inspect(documents, question="why", model=model)
-    assert model.engine.runner.tokens_run - before < 1.4 * len(found._subject.tokens.ids)
+    assert model.engine.runner.tokens_run - before < 1.4 * len(found._answer.tokens.ids)
     assert model.engine.runner.prefill is None
+
+
+def test_probe_and_inspect_give_one_reply_to_one_question(folder):
+    row = json.loads((NOTES.parent / "towns.jsonl").read_text().splitlines()[0])
+    trial = attnshare.probe(folder, data=[row]).set_index("condition").loc["given"]
+    found = attnshare.inspect(row["documents"], question=row["question"], answer=row["answer"], model=folder)
+    assert found.answer == trial.output.strip() and found.lp_long == pytest.approx(trial.lp_long, abs=1e-3)

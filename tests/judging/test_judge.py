@@ -4,10 +4,12 @@ from hypothesis import strategies as st
 
 import attnshare
 from attnshare.errors import AttnshareError
-from attnshare.judging.judge import BY_WORDS, PUBLISHED, picked_option
+from attnshare.judging.judge import BY_WORDS, picked_option
+from attnshare.judging.published_rule import contains
 from attnshare.model.tokenizer import StopAt
-from attnshare.prompt import Reading
-from attnshare.questions.prompts import Questioner, ReplyRule
+from attnshare.question import Question
+from attnshare.questions.prompts import reply_text
+from attnshare.questions.style import Style
 
 RIGHT = [
     ("O’Dea", "It was O'Dea."),
@@ -59,7 +61,7 @@ WRONG = [
 
 @pytest.mark.parametrize(("answer", "reply"), RIGHT + WRONG)
 def test_a_reply_is_judged_by_whole_words_and_whole_numbers(answer, reply):
-    assert BY_WORDS.accepts(reply, ["something else", answer]) == ((answer, reply) in RIGHT)
+    assert BY_WORDS.accepts(Question("", answers=("something else", answer)), reply) == ((answer, reply) in RIGHT)
     if answer.strip(".").lower() not in ("yes", "no"):
         assert BY_WORDS.finds(reply, [answer]) == ((answer, reply) in RIGHT)
 
@@ -67,7 +69,9 @@ def test_a_reply_is_judged_by_whole_words_and_whole_numbers(answer, reply):
 @given(st.decimals(-(10**7), 10**7, places=2), st.decimals(-(10**7), 10**7, places=2), st.sampled_from(["{}", "{:,}"]))
 def test_a_number_matches_only_its_own_value(answer, said, spelling):
     for number in (answer, said):
-        assert BY_WORDS.accepts(f"It is {spelling.format(number + 0)}.", [str(answer + 0)]) == (number == answer)
+        assert BY_WORDS.accepts(Question("", answers=(str(answer + 0),)), f"It is {spelling.format(number + 0)}.") == (
+            number == answer
+        )
 
 
 @pytest.mark.parametrize(
@@ -92,14 +96,14 @@ def test_a_reply_picks_an_option_by_its_letter_or_its_text(reply, picked):
 
 
 def test_the_published_rule_stays_as_it_is():
-    assert PUBLISHED.accepts("1990", ["19"]) and PUBLISHED.accepts("I do not know", ["no"])
+    assert contains("1990", ["19"]) and contains("I do not know", ["no"])
 
 
 def test_a_reply_that_starts_with_a_line_break_is_its_first_line_with_text(tokenizer):
     ids = tokenizer.alone("\n\nTromso\nNext")
     is_finished = StopAt(tokenizer, ("\n",), after_text=True)
     n = next(n for n in range(1, len(ids) + 1) if is_finished(ids[:n]))
-    assert Questioner(tokenizer, False).reply(Reading((), (), {}, (), ids[:n]), ReplyRule(20)) == "Tromso"
+    assert reply_text(Style(tokenizer, False), ids[:n]) == "Tromso"
 
 
 ROWS = [{"question": "who built it", "answer": "Ada", "documents": ["Ada built it.", "It is red."]}]

@@ -18,7 +18,7 @@ from attnshare.tasks.needle.recipe import Recipe
 from attnshare.tasks.needle.wording import KEYS, NeedleWording
 from attnshare.tasks.position.multi_document import MultiDocument
 from tests.models import CHAT, batch, generated, tiny, tiny_tokenizer
-from tests.samples import gold_only
+from tests.samples import gold_only, prompts_of
 
 WORDS = ["code", "is", "Oslo", "clé", "код", "密码", "是", "رمز", "x", "Answer"]
 LINKS = ["", " ", "=", ": ", "_", "\n", '"']
@@ -141,8 +141,8 @@ def test_a_reply_is_scored_as_the_template_writes_it(tmp_path):
         MultiDocument(data=gold_only(tmp_path), sizes=[2], trials=1),
         PromptTokenizer("t", trained_tokenizer),
     )
-    texts = task.texts(tokenizer, task.packed(task.units()[0]))
-    (answer,) = texts.prompts(texts.cases[0], "a case")[0].answers
+    _, _, prompt = next(prompts_of(task, tokenizer))
+    (answer,) = prompt.answers
     assert "".join(trained_tokenizer.convert_ids_to_tokens(answer)) == "Ada"
 
 

@@ -110,7 +110,7 @@ def test_the_answers_words_are_found_as_the_judge_finds_them(text, answer, found
     ],
 )
 def test_the_needle_is_the_answers_sentence_or_else_the_whole_gold(tokenizer, settings, needle):
-    text, _, prompt = cases(tokenizer, **{"data": [TOWER], "document_template": "{text}"} | settings)["given", None]
+    text, _, prompt, _ = cases(tokenizer, **{"data": [TOWER], "document_template": "{text}"} | settings)["given", None]
     assert tokenizer.decode(np.take(prompt.ids, indices(prompt.spans["needle"]))).strip() == needle
     assert text.endswith("Answer: The answer is:")
 

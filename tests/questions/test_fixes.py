@@ -10,8 +10,9 @@ import torch
 import attnshare
 from attnshare.analysis.findings.catalogue import findings
 from attnshare.engine.engine import Engine
+from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt, Sharpening
-from attnshare.question import Passage
+from attnshare.question import Document, Question
 from attnshare.questions.fixes import fixes_of
 from tests.models import tiny
 from tests.samples import gold_only, write_lines
@@ -31,7 +32,8 @@ def marked(gold, answer="Ada"):
 def test_a_fix_chooses_by_the_scores(name, chosen):
     (fix,) = fixes_of(name)
     scores = np.array([0.3, 0.1, 0.4, 0.2, 0.0])
-    assert fix.choose("who built the tower", [Passage("", text) for text in TEXTS], scores, [0]) == chosen
+    question = Question("who built the tower", tuple(Document(place, "", text) for place, text in enumerate(TEXTS)))
+    assert [document.id for document in fix.with_scores(question, scores, [0]).documents] == chosen
 
 
 def test_moving_the_gold_mark_or_changing_the_answer_changes_no_reply(folder):
@@ -48,7 +50,7 @@ def test_moving_the_gold_mark_or_changing_the_answer_changes_no_reply(folder):
 
 
 def test_keep_asks_with_the_documents_that_inspect_ranks_first_against_the_plain_short_prompt(folder):
-    options = {"max_new_tokens": 4, "dtype": "float32", "lead_in": ""}
+    options = {"max_new_tokens": 4, "dtype": "float32"}
     trials = attnshare.probe(folder, data=[marked(1)], fix="keep:2", **options).query("condition == 'given'")
     found = attnshare.inspect(
         [{"text": text} for text in TEXTS], question="who built the tower", model=folder, fix="keep:2"
@@ -144,3 +146,54 @@ def test_the_best_fix_is_named_with_the_part_of_the_gap_that_it_recovers():
     gain = accuracy["keep:2"] - accuracy["base"]
     assert row.gap_recovered == pytest.approx(gain / (trials.correct_short.mean() - accuracy["base"]))
     assert "the best fix is keep:2" in findings(tables)[0] and "It beats the BM25 control" in findings(tables)[0]
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "said"),
+    [
+        (
+            {"base": 0.5, "keep:1": 0.1, "keep-bm25:1": 0.55},
+            "no fix clearly helps. The largest gain is that of keep-bm25:1",
+        ),
+        ({"base": 0.3, "keep:1": 0.6, "keep-bm25:1": 0.9}, "the best fix is keep-bm25:1, a control"),
+        ({"base": 0.5, "keep:1": 0.1}, "None raises accuracy at all. keep:1 does harm"),
+    ],
+)
+def test_only_a_fix_that_helps_is_recommended_and_it_may_be_a_control(accuracies, said):
+    sentence = findings(attnshare.summarize(tried(np.random.default_rng(0), accuracies, n=200)))[0]
+    assert said in sentence and sentence.count("best") == said.count("best")
+
+
+def test_kept_and_question_index_the_users_file(folder):
+    documents = [{"text": text, "type": "correct" if "Ada" in text else "noise"} for text in TEXTS]
+    row = {"question": "who built the tower", "gold_answers": ["Ada"], "documents": documents}  # RAMDocs is shuffled
+    rows = [row | {"gold_answers": []}, row, row | {"question": "who built the tower?", "documents": documents[::-1]}]
+    fixed = attnshare.probe(folder, data=rows, fix="keep-bm25:1", max_new_tokens=1).query("fix == fix")
+    assert {trial.question: list(trial.kept) for trial in fixed.itertuples()} == {1: [1], 2: [3]}
+
+
+def first_few(n):
+    def mine(question, documents, scores):
+        return documents[:n]
+
+    return mine
+
+
+def test_an_edited_fix_is_refused_even_where_the_stored_trials_do_not_show_it(folder, tmp_path):
+    settings = {"data": [marked(1), marked(3, "Bram")], "max_new_tokens": 1, "out": tmp_path}
+    attnshare.probe(folder, fix=[first_few(5)], trials=1, **settings)
+    with pytest.raises(AttnshareError, match="The fix mine has changed"):
+        attnshare.probe(folder, fix=[first_few(6)], **settings)
+    assert len(attnshare.probe(folder, fix=[first_few(5)], **settings)) == 8
+
+
+def test_a_fix_whose_own_settings_have_changed_is_refused(folder, tmp_path):
+    options = {"n": 2}
+
+    def mine(question, documents, scores):
+        return documents[: options["n"]]
+
+    attnshare.probe(folder, data=[marked(1)], fix=[mine], max_new_tokens=1, out=tmp_path)
+    options["n"] = 3
+    with pytest.raises(AttnshareError, match="A fix has changed"):
+        attnshare.probe(folder, data=[marked(1)], fix=[mine], max_new_tokens=1, out=tmp_path)

@@ -24,8 +24,15 @@ def with_more_trials(name):
     return path
 
 
-@pytest.mark.parametrize("name", ["needle", "qa"])
-def test_it_opens_whole_and_is_extended_under_the_same_ids(name):
+def test_a_folder_of_questions_opens_whole_and_takes_no_more_trials():
+    stored, read = pd.read_parquet("qa/trials"), attnshare.read_trials("qa")
+    pd.testing.assert_frame_equal(read[["trial", "loss", "output"]], stored[["trial", "loss", "output"]])
+    with pytest.raises(AttnshareError, match="earlier attnshare.*Start a new folder"):
+        attnshare.run("qa.toml", out="qa", **FLOAT32)
+
+
+def test_a_needle_folder_opens_whole_and_is_extended_under_the_same_ids():
+    name = "needle"
     before, files = pd.read_parquet(f"{name}/trials"), {path: path.read_bytes() for path in Path(name).rglob("*.*")}
     assert len(attnshare.run(f"{name}.toml", out=name, **FLOAT32)) == len(attnshare.read_trials(name)) == len(before)
     assert all(path.read_bytes() == content for path, content in files.items())
@@ -36,7 +43,7 @@ def test_it_opens_whole_and_is_extended_under_the_same_ids(name):
         attnshare.run(with_more_trials(name) if out == name else f"{name}.toml", out=out, **FLOAT32)
         for out in (name, "fresh")
     )
-    assert json.loads(Path(name, "run.json").read_text())["format_version"] == 2 and len(extended) > len(before)
+    assert json.loads(Path(name, "run.json").read_text())["format_version"] == 3 and len(extended) > len(before)
     kept = extended.set_index("trial").loc[before.trial].reset_index()
     pd.testing.assert_frame_equal(
         kept[before.columns].drop(columns="heads"), before.drop(columns="heads"), check_dtype=False
@@ -57,11 +64,11 @@ def test_a_setting_that_is_newer_than_the_folder_was_at_its_default():
 
 
 def test_wrongly_tokenized_rows_are_never_mixed_with_corrected_ones(caplog):
-    with pytest.raises(AttnshareError, match="other tokens than they have in context"):
+    with pytest.raises(AttnshareError, match="tokens differ from today's"):
         attnshare.run("joined.toml", out="joined", **FLOAT32)
     attnshare.run("joined.toml", out="fresh", **FLOAT32)
     assert attnshare.read_trials("joined", "fresh").variant.value_counts().to_dict() == {
-        "base": 3,
-        "format 1 tokens": 3,
+        "joined": 3,
+        "fresh": 3,
     }
-    assert "wrongly tokenized" in caplog.text
+    assert "differs between the sources" in caplog.text

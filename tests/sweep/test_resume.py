@@ -120,18 +120,13 @@ def test_a_folder_of_format_2_resumes_with_its_hooked_variant(released):
     assert list(kept.loss) == list(before.loss)
 
 
-def test_a_folder_of_rows_goes_on_under_its_own_judge_and_is_never_pooled_with_another(released):
-    before = attnshare.read_trials("examples")
-    Path("examples.toml").write_text(Path("examples.toml").read_text().replace("trials = 2", "trials = 3"))
-    Path("fresh.toml").write_text(f"{Path('examples.toml').read_text()}\nlead_in = ''\nevidence = 'document'")
-    extended, fresh = (attnshare.run(f"{name}.toml", out=name, dtype="float32") for name in ("examples", "fresh"))
-    assert set(before.trial) < set(extended.trial) == set(fresh.trial)
-    assert extended.judge.isna().all() and set(fresh.judge) == {"words"}
-    assert extended.data_size.notna().all() and extended["size"].equals(extended.data_size)
-    assert len(attnshare.run("examples.toml", out="examples", dtype="float32")) == len(extended)
+def test_a_folder_of_rows_opens_and_replays_but_is_neither_extended_nor_pooled(released):
+    stored = pd.read_parquet("examples/trials")
+    assert list(attnshare.read_trials("examples").lp_long) == list(stored.lp_long)
+    with pytest.raises(AttnshareError, match="only the first line.*Start a new folder"):
+        attnshare.run("examples.toml", out="examples", dtype="float32")
     again = attnshare.replay("examples", data="rows.jsonl", dtype="float32")
-    assert again.judge.isna().all() and list(again.lp_long) == pytest.approx(
-        list(pd.read_parquet("examples/trials").lp_long), abs=1e-3
-    )
+    assert list(again.ids_sha256) == list(stored.ids_sha256)
+    attnshare.run("examples.toml", out="fresh", dtype="float32")
     by_judge = attnshare.summarize("examples", "fresh")["lengths"].query("condition == 'given'")
-    assert by_judge.set_index("judge").n.to_dict() == {"published": 3, "words": 3}
+    assert by_judge.set_index("variant").n.to_dict() == {"examples": 2, "fresh": 2}

@@ -12,12 +12,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from filelock import SoftFileLock
 
 import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.results import parts, store
-from attnshare.sweep import batches, resume
+from attnshare.sweep import batches, cluster, resume
+from attnshare.sweep.arm import Arm
 from attnshare.tasks.needle.task import Needle
 from tests.models import DEFAULT_DTYPE, DEVICE, tiny
 
@@ -90,7 +92,7 @@ def test_a_finished_run_is_one_file_with_a_record_and_is_not_run_again(file, tmp
     trials = attnshare.run(file, out=tmp_path)
     assert len(trials) == trials.trial.nunique() == 48 and len(list((tmp_path / "trials").iterdir())) == 1
     record = json.loads((tmp_path / "run.json").read_text())
-    assert record["format_version"] == 2 and record["experiment"]["needles"] == 2 and "torch" in record["packages"]
+    assert record["format_version"] == 3 and record["experiment"]["needles"] == 2 and "torch" in record["packages"]
     facts = {"dtype": DEFAULT_DTYPE, "device": DEVICE, "engine_path": "fast"}
     assert record["models"][folder].items() >= facts.items()
     assert attnshare.run(file, out=tmp_path).equals(trials) and len(measured) == UNITS
@@ -297,3 +299,15 @@ def test_a_script_without_a_main_guard_gets_one_message(file, tmp_path):
     (tmp_path / "script.py").write_text(f"import attnshare\nattnshare.run({str(file)!r}, workers=2)")
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.stderr.count("Traceback") == 1 and 'if __name__ == "__main__"' in done.stderr.splitlines()[-1]
+
+
+def test_local_workers_get_their_part_of_the_cores(folder, monkeypatch):
+    def threads():
+        return torch.get_num_threads()
+
+    monkeypatch.setattr("dask.system.CPU_COUNT", 2)
+    task, arm = Needle(lengths=[20], trials=1), Arm(attnshare.Model(folder), folder)
+    with cluster.connect(workers=1, scheduler=None) as execute:
+        batches = iter([task.units()])
+        assert len(list(execute(arm, task, lambda _: next(batches, []), lambda: None))) == 1
+        assert execute.args[0].submit(threads).result() == 2

@@ -2,7 +2,7 @@ import pytest
 
 from attnshare.errors import AttnshareError
 from attnshare.prompt import indices
-from attnshare.readers.data.multiple_choice import read_multiple_choice
+from attnshare.readers.data.questions import read_multiple_choice
 from attnshare.readers.data.source import Data
 from attnshare.tasks.multiple_choice import MultipleChoice, picked_number
 from tests.models import generated
@@ -11,7 +11,7 @@ CLEAN = "question,choice0,choice1,choice2,choice3,answer\nWhich?,None,NA,007,1.5
 
 
 def read_questions(path):
-    return [(row.question, row.choices.options, row.choices.right + 1) for row in read_multiple_choice(Data(path))]
+    return [(row.text, row.choices, row.right_option + 1) for row in read_multiple_choice(Data(path))]
 
 
 def write(tmp_path, text, name="questions.csv"):
@@ -61,6 +61,6 @@ def test_prompts_are_the_protocols_and_only_the_gap_differs(tmp_path, tokenizer,
 
 
 def test_any_number_of_options(tmp_path):
-    five, three = read_questions(write(tmp_path, "question,A,B,C,D,E,answer\nOne?,a,b,c,d,e,E\nTwo?,a,b,c,,,2\n"))
+    five, three = read_questions(write(tmp_path, "question,A,B,C,D,E,answer\nOne?,a,b,c,d,e,5\nTwo?,a,b,c,,,2\n"))
     assert (len(five[1]), five[2], len(three[1]), three[2]) == (5, 5, 3, 3)
     assert (picked_number("is 5.", 5), picked_number("5, no: 2", 3), picked_number(" 10.", 10)) == (5, 2, 10)

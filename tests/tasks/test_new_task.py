@@ -8,13 +8,14 @@ import pytest
 
 import attnshare
 from attnshare.analysis.analysis import Results
-from attnshare.prompt import Prompt
-from attnshare.questions.prompts import SINK
+from attnshare.prompt import SINK, Prompt
+from attnshare.results.columns import WHOLE
 from attnshare.results.conditions import Condition
+from attnshare.results.labels import column_of
 from attnshare.tasks import TASKS
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.settings import Count
-from attnshare.tasks.task import WHOLE, Task, Unit, ids_digest
+from attnshare.tasks.task import Task, Unit, ids_digest
 from attnshare.text import Text
 from tests.samples import simulated
 
@@ -78,7 +79,9 @@ def test_from_its_class_to_its_figure(folder, tmp_path, monkeypatch, cli):
     assert "Among other assignments." in attnshare.report("out", out="report.html").read_text()
 
 
-@pytest.mark.parametrize("label", ["size", "gap", "position", "source", "error", "n", "nd", "hop"])
+@pytest.mark.parametrize(
+    "label", ["size", "gap", "position", "source", "error", "n", "nd", "hop", "tokens_run", "fix", "reply_source"]
+)
 def test_a_users_column_is_only_a_label_whatever_its_name(folder, label):
     def tables(name):
         rows = [
@@ -86,7 +89,7 @@ def test_a_users_column_is_only_a_label_whatever_its_name(folder, label):
             for i in range(4)
         ]
         trials = attnshare.probe(folder, data=rows, max_new_tokens=1)
-        assert set(trials["data_source" if name == "source" else name]) == {"a", "b"}  # a reply has a source too
+        assert set(trials[column_of(trials, name)]) == {"a", "b"}
         return attnshare.summarize(trials, by=name)
 
     ours, usual = tables(label), tables("topic")

@@ -1,4 +1,8 @@
-"""Write a table for a paper, a README or a spreadsheet. Whatever a user wrote stays text."""
+"""Write a table for a paper, a README or a spreadsheet. Whatever a user wrote stays text.
+
+pandas would not do here. Its LaTeX leaves <, > and | unescaped, and breaks on a row that opens with a bracket. It also
+cannot fold a table to the width of a page. Its Markdown escapes nothing, and its CSV lets formulas through.
+"""
 
 import csv
 import io

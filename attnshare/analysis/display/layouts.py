@@ -13,6 +13,7 @@ HEADINGS = {
     "r2_all_heads": "R², all heads",
     "r2_all_heads_answer": "all heads, deciding token",
     "known": "questions",
+    "differs_in": "clearly differs in",
     "accuracy_surest_half": "on the surest half",
     "accuracy_over_bm25": "over BM25, points",
     "base_length": "base taken at",
@@ -47,7 +48,7 @@ HEADINGS = {
 }
 OUTCOMES = "n accuracy score loss share"
 PAIRED = (
-    "reference condition pairs accuracy_change loss_change lp_long_change share_change accuracy_over_control differs"
+    "reference condition pairs accuracy_change loss_change lp_long_change share_change accuracy_over_control differs_in"
 )
 # Each table's title and columns, with the most wanted table first. BY stands for the label of --by.
 LAYOUTS = {

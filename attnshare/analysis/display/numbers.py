@@ -18,6 +18,7 @@ PERCENT |= {
     "chosen",
     "part",
     "plain_accuracy",
+    "accuracy_with_gold",
     "accuracy_surest_half",
     "gap_recovered",
 }

@@ -43,7 +43,7 @@ def _named(variant: str) -> str:
 
 
 def _comparison(table: pd.DataFrame, clear: pd.DataFrame, suffix: str, other: str, declared: Declarations) -> str:
-    """Compare two arms, which have a row for each condition. Each row goes by the first measure that is clear in it."""
+    """Say how two variants differ in each condition: in accuracy if that is clear, and otherwise in loss."""
     rows = table.to_dict("index")
     one = describe(table.iloc[0].reindex(ARM).to_dict())
     n_pairs = table["pairs"].sum()

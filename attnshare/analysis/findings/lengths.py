@@ -36,10 +36,7 @@ def accuracy(table: pd.DataFrame, declared: Declarations) -> Claims:
         # The table is sorted by length, so each role keeps its row at the longest one.
         by_role: dict[str, Row] = {declared.condition(row).role: row for row in group.to_dict("records")}
         if "as_given" in by_role:
-            rates = [
-                f"{cell(row, 'accuracy')} {way}" for role, way in WAYS_OF_ASKING.items() if (row := by_role.get(role))
-            ]
-            yield labels, f"accuracy is {', '.join(rates)} ({by_role['as_given']['n']:,} questions)."
+            yield labels, _ways_of_asking(by_role)
         if trends := list(_trends(group, declared, n_curves)):
             yield labels, f"accuracy {'; it '.join(trends)}."
         calm, busy = by_role.get("calm"), by_role.get("busy")
@@ -56,6 +53,21 @@ def accuracy(table: pd.DataFrame, declared: Declarations) -> Claims:
                 f"{cell(busy, 'accuracy')} with {declared.condition(busy).in_sentence}."
             )
             yield labels, sentence
+
+
+def _ways_of_asking(by_role: dict[str, Row]) -> str:
+    """Give the accuracy as given, with the gold alone and closed-book. Each sentence rests on one set of questions."""
+    as_given, alone = by_role["as_given"], by_role.get("gold_alone")
+    ways = {role: way for role, way in WAYS_OF_ASKING.items() if role in by_role}
+    of_some = ""
+    if alone and alone["n"] < as_given["n"]:
+        del ways["gold_alone"]
+        of_some = (
+            f" On the {alone['n']:,} that have gold, it is {cell(as_given, 'accuracy_with_gold')} as given and "
+            f"{cell(alone, 'accuracy')} with the gold alone."
+        )
+    rates = [f"{cell(by_role[role], 'accuracy')} {way}" for role, way in ways.items()]
+    return f"accuracy is {', '.join(rates)} ({as_given['n']:,} questions).{of_some}"
 
 
 def _trends(table: pd.DataFrame, declared: Declarations, n_curves: int) -> Iterator[str]:

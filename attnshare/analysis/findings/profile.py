@@ -15,7 +15,7 @@ from attnshare.analysis.findings.usable import costliest_cause
 from attnshare.analysis.statistics.groups import ARM, groups
 from attnshare.results.declarations import Declarations
 from attnshare.results.folder import arm_name
-from attnshare.tasks.needle.kinds import KIND_NAMES
+from attnshare.results.task_designs import KIND_NAMES
 
 if TYPE_CHECKING:
     from attnshare.analysis.analysis import Results

@@ -1,8 +1,19 @@
-"""Say in one line what the audit of a run compared, and how closely it agreed."""
+"""Findings about a run itself: how much of its plan is missing, and how closely its audit agreed."""
 
 from collections.abc import Iterable
 
+from attnshare.analysis.findings.catalogue import Finding
 from attnshare.results.folder import RunRecord
+from attnshare.results.progress import Shortfall
+
+
+def missing_findings(shortfalls: Iterable[Shortfall]) -> list[Finding]:
+    sentences = [
+        f"These results are incomplete: {planned - stored:,} of the {planned:,} planned haystacks or questions of "
+        f"{arm} are missing ({1 - stored / planned:.0%}). Resume the run, or add its other shards."
+        for arm, stored, planned in shortfalls
+    ]
+    return [Finding((), sentence, "plan", "") for sentence in sentences]
 
 
 def audit_findings(records: Iterable[RunRecord]) -> list[str]:

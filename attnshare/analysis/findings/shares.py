@@ -38,6 +38,8 @@ def regression(table: pd.DataFrame, declared: Declarations) -> Claims:
             continue
         if pd.notna(row.get("r2_ratio_low")):
             sentence += f" The fall of attention on the answer's own words gives R² {cell(row, 'r2_ratio')}"
+            if row["n_ratio"] < row["n"]:
+                sentence += f" on the {row['n_ratio']:,.0f} trials whose gold has those words"
             sentence += ", clearly more than length." if sign["r2_ratio_difference"] > 0 else "."
         if row.get("left_out", 0) > 0:
             sentence += f" Questions left out, since the gold alone does not give their answer: {row['left_out']:,.0f}."

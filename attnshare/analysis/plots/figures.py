@@ -38,7 +38,7 @@ from attnshare.analysis.tables.catalogue import further_axes
 from attnshare.analysis.tables.lengths import with_chance_rivals
 from attnshare.output import slug
 from attnshare.results.declarations import Declarations
-from attnshare.tasks.needle.kinds import LITERAL
+from attnshare.results.task_designs import LITERAL
 
 WIDE_PANEL = 2.2  # inches, for a panel with words along its y axis
 MOST_PANELS = 12  # in a figure that has one for each design

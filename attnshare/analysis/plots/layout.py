@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
 from attnshare.analysis.plots.style import COLUMN, PAGE, as_text, paper_style
-from attnshare.output import writing
+from attnshare.output import replacing
 
 NARROWEST_PANEL = 1.65  # inches
 TITLE_LETTERS_AN_INCH = 13
@@ -111,11 +111,11 @@ def _title_letters(ax: Any, figure: Figure) -> int:
 
 def save_figures(figures: Mapping[str, Figure], out: Path, formats: Sequence[str] = tuple(METADATA)) -> list[Path]:
     paths = []
-    with writing(out), paper_style():
-        out.mkdir(parents=True, exist_ok=True)
+    with paper_style():
         for name, figure in figures.items():
             for suffix in formats:
                 paths.append(out / f"{name}.{suffix}")
-                figure.savefig(paths[-1], metadata=METADATA[suffix])
+                with replacing(paths[-1]) as file:
+                    figure.savefig(file, format=suffix, metadata=METADATA[suffix])
                 figure.set_layout_engine(None)  # laying out costs more than drawing, and once serves every format
     return paths

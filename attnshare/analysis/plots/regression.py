@@ -28,7 +28,7 @@ from attnshare.analysis.tables.fits import SHARE_FLOOR, fittable, with_share
 from attnshare.errors import AttnshareError
 from attnshare.results.completion import UNSPECIFIED
 from attnshare.results.declarations import Declarations
-from attnshare.tasks import PUBLISHED_CONDITION
+from attnshare.results.task_designs import PUBLISHED_CONDITION
 
 MOST_POINTS = 3000
 MOST_BINS, FEWEST_IN_BIN = 10, 12

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from attnshare.analysis.statistics.variant_names import natural_order
-from attnshare.results.column_types import WHOLE_NUMBERS
+from attnshare.results.column_types import WHOLE_NUMBERS, given, has
 from attnshare.results.folder import arm_name
+from attnshare.results.task_designs import LITERAL
 from attnshare.share import TOP_K
-from attnshare.tasks.needle.kinds import LITERAL
 
 Labels = dict[str, Any]  # a group's value in each of the columns that define it
 ARM = ["model", "variant"]
@@ -17,16 +17,6 @@ SELECTION = ["top_k", "read_at", "head_set"]  # how the share was taken
 SETUP = ["task", "kind", "needles", "wording", "chat_template", "source", "judge", "evidence", *SELECTION]
 DESIGN = ["task", *ARM, *SETUP[1:]]  # trials that differ in one of these are never pooled
 TREATMENT = ["rival_style", "intervention", "target", "dose"]
-
-
-def has(trials: pd.DataFrame, *columns: str) -> bool:
-    """Tell whether each of these columns has a value in at least one row."""
-    return all(column in trials and trials[column].notna().any() for column in columns)
-
-
-def given(trials: pd.DataFrame, *columns: str) -> pd.Series:
-    """Flag the rows that have a value in any of these columns."""
-    return trials.reindex(columns=list(columns)).notna().any(axis=1)
 
 
 def only(trials: pd.DataFrame, rows: pd.Series) -> pd.DataFrame:

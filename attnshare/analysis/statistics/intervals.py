@@ -153,6 +153,8 @@ def rate_change(name: str, differences: pd.Series, haystacks: pd.Series) -> dict
 
 def auroc(scores: np.ndarray, positive: np.ndarray, haystacks: np.ndarray) -> Estimate | None:
     """Estimate how often a positive trial scores above a negative one. Haystacks count from 0."""
+    # scikit-learn gives the same value, but needs a call for each haystack that is left out. On 25,000 haystacks that
+    # takes minutes, where this takes a tenth of a second.
     n_positive, n_negative = np.bincount(haystacks, positive), np.bincount(haystacks, ~positive)
     pairs_without_each = (n_positive.sum() - n_positive) * (n_negative.sum() - n_negative)
     if not pairs_without_each.all():

@@ -1,8 +1,11 @@
 """Paired differences between the variants of a model, and between models. They share their seeds or their questions."""
 
+from collections.abc import Sequence
+from itertools import compress
+
 import pandas as pd
 
-from attnshare.analysis.statistics.groups import ARM, SETUP, Labels, groups, has, untreated, with_planted
+from attnshare.analysis.statistics.groups import ARM, SETUP, Labels, groups, has, untreated, varying, with_planted
 from attnshare.analysis.statistics.multiplicity import clear_signs
 from attnshare.analysis.statistics.outcomes import changes, outcomes
 from attnshare.analysis.tables.lengths import SAME_TRIAL
@@ -10,9 +13,11 @@ from attnshare.results.declarations import Declarations
 from attnshare.results.folder import BASE, arm_name, without_fix
 
 # Rivals that arose by chance depend on the tokenizer, so only planted ones are among these.
-PAIRED_ON = [*SAME_TRIAL, "question", "size", "position", "gap", "rival_style", "planted"]
+PAIRED_ON = [*SAME_TRIAL, "size", "position", "gap", "rival_style", "planted"]
 # A base model and its tuned twin answer the same questions, though only one takes a chat template.
 SHARED_BY_MODELS = [key for key in SETUP if key not in ("chat_template", "top_k")]
+# Two variants that were asked in different words still answer the same questions.
+WORDING = ("wording", "evidence", "chat_template")
 MEASURES = ("accuracy", "loss", "lp_long")  # by which two arms can be found to differ, the most telling first
 
 
@@ -51,20 +56,27 @@ def signs(table: pd.DataFrame, suffix: str) -> pd.DataFrame:
     return clear_signs(table, [f"{measure}_{suffix}" for measure in MEASURES])
 
 
-def _with_verdicts(rows: list[Labels]) -> pd.DataFrame:
-    table = pd.DataFrame(rows)
-    return table.assign(differs=signs(table, "change").any(axis=1)) if rows else table
+def with_differences(table: pd.DataFrame, measures: Sequence[str] = MEASURES) -> pd.DataFrame:
+    """Add `differs`, which says if any of these measures has clearly changed, and `differs_in`, which names them."""
+    if table.empty:
+        return table
+    clear = clear_signs(table, [f"{measure}_change" for measure in measures]) != 0
+    names = [", ".join(compress(measures, flags)) or "nothing" for flags in clear.to_numpy()]
+    return table.assign(differs=clear.any(axis=1), differs_in=names)
 
 
 def by_variant(trials: pd.DataFrame, declared: Declarations, wanted: str | None = None) -> pd.DataFrame:
     """Compare each variant with its model's main one, an ablation with its control, and a fix with its plain run."""
     has_variants = trials.groupby("model")["variant"].transform("nunique") > 1
+    mixed = {key for _, of_arm in groups(trials[has_variants], ARM) for key in varying(of_arm, WORDING)}
+    setup = [key for key in SETUP if key not in WORDING or key in mixed]
     rows = []
-    for labels, group in groups(_comparable(trials[has_variants], declared), ["model", *SETUP, "condition"]):
+    for labels, group in groups(_comparable(trials[has_variants], declared), ["model", *setup, "condition"]):
         of_variant = {named["variant"]: its_trials for named, its_trials in groups(group, ["variant"])}
         main = _main_variant(group["variant"], wanted)
         for variant, its_trials in of_variant.items():
-            row = labels | {"variant": variant, "reference": main}
+            row = labels | {key: its_trials[key].iloc[0] for key in WORDING if key in its_trials}
+            row |= {"variant": variant, "reference": main}
             if has(its_trials, "fix"):
                 row["fix"] = its_trials["fix"].iloc[0]
                 if main != wanted:
@@ -76,7 +88,7 @@ def by_variant(trials: pd.DataFrame, declared: Declarations, wanted: str | None 
                 row |= paired_difference(its_trials, of_variant[f"{variant} control"], "over_control")
             if paired:
                 rows.append(row | outcomes(its_trials) | paired)
-    return _with_verdicts(rows)
+    return with_differences(pd.DataFrame(rows))
 
 
 def by_model(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
@@ -90,4 +102,4 @@ def by_model(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
         for (model, variant), its_trials in others:
             row = labels | {"model": model, "variant": variant, "reference": arm_name(*first)} | outcomes(its_trials)
             rows.append(row | {"pairs": 0} | paired_difference(its_trials, reference, "change"))
-    return _with_verdicts(rows)
+    return with_differences(pd.DataFrame(rows))

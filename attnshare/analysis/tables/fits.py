@@ -24,7 +24,7 @@ from attnshare.analysis.statistics.groups import (
 from attnshare.analysis.statistics.intervals import FEWEST_FOR_FITS, Regression, regress
 from attnshare.analysis.tables.published import published_lengths, with_published
 from attnshare.results.declarations import Declarations
-from attnshare.tasks import PUBLISHED_CONDITION
+from attnshare.results.task_designs import PUBLISHED_CONDITION
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,7 @@ import pandas as pd
 
 from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has
 from attnshare.analysis.statistics.intervals import mean_of, rate, rate_change
-from attnshare.analysis.statistics.multiplicity import clear_signs
-from attnshare.analysis.tables.comparisons import paired_difference, plain_variant
+from attnshare.analysis.tables.comparisons import paired_difference, plain_variant, with_differences
 from attnshare.questions.fixes import BM25, CONTROLS, method_of
 from attnshare.results.declarations import Declarations
 
@@ -34,10 +33,7 @@ def by_fix(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
                 over = paired_difference(fixed, of_fix[control], "over_bm25")
                 row |= {"control": control} | {key: over[key] for key in over if key.startswith("accuracy")}
             rows.append(row | {"tokens_run": fixed["tokens_run"].mean(), "plain_tokens": plain["tokens_run"].mean()})
-    table = pd.DataFrame(rows)
-    if table.empty:
-        return table
-    return table.assign(differs=clear_signs(table, ["accuracy_change"])["accuracy_change"] != 0)
+    return with_differences(pd.DataFrame(rows), ["accuracy"])
 
 
 def _gap(fixed: pd.DataFrame, plain: pd.DataFrame) -> Labels:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has, tabulate, untreated, with_planted
-from attnshare.analysis.statistics.intervals import mean
+from attnshare.analysis.statistics.intervals import mean, rate
 from attnshare.analysis.statistics.outcomes import changes, outcomes
 from attnshare.analysis.tables.published import with_published
 
@@ -13,8 +13,16 @@ SAME_TRIAL = ["haystack", "length", "filler", "needle_index"]
 
 
 def by_length(trials: pd.DataFrame) -> pd.DataFrame:
-    table = tabulate(untreated(trials), [*DESIGN, "fix", "condition", "filler", "length"], outcomes)
+    table = tabulate(untreated(trials), [*DESIGN, "fix", "condition", "filler", "length"], _outcomes_with_gold)
     return with_published(table, "accuracy", ["model", "condition", "filler", "length"])
+
+
+def _outcomes_with_gold(trials: pd.DataFrame) -> Labels:
+    """Where only some questions have gold, also give the accuracy on those. Only that compares with the gold alone."""
+    has_gold = given(trials, "correct_short")
+    if not has(trials, "golds") or has_gold.all() or not has_gold.any():
+        return outcomes(trials)
+    return outcomes(trials) | rate("accuracy_with_gold", trials["correct"][has_gold], trials["haystack"][has_gold])
 
 
 def with_chance_rivals(trials: pd.DataFrame) -> pd.DataFrame:

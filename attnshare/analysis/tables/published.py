@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from attnshare.results.folder import BASE
+from attnshare.results.task_designs import LITERAL
 from attnshare.share import TOP_K
-from attnshare.tasks.needle.kinds import LITERAL
 
 _HERE = Path(__file__).parent
 # A wheel carries a copy of the checkout's data/published.

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
+from attnshare.readers.data.choices import INDEX, LETTER, READINGS, TEXT
 from attnshare.readers.files import column_name
 
 FIELDS = ("question", "answer", "documents", "context", "choices")
@@ -31,7 +32,8 @@ class Layout:
     hop_order: Columns = ()  # lists the gold documents' numbers in the order of reasoning
     gold_type: str | None = None  # the `type` that marks a document as gold
     shuffle: bool = False
-    list_separator: str | None = None  # what joins a list in a CSV cell
+    list_separator: str | None = None  # what joins a list that is saved as one text
+    readings: tuple[str, ...] = (LETTER, INDEX, TEXT)  # the ways in which its answers may name an option
     kind: str = "documents"  # or "prompt" or "ruler", whose rows are whole prompts
 
     def columns(self) -> Columns:
@@ -84,7 +86,8 @@ LAYOUTS = (
     ),
     Layout("Lost in the Middle's key-value files", signs=(("ordered_kv_records",),), question=("key",)),
     Layout("BABILong", signs=(("input", "question", "target"),), answer=("target",), context=("input",)),
-    Layout("LongBench v2", signs=(("question", "context", "choice_a"),)),
+    Layout("LongBench v2", signs=(("question", "context", "choice_a", "sub_domain"),), readings=(LETTER,)),
+    Layout("InfiniteBench", signs=(("input", "context", "options"),), question=("input",), readings=(TEXT,)),
     Layout("SQuAD", signs=(("question", "context", "answers", "title"),)),
     OURS,
     Layout("LongBench", signs=(("input", "context"), ("input", "documents")), question=("input",)),
@@ -112,13 +115,15 @@ def checked_fields(fields: object) -> dict[str, str]:
     for given, column in fields.items():
         name = column_name(str(given))
         name = "answer" if name == "answers" else name
-        if name not in FIELDS:
-            raise AttnshareError(f"There is no field named {given!r}. {suggest(name, FIELDS)}")
+        if name not in (*FIELDS, *READINGS):
+            raise AttnshareError(f"There is no field named {given!r}. {suggest(name, [*FIELDS, *READINGS])}")
         if not column.strip():
             raise AttnshareError(f"The column of the field {name} is empty. Give it as --field {name}=COLUMN.")
         mapping[name] = column_name(column)
     if "documents" in mapping and "context" in mapping:
         raise AttnshareError("Name a column for documents or for context, not for both.")
+    if len(mapping.keys() & {"answer", *READINGS}) > 1:
+        raise AttnshareError("Name one column for the answer, in one way.")
     return dict(sorted(mapping.items()))
 
 
@@ -143,6 +148,9 @@ def _layout_of(columns: frozenset[str], fields: tuple[tuple[str, str], ...]) -> 
     if layout is None or layout.kind != "documents":
         layout = OURS
     changes: dict[str, Any] = {name: (column,) for name, column in fields}
+    for reading in changes.keys() & READINGS.keys():
+        column = changes.pop(reading)
+        changes |= {"answer": column, "readings": (reading,)}
     if changes.keys() & {"documents", "context"}:
         changes = {"documents": (), "context": ()} | changes
     if "answer" in changes:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from string import ascii_uppercase
 from typing import Any
 
-from attnshare.question import SLOT, Choices, Example, Passage, WholePrompt
+from attnshare.question import SLOT, Document, Question, WholePrompt
 from attnshare.readers.cells import cell_text, flag, is_blank, looks_structured, structured
-from attnshare.readers.data.choices import choices_of, option_columns, options_in_cell, without_trailing_blanks
+from attnshare.readers.data import choices
 from attnshare.readers.data.layouts import Columns, Layout, field_advice, squashed
 from attnshare.readers.tables import Record
 
@@ -25,6 +26,7 @@ class Row:
 
     cells: Record
     layout: Layout
+    number: int  # its place in its file, from 0
     where: str
     is_typed: bool  # its format has lists of its own, so text that looks like a list is really text
 
@@ -81,22 +83,36 @@ class Row:
     def options(self) -> tuple[list[Any], list[str]]:
         """Return the row's options, if it has any, and the columns that hold them."""
         if column := self.column(self.layout.choices):
-            return options_in_cell(self.raw(column), column), [column]
-        columns = option_columns(self._by_name)
-        return without_trailing_blanks([self._by_name[column] for column in columns]), columns
+            return choices.options_in_cell(self.raw(column), column), [column]
+        columns = choices.option_columns(self._by_name)
+        return choices.without_trailing_blanks([self._by_name[column] for column in columns]), columns
 
-    def has_choices(self, answer: str) -> bool:
-        """Tell whether the row has options.
-
-        Columns named only A, B, ... count if the answer is one of those letters.
-        """
+    def has_choices(self, answers: Sequence[str]) -> bool:
+        """Tell whether the row has options. Columns named only A, B, ... count unless the answer is none of them."""
         options, columns = self.options()
-        return len(options) > 1 and (len(columns[0]) > 1 or answer.lower() in columns)
+        if len(options) < 2:
+            return False
+        names = [*columns, *(str(option).strip().lower() for option in options)]
+        return len(columns[0]) > 1 or not answers or answers[0].lower().strip("().:") in names
 
-    def choices(self) -> Choices:
+    def with_choices(self, question: Question) -> Question:
+        """Give a question the row's options. Its answer is read later, together with those of all the other rows."""
         options, columns = self.options()
-        answer = next(iter(self.answers()), "")
-        return choices_of(options, answer, columns_count_from_1=bool(columns) and columns[0].endswith("1"))
+        own_labels = choices.labels_in_cell(self.raw(columns[0]), columns[0]) if len(columns) == 1 else []
+        answers = question.answers[:1]
+        if answers and answers[0].lower() in own_labels and choices.LETTER in self.readings():
+            answers = (ascii_uppercase[own_labels.index(answers[0].lower())],)
+        return replace(question, choices=choices.checked_options(options), answers=answers)
+
+    def readings(self) -> tuple[str, ...]:
+        """List the ways in which the row's answer may name an option. Under choice1 on, numbers may start at 1."""
+        starts_at_1 = choices.option_columns(self._by_name)[:1] in (["choice1"], ["option1"])
+        if starts_at_1 and len(self.layout.readings) > 1:
+            return choices.LETTER, choices.INDEX, choices.NUMBER, choices.TEXT
+        return self.layout.readings
+
+    def as_question(self, answers: Sequence[str]) -> Question:
+        return Question(self.question(), answers=tuple(answers), id=self.number, where=self.where)
 
     def labels(self, taken: Sequence[str] = ()) -> dict[str, Any]:
         """Keep the row's other fields, as long as they are numbers or short texts."""
@@ -109,9 +125,7 @@ class Row:
                 continue
             if not isinstance(value, str | int | float) or not 0 < len(cell_text(value).strip()) <= LONGEST_LABEL:
                 continue
-            if isinstance(value, float):
-                labels[name] = float(value)
-            elif not isinstance(value, str):
+            if not isinstance(value, str):
                 labels[name] = value
             elif self.is_typed or not (looks_structured(value) or value.strip() == "[]"):
                 labels[name] = value.strip()
@@ -150,7 +164,7 @@ def _text_member(value: Any) -> Any:
     return value["text"] if isinstance(value, Mapping) and "text" in value else value
 
 
-def whole_prompt_example(row: Row) -> Example:
+def whole_prompt_question(row: Row) -> Question:
     answers = row.answers()
     prompt = _content(row.raw("prompt"))
     short = _content(row.raw("short")) if row.column(("short",)) else None
@@ -162,7 +176,7 @@ def whole_prompt_example(row: Row) -> Example:
         needles = [needles]
     needles = [needle if isinstance(needle, list) else cell_text(needle) for needle in needles]
     whole = WholePrompt(prompt, short or prompt, needles)
-    return Example(row.where, row.question(), answers, whole=whole, labels=row.labels())
+    return replace(row.as_question(answers), whole=whole, labels=row.labels())
 
 
 def _parsed_if_possible(cell: Any) -> Any:
@@ -182,8 +196,8 @@ def _content(cell: Any) -> Any:
     return cell_text(cell)
 
 
-def documents_example(row: Row, shared: Callable[[Passage], Passage], needs_answer: bool = True) -> Example:
-    """Read a question with its documents. `shared` returns one object for equal passages, which saves memory."""
+def documents_question(row: Row, shared: Callable[[str], str], needs_answer: bool = True) -> Question:
+    """Read a question with its documents. `shared` returns one object for equal texts, which saves memory."""
     # Only after a whole prompt does a space before the answer count.
     answers = tuple(answer.strip() for answer in row.answers())
     has_empty_list = any(structured(row.raw(column), column) == [] for column in row.layout.answer if not answers)
@@ -196,50 +210,59 @@ def documents_example(row: Row, shared: Callable[[Passage], Passage], needs_answ
     }
     row.require(present, DOCUMENTS_ROW)
 
-    documents = tuple(shared(_passage(record, number)) for number, record in enumerate(records, 1))
-    example = Example(
-        row.where,
-        row.question(),
-        answers,
-        documents,
-        is_gold=_marks([_gold_mark(record, row.layout) for record in records]),
-        has_answer=_marks([flag(record.get("hasanswer"), "a document's mark") for record in records]),
+    documents = [_document(record, place, shared) for place, record in records.items()]
+    marks = {place: _gold_mark(record, row.layout) for place, record in records.items()}
+    hops = []
+    if row.column(row.layout.gold_titles):
+        hops = _with_gold_titles(documents, answers, row.value(row.layout.gold_titles, is_list=True))
+        marks = {place: place in hops for place in records}
+    if row.column(row.layout.hop_order):
+        hops = _hops(records, row.value(row.layout.hop_order, is_list=True))
+    golds = list(dict.fromkeys([*hops, *(place for place, mark in marks.items() if mark)]))
+    question = replace(
+        row.as_question(answers),
+        documents=tuple(
+            replace(one, role="gold", number=golds.index(one.id)) if one.id in golds else one for one in documents
+        ),
+        labels=row.labels(),
+        marks_gold=any(mark is not None for mark in (*marks.values(), *(one.has_answer for one in documents))),
         is_one_context=is_one_context,
         answer_start=_answer_start(row.answer_cell()) if is_one_context else None,
-        labels=row.labels(),
         shuffle=row.layout.shuffle,
         is_unanswerable=is_unanswerable,
     )
-    if row.column(row.layout.gold_titles):
-        example = _with_gold_titles(example, row.value(row.layout.gold_titles, is_list=True))
-    if row.column(row.layout.hop_order):
-        example = replace(example, hops=_hops(records, row.value(row.layout.hop_order, is_list=True)))
-    if answers and row.has_choices(answers[0]):
-        example = replace(example, choices=row.choices(), labels=row.labels(taken=row.options()[1]))
-    return example
+    if row.has_choices(answers):
+        question = replace(row.with_choices(question), labels=row.labels(taken=row.options()[1]))
+    return question
 
 
-def _document_records(row: Row) -> tuple[list[Record], bool]:
-    """Return a record for each of the row's documents, and whether they come from one text named as the context."""
+def _document_records(row: Row) -> tuple[dict[int, Record], bool]:
+    """Return each of the row's documents by its place, and whether they come from one text named as the context."""
     documents = row.value(row.layout.documents, is_list=True)
     is_one_context = False
     if is_blank(documents):
         documents = row.value(row.layout.context)
         is_one_context = not isinstance(documents, list | Mapping)
-    elif isinstance(documents, str) and row.layout.list_separator and not row.is_typed:
+    elif isinstance(documents, str) and row.layout.list_separator:
         documents = documents.split(row.layout.list_separator)
     if isinstance(documents, Mapping) and all(isinstance(column, list) for column in documents.values()):
         # The Hub stores a list of records as one record of lists.
         documents = [dict(zip(documents, values, strict=True)) for values in zip(*documents.values(), strict=True)]
-    records = [_document_record(document) for document in _as_list(documents)]
+    records = enumerate(map(_document_record, _as_list(documents)))
     # HotpotQA has a few passages without a sentence.
-    return [record for record in records if "sentences" not in record or _text_of(record)], is_one_context
+    return {place: one for place, one in records if "sentences" not in one or _text_of(one)}, is_one_context
 
 
 def _document_record(document: Any) -> Record:
     match document:
         case Mapping():
-            return _squashed_keys(document)
+            record = _squashed_keys(document)
+            for wrapper in ("kwargs", "node"):  # LangChain's and LlamaIndex's exports put a document inside these
+                if isinstance(record.get(wrapper), Mapping):
+                    record |= _squashed_keys(record[wrapper])
+            if is_blank(record.get("title")) and isinstance(record.get("metadata"), Mapping):
+                record["title"] = _squashed_keys(record["metadata"]).get("title")
+            return record
         case [str(title), list(sentences)]:
             return {"title": title, "sentences": sentences}
     return {"text": document}
@@ -254,21 +277,18 @@ def _text_of(record: Record) -> str:
     return cell_text(text)
 
 
-def _passage(record: Record, number: int) -> Passage:
+def _document(record: Record, place: int, shared: Callable[[str], str]) -> Document:
     text = _text_of(record)
     if not text.strip():
-        raise ValueError(f"document {number} has no text. A good row is {DOCUMENTS_ROW}")
-    return Passage(cell_text(record.get("title")), text)
+        raise ValueError(f"document {place + 1} has no text. A good row is {DOCUMENTS_ROW}")
+    has_answer = flag(record.get("hasanswer"), "a document's mark")
+    return Document(place, cell_text(record.get("title")), shared(text), has_answer=has_answer)
 
 
 def _gold_mark(record: Record, layout: Layout) -> bool | None:
     if layout.gold_type:
         return record.get("type") == layout.gold_type
     return flag(next((record[key] for key in GOLD_KEYS if key in record), None), "a document's mark")
-
-
-def _marks(marks: Sequence[bool | None]) -> tuple[bool | None, ...]:
-    return tuple(marks) if any(mark is not None for mark in marks) else ()
 
 
 def _answer_start(cell: Any) -> int | None:
@@ -279,17 +299,16 @@ def _answer_start(cell: Any) -> int | None:
     return start if isinstance(start, int) and start >= 0 else None
 
 
-def _with_gold_titles(example: Example, facts: Any) -> Example:
-    """Mark the documents that HotpotQA's supporting facts name. The one that holds the answer is the last hop."""
-    titles = list(dict.fromkeys(facts["title"] if isinstance(facts, Mapping) else [title for title, _ in facts]))
-    documents = example.documents
-    hops = [index for title in titles for index, document in enumerate(documents) if document.title == title]
-    hops.sort(key=lambda index: any(answer in documents[index].text for answer in example.answers[:1]))
-    return replace(example, is_gold=tuple(document.title in titles for document in documents), hops=tuple(hops))
+def _with_gold_titles(documents: Sequence[Document], answers: Sequence[str], facts: Any) -> list[Any]:
+    """List the ids of the documents that HotpotQA's supporting facts name. One that holds the answer comes last."""
+    titles = dict.fromkeys(facts["title"] if isinstance(facts, Mapping) else [title for title, _ in facts])
+    named = [document for title in titles for document in documents if document.title == title]
+    named.sort(key=lambda document: any(answer in document.text for answer in answers[:1]))
+    return [document.id for document in named]
 
 
-def _hops(records: Sequence[Record], steps: Sequence[Record]) -> tuple[int, ...]:
+def _hops(records: Mapping[int, Record], steps: Sequence[Record]) -> list[int]:
     """Order the gold documents as the steps of MuSiQue's decomposition name them."""
-    index_of = {record.get("idx", index): index for index, record in enumerate(records)}
+    place_of = {record.get("idx", place): place for place, record in records.items()}
     named = (step.get("paragraph_support_idx") for step in steps)
-    return tuple(dict.fromkeys(index_of[number] for number in named if number in index_of))
+    return [place_of[number] for number in named if number in place_of]

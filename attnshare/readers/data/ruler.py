@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from attnshare.errors import AttnshareError
-from attnshare.question import RULER_REPLY_TOKENS, Example, RulerTask, WholePrompt
+from attnshare.question import RULER_REPLY_TOKENS, Question, RulerTask, WholePrompt
 from attnshare.readers.cells import cell_text
 from attnshare.readers.data.rows import Row
 from attnshare.writing_systems import sentences
@@ -30,7 +30,7 @@ def ruler_files(folder: Path) -> list[Path]:
     return files
 
 
-def ruler_example(row: Row, path: Path | None) -> Example:
+def ruler_question(row: Row, path: Path | None) -> Question:
     text, outputs = row.question(), row.answers()
     if not text.strip() or not outputs:
         raise ValueError("it has RULER's columns, but its input or its outputs are empty")
@@ -50,26 +50,26 @@ def ruler_example(row: Row, path: Path | None) -> Example:
     whole = WholePrompt(text, short if needles else None, needles, short_needles, lead_in)
     question = text[text.rstrip().rfind("\n") :].strip()
     labels = {} if task.length else {"length": int(float(row.raw("length")))}
-    return Example(row.where, question, outputs, whole=whole, ruler=task, labels=labels)
+    return replace(row.as_question(outputs), text=question, whole=whole, ruler=task, labels=labels)
 
 
-def with_one_length(examples: Sequence[Example]) -> list[Example]:
+def with_one_length(questions: Sequence[Question]) -> list[Question]:
     """Give the RULER rows of a file the length that it was made for, where neither they nor its folder state it.
 
     Each row's own `length` falls a little short of that, so the longest is rounded up.
     """
-    own_lengths = [example.labels["length"] for example in examples if example.ruler and not example.ruler.length]
+    own_lengths = [question.labels["length"] for question in questions if question.ruler and not question.ruler.length]
     if not own_lengths:
-        return list(examples)
+        return list(questions)
     longest = max(own_lengths)
     length = 1 << (longest - 1).bit_length()
     if 1000 < longest < 0.9 * length:
         length = -(-longest // 1000) * 1000
     return [
-        replace(example, ruler=replace(example.ruler, length=length), labels={})
-        if example.ruler and not example.ruler.length
-        else example
-        for example in examples
+        replace(question, ruler=replace(question.ruler, length=length), labels={})
+        if question.ruler and not question.ruler.length
+        else question
+        for question in questions
     ]
 
 

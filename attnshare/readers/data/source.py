@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
 from attnshare.output import brief
-from attnshare.question import Example, Passage
+from attnshare.question import Question
 from attnshare.readers.cells import is_blank, plain, structured
+from attnshare.readers.data.choices import with_right_letters
 from attnshare.readers.data.layouts import OURS, WHOLE_PROMPT, field_advice, header_names, layout_of, squashed
-from attnshare.readers.data.rows import Row, documents_example, whole_prompt_example
-from attnshare.readers.data.ruler import ruler_example, ruler_files, with_one_length
+from attnshare.readers.data.rows import Row, documents_question, whole_prompt_question
+from attnshare.readers.data.ruler import ruler_files, ruler_question, with_one_length
 from attnshare.readers.delimited import NoHeader
 from attnshare.readers.files import column_name, read_text, sha256_of, suffix_of
 from attnshare.readers.tables import DELIMITED, TABLES, Record, frame_rows, numbered, records
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 Fields = Mapping[str, str]  # the user's --field flags
 
 
@@ -87,7 +87,7 @@ class Data:
             if all(map(is_blank, cells.values())):
                 continue
             layout = layout_of(cells, fields)
-            row = Row(cells, layout or OURS, f"{name}, {place}", is_typed)
+            row = Row(cells, layout or OURS, number, f"{name}, {place}", is_typed)
             if row.column(("prompt",)) and not fields and not row.has_documents() and row.layout.kind != "ruler":
                 row.layout = WHOLE_PROMPT
             yield row
@@ -113,44 +113,46 @@ class Data:
             yield from ((f"line {number}", {str(bare): line}) for number, line in lines if line.strip())
 
     def read(
-        self,
-        fields: Fields,
-        understand: Callable[[Row], T],
-        describe: Callable[[T], str],
-        path: Path | None = None,
-        bare: str | None = None,
-    ) -> list[T]:
+        self, fields: Fields, understand: Callable[[Row], Question], path: Path | None = None, bare: str | None = None
+    ) -> list[Question]:
         """Pass each row of one file to `understand`. A note tells the user how the first row was understood."""
-        found = []
+        questions: list[Question] = []
+        readings: dict[str, None] = {}
+        first_layout = ""
         for row in self.rows(fields, path, bare):
             try:
-                found.append(understand(row))
+                questions.append(understand(row))
             except ValueError as error:
                 raise AttnshareError(f"{row.where}: {str(error).removesuffix('.')}.") from None
             except (KeyError, TypeError, AttributeError, IndexError):
                 raise AttnshareError(
                     f"{row.where}: it has the columns of {row.layout.name}, but a cell has another shape."
                 ) from None
-            if not self._announced:
-                self._announced = True
-                log.warning(f"{row.where}, read in the layout of {row.layout.name}: {describe(found[-1])}.")
-        return found
+            first_layout = first_layout or row.layout.name
+            if questions[-1].choices:
+                readings |= dict.fromkeys(row.readings())
+        if readings:
+            questions = with_right_letters(questions, list(readings))
+        if questions and not self._announced:
+            self._announced = True
+            log.warning(f"{questions[0].where}, read in the layout of {first_layout}: {_describe(questions[0])}.")
+        return questions
 
-    def examples(self, fields: Fields | None = None, may_lack_answers: bool = False) -> list[list[Example]]:
-        """Read every row as an Example, in one list for each file. Even if answers may lack, they must lack in all."""
-        passages: dict[Passage, Passage] = {}  # benchmarks repeat their passages, and each is kept once
+    def questions(self, fields: Fields | None = None, may_lack_answers: bool = False) -> list[list[Question]]:
+        """Read every row with its documents, in one list for each file. If answers lack, they must lack in all rows."""
+        texts: dict[str, str] = {}  # benchmarks repeat their passages, and each is kept once
 
-        def of_file(path: Path | None) -> list[Example]:
+        def of_file(path: Path | None) -> list[Question]:
             needs_answer = not may_lack_answers or self._has_answers(fields or {}, path)
 
-            def understand(row: Row) -> Example:
+            def understand(row: Row) -> Question:
                 if row.layout.kind == "ruler":
-                    return ruler_example(row, path)
+                    return ruler_question(row, path)
                 if row.layout.kind == "prompt" and row.column(("prompt",)):
-                    return whole_prompt_example(row)
-                return documents_example(row, lambda passage: passages.setdefault(passage, passage), needs_answer)
+                    return whole_prompt_question(row)
+                return documents_question(row, lambda text: texts.setdefault(text, text), needs_answer)
 
-            return with_one_length(self.read(fields or {}, understand, _describe, path))
+            return with_one_length(self.read(fields or {}, understand, path))
 
         with self.unchanged():
             return [of_file(path) for path in self._files()] if self.path else [of_file(None)]
@@ -162,16 +164,16 @@ class Data:
         return False
 
 
-def answerable(examples: Iterable[Example]) -> list[Example]:
+def answerable(questions: Iterable[Question]) -> list[Question]:
     """Leave out the rows that their data set marks as unanswerable. A note gives their number."""
-    every = list(examples)
-    left_out = [example for example in every if example.is_unanswerable]
+    every = list(questions)
+    left_out = [question for question in every if question.is_unanswerable]
     if left_out:
         log.warning(
             f"{len(left_out):,} of {len(every):,} rows are marked as unanswerable or have no answer, and are left out. "
             f"The first is {left_out[0].where}."
         )
-    return [example for example in every if not example.is_unanswerable]
+    return [question for question in every if not question.is_unanswerable]
 
 
 def _unnested(rows: Iterable[tuple[str, Record]]) -> Iterator[tuple[str, Record]]:
@@ -197,18 +199,19 @@ def _require_columns(name: str, cells: Record, fields: Fields) -> None:
             raise AttnshareError(f"{name} has no column {column!r} for the field {field}. {suggest(column, cells)}")
 
 
-def _describe(example: Example) -> str:
-    parts = [f"question {brief(example.question, 70)!r}"] if example.question else []
-    parts.append("answers " + (", ".join(repr(brief(answer, 40)) for answer in example.answers[:3]) or "none"))
-    if example.choices:
-        parts.append(f"{len(example.choices.options)} choices")
-    if example.whole:
-        parts.append(f"a prompt that begins {brief(str(example.whole.prompt), 50)!r}")
-    elif example.is_one_context:
-        parts.append(f"a context that begins {brief(example.documents[0].text, 50)!r}")
-    else:
-        first = brief(example.documents[0].text, 50)
-        parts.append(
-            f"{len(example.documents)} documents, {sum(map(bool, example.is_gold))} marked gold, first {first!r}"
-        )
+def _describe(question: Question) -> str:
+    parts = [f"question {brief(question.text, 70)!r}"] if question.text else []
+    answers = ", ".join(repr(brief(answer, 40)) for answer in question.answers[:3])
+    parts.append(f"answers {answers or 'none'}")
+    if question.choices:
+        parts.append(f"{len(question.choices)} choices")
+    if question.choices and question.answers:
+        parts.append(f"right {brief(question.answers_in_words[0], 40)!r}")
+    if question.whole:
+        parts.append(f"a prompt that begins {brief(str(question.whole.prompt), 50)!r}")
+    elif question.is_one_context:
+        parts.append(f"a context that begins {brief(question.documents[0].text, 50)!r}")
+    elif question.documents:
+        first = brief(question.documents[0].text, 50)
+        parts.append(f"{len(question.documents)} documents, {len(question.golds)} marked gold, first {first!r}")
     return "; ".join(parts)

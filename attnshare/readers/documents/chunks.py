@@ -4,9 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -16,39 +14,29 @@ import pandas as pd
 
 from attnshare.errors import AttnshareError
 from attnshare.output import FORMULA
-from attnshare.question import Passage
+from attnshare.question import Document
 from attnshare.readers.cells import structured
 from attnshare.readers.documents.sections import LONGEST_CHUNK, notebook_sections, sections, text_of_file
-from attnshare.readers.files import column_name, suffix_of
+from attnshare.readers.files import column_name, read_text, suffix_of
 from attnshare.readers.tables import DELIMITED, TABLES, Record, frame_rows, records
 from attnshare.writing_systems import SURROGATE
 
 log = logging.getLogger(__name__)
-Document: TypeAlias = str | PathLike[str] | Mapping[str, Any] | pd.DataFrame
+Given: TypeAlias = str | PathLike[str] | Mapping[str, Any] | pd.DataFrame
 MOST_CHUNKS, MOST_CHARACTERS = 2000, 5_000_000
 # Where a record keeps each thing: first in our layout, and then in LangChain's and LlamaIndex's exports.
 TEXT = ("text", "page_content", "kwargs.page_content", "text_resource.text", "node.text", "node.text_resource.text")
 ID = ("id", "id_", "node.id_", "kwargs.id")
 TITLE = ("title", "metadata.title", "kwargs.metadata.title", "node.metadata.title", "node.extra_info.title")
-MEANT_AS_CHUNKS = re.compile(r'\A\s*\[\{|"(?:text|page_?content)"\s*:', re.IGNORECASE)
+MEANT_AS_CHUNKS = re.compile(r'\A(?:\s|//.*)*+\[\s*\{[\s\S]*?"(?:text|page_?content)"\s*:', re.IGNORECASE)
 
 
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    id: str
-    passage: Passage
-    record: Record  # every field, as it was given
-
-    @cached_property
-    def fields(self) -> Record:
-        return _flattened(self.record)
-
-    def field(self, name: str) -> Any:
-        """Return a field's value. A nested field goes by its path, such as metadata.date, or by its last name."""
-        wanted = column_name(name)
-        keys = [key for key in self.fields if column_name(key) == wanted]
-        keys += [key for key in self.fields if column_name(key).endswith(f".{wanted}")]
-        return _first_filled(self.fields, keys)
+def field_of(chunk: Document, name: str) -> Any:
+    """Return a field's value. A nested field goes by its path, such as metadata.date, or by its last name."""
+    wanted, fields = column_name(name), flattened(chunk.record)
+    keys = [key for key in fields if column_name(key) == wanted]
+    keys += [key for key in fields if column_name(key).endswith(f".{wanted}")]
+    return _first_filled(fields, keys)
 
 
 class Found(NamedTuple):
@@ -59,11 +47,11 @@ class Found(NamedTuple):
     record: Record
 
 
-def _flattened(record: Mapping[str, Any], prefix: str = "") -> Record:
+def flattened(record: Mapping[str, Any], prefix: str = "") -> Record:
     flat: Record = {}
     for key, value in record.items():
         if isinstance(value, Mapping) and prefix.count(".") < 4:
-            flat |= _flattened(value, f"{prefix}{key}.")
+            flat |= flattened(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
     return flat
@@ -77,15 +65,15 @@ def _first_filled(fields: Record, keys: Sequence[str]) -> Any:
     return None
 
 
-def read_chunks(documents: Sequence[Document]) -> list[Chunk]:
-    chunks: dict[str, Chunk] = {}
+def read_chunks(documents: Sequence[Given]) -> list[Document]:
+    chunks: dict[object, Document] = {}
     characters = 0
     for found in _records(documents):
         chunk = _chunk(found)
         if chunk.id in chunks:
             raise AttnshareError(f"{found.where}: the id {chunk.id!r} is used twice. Give each chunk its own.")
         chunks[chunk.id] = chunk
-        characters += len(chunk.passage.title) + len(chunk.passage.text)
+        characters += len(chunk.title) + len(chunk.text)
         require_within_limits(len(chunks), characters)
     if not chunks:
         raise AttnshareError("There are no documents to inspect.")
@@ -100,9 +88,9 @@ def require_within_limits(chunks: int, characters: int) -> None:
         )
 
 
-def _chunk(found: Found) -> Chunk:
+def _chunk(found: Found) -> Document:
     where, default_id, record = found
-    fields = _flattened(record)
+    fields = flattened(record)
     text = _first_filled(fields, TEXT)
     if isinstance(text, bool) or not isinstance(text, str | int | float):
         fault = "it is empty or not text" if set(TEXT) & set(fields) else f"it has {', '.join(record) or 'no fields'}"
@@ -115,7 +103,7 @@ def _chunk(found: Found) -> Chunk:
         value = _first_filled({key.lower(): value for key, value in fields.items()}, keys)
         return "" if value is None else str(value).strip()
 
-    return Chunk(text_under(ID) or default_id, Passage(text_under(TITLE), str(text).strip()), record)
+    return Document(text_under(ID) or default_id, text_under(TITLE), str(text).strip(), record=record)
 
 
 def _field_name(key: object) -> str:
@@ -209,9 +197,25 @@ def _from_cells(record: Record, where: str) -> Record:
 
 
 def _lists_chunks(path: Path) -> bool:
-    """Tell whether a JSON file is a list of chunks. Other JSON, such as a config, is a document like any text."""
+    """Tell whether a JSON file is a list of chunks and nothing else. Other JSON, such as a config, is one document."""
+    text = read_text(path)
     try:
+        content, end = json.JSONDecoder().raw_decode(text.strip())
+        if isinstance(content, dict) and end == len(text.strip()) and not _is_only_rows(content):
+            return False
         rows = islice(records(path, TEXT[:2], _field_name, bare="text"), MOST_CHUNKS)
-        return any(set(TEXT) & set(_flattened(row)) for _, row in rows)
-    except AttnshareError:  # if it was meant as chunks, reading it as such will name the fault
-        return bool(MEANT_AS_CHUNKS.search(text_of_file(path)))
+        return any(set(TEXT) & set(flattened(row)) for _, row in rows)
+    except (ValueError, RecursionError):  # if it was meant as chunks, reading it as such will name the fault
+        return bool(MEANT_AS_CHUNKS.search(text))
+
+
+def _is_only_rows(content: Mapping[str, Any]) -> bool:
+    """Tell whether a JSON object only wraps a list of records, or is a table as pandas saves it."""
+    members = list(content.values())
+    if len(members) == 1 and isinstance(members[0], list):
+        return all(isinstance(item, dict) for item in members[0])
+    if set(content) in ({"columns", "data"}, {"columns", "index", "data"}, {"schema", "data"}):
+        return True
+    if not members or not all(isinstance(member, dict) and member.keys() == members[0].keys() for member in members):
+        return False
+    return all(map(str.isdecimal, content)) or all(map(str.isdecimal, members[0]))

@@ -74,7 +74,9 @@ def notebook_sections(path: Path) -> list[Section]:
 
 
 def _printed(output: dict[str, Any]) -> Any:
-    return output.get("text") or output.get("data", {}).get("text/plain", "")
+    shown = output.get("data", {})
+    error = f"{output['ename']}: {output['evalue']}" if "ename" in output else ""
+    return output.get("text") or shown.get("text/markdown") or shown.get("text/plain") or error
 
 
 def sections(text: str) -> Iterator[Section]:
@@ -89,6 +91,9 @@ def sections(text: str) -> Iterator[Section]:
         assert block.map
         stop = block.map[1] if following else len(lines)
         if _is_heading_over(block, following):
+            # Markdown takes a line such as "[ERROR]: timeout=30" for a link's definition, and makes no block of it.
+            skipped = "\n".join(lines[start : block.map[0]]).strip()
+            yield from ((", ".join(headings.values()), piece) for piece in _within_limit(skipped))
             headings = {tag: words for tag, words in headings.items() if tag < block.tag}
             headings[block.tag] = tokens[index + 1].content
             start = stop

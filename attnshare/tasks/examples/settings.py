@@ -1,7 +1,7 @@
 """The settings, the conditions and the columns of the task that runs a user's own rows."""
 
-import json
-from typing import Annotated, Self
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Self
 
 import pyarrow as pa
 from pydantic import (
@@ -14,63 +14,34 @@ from pydantic import (
     model_validator,
 )
 
-from attnshare.judging.judge import BY_WORDS, PUBLISHED, Judge, judge_of
-from attnshare.questions.evidence import EVIDENCE
-from attnshare.questions.wording import DOCUMENT, FIELD, LEAD_IN, TEMPLATE, Wording
+from attnshare.judging.judge import BY_WORDS, FunctionJudge, Judge, judge_of
+from attnshare.questions.style import DOCUMENT, EVIDENCE, FIELD, LEAD_IN, TEMPLATE
 from attnshare.readers.files import column_name
-from attnshare.results.conditions import Condition
-from attnshare.tasks.question_task import CLOSED_BOOK, ORACLE, QuestionTask
+from attnshare.results.columns import FLAG, LABEL_PREFIX, REAL, TEXT, WHOLE
+from attnshare.results.task_designs import EXAMPLE_CONDITIONS
+from attnshare.tasks.examples.labels import is_taken
+from attnshare.tasks.question_task import QuestionTask
 from attnshare.tasks.settings import Count, Fields, InputData, Several, choice
-from attnshare.tasks.task import FLAG, REAL, TEXT, WHOLE, haystack_number
+from attnshare.tasks.task import haystack_number
 
 SLOT_FILLERS = ("words", "numbers", "sentence")  # for the {filler} of a whole prompt
 Synonyms = BeforeValidator(lambda word: "padded" if column_name(str(word)) in ("visible", "neutral") else word)
-DIAGNOSIS_COLUMNS = {
-    **dict.fromkeys(["diagnosis", "source", "evidence", "shaded_prompt"], TEXT),
-    **dict.fromkeys(["confidence", "share_words", "share_words_short", "source_support", "source_attention"], REAL),
-    **dict.fromkeys(["source_is_gold", "source_has_reply", "source_traced"], FLAG),
-    "documents_with_reply": WHOLE,
-}
 
 
 class ExampleSettings(QuestionTask):
     name = "examples"
     columns = QuestionTask.columns | {
-        **dict.fromkeys(["length", "documents", "golds"], WHOLE),
-        **dict.fromkeys(["depth", "score", "share_top_document"], REAL),
-        **dict.fromkeys(["question_text", "expected", "top_document", "wording", "filler", "settings"], TEXT),
+        **dict.fromkeys(["length", "documents", "golds", "most_decoded", "documents_with_reply"], WHOLE),
+        **dict.fromkeys(["depth", "score", "share_top_document", "share_words", "share_words_short"], REAL),
+        **dict.fromkeys(["confidence", "source_support", "source_attention"], REAL),
+        **dict.fromkeys(["source_is_gold", "source_has_reply", "source_traced"], FLAG),
+        **dict.fromkeys(["question_text", "expected", "expected_sha256", "top_document", "wording", "filler"], TEXT),
+        **dict.fromkeys(["judge", "diagnosis", "source", "evidence", "shaded_prompt"], TEXT),
         "share_golds": pa.list_(REAL),
-        "expected_sha256": TEXT,
-        "most_decoded": WHOLE,
-        "judge": TEXT,
     }
     identity = ("question", "length", "expected_sha256", "most_decoded")
-    known_conditions = (
-        Condition("given", "Each row as it stands in the data.", role="as_given", colour=5),
-        ORACLE,
-        CLOSED_BOOK,
-        Condition(
-            "masked",
-            "The padding is there, and hidden from attention: the gold is far away, and no padding competes with it.",
-            phrase="masked filler",
-            colour=2,
-        ),
-        Condition(
-            "padded",
-            "The row, with other rows' passages added up to the length.",
-            phrase="padding",
-            headline=2,
-            colour=6,
-        ),
-    )
+    known_conditions = EXAMPLE_CONDITIONS
     axes = ("length",)
-    later_settings = QuestionTask.later_settings | {
-        "fields": {},
-        "judge": PUBLISHED,
-        "lead_in": "",
-        "evidence": "document",
-        "diagnose": False,
-    }
 
     data: InputData
     lengths: Several[Count] | None = None
@@ -84,6 +55,7 @@ class ExampleSettings(QuestionTask):
     lead_in: Annotated[str, Field(max_length=1000), AfterValidator(str.strip)] = LEAD_IN
     evidence: Annotated[str, choice(*EVIDENCE)] = "sentence"
     diagnose: bool = True
+    keep_labels: Several[Annotated[str, AfterValidator(column_name)]] | None = None
 
     @field_validator("template")
     @classmethod
@@ -117,8 +89,8 @@ class ExampleSettings(QuestionTask):
         return self
 
     @property
-    def wording(self) -> Wording:
-        return Wording(self.template, self.document_template)
+    def has_own_templates(self) -> bool:
+        return (self.template, self.document_template) != (TEMPLATE, DOCUMENT)
 
     @property
     def filler_of_slots(self) -> str:
@@ -128,27 +100,19 @@ class ExampleSettings(QuestionTask):
     def traces(self) -> bool:
         return self.diagnose
 
-    @property
-    def is_as_in_older_folders(self) -> bool:
-        """Those folders lack the columns of a diagnosis, and may hold a user's labels under the same names."""
-        return not self.diagnose and not self.lead_in and self.evidence == "document"
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        return super().functions() | ({"judge": self.judge.function} if isinstance(self.judge, FunctionJudge) else {})
 
-    def stored_columns(self) -> dict[str, pa.DataType]:
-        return super().stored_columns() | ({} if self.is_as_in_older_folders else DIAGNOSIS_COLUMNS)
+    def kept_labels(self) -> Sequence[str]:
+        names = self.keep_labels or ()
+        return [LABEL_PREFIX + name if is_taken(name, self.stored_columns()) else name for name in names]
 
     @property
     def wording_label(self) -> str:
         """A short name that tells trials of this wording from those of any other."""
-        if self.wording == Wording() and self.lead_in in ("", LEAD_IN):
+        if not self.has_own_templates and self.lead_in in ("", LEAD_IN):
             return "lead-in" if self.lead_in else "published"
         words = [self.template, self.document_template]
         if self.lead_in:
             words.append(self.lead_in)
         return f"{haystack_number(tuple(words)):012x}"[:8]
-
-    def settings_for_replay(self) -> str:
-        """Write the settings that a row needs to be measured again without its folder. Those left out are implied."""
-        implied = self.settings_in({})
-        skipped = {"task", "data", "trials", *self.harmless_settings}
-        settings = {key: value for key, value in self.settings().items() if key not in skipped}
-        return json.dumps({key: value for key, value in settings.items() if value != implied[key]})

@@ -1,91 +1,72 @@
 """Run a user's own rows or a benchmark's: as given, with the gold alone, closed-book, and padded to any length."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import zip_longest
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice, zip_longest
 
 import numpy as np
 
-from attnshare.errors import AttnshareError
-from attnshare.judging.judge import PUBLISHED, FunctionJudge
+from attnshare.errors import AttnshareError, suggest
+from attnshare.judging.diagnosis import diagnose
+from attnshare.judging.judge import FunctionJudge
+from attnshare.judging.published_rule import ruler_score
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.question import RULER_REPLY_TOKENS, Example, Passage, WholePrompt
-from attnshare.questions.padding import Pool
-from attnshare.questions.prompts import Questioner, ReplyRule
-from attnshare.questions.wording import (
-    GOLD,
-    LEAD_IN,
-    Item,
-    Wording,
-    as_items,
-    right_answers,
-    with_options,
-)
+from attnshare.question import RULER_REPLY_TOKENS, Question, WholePrompt, passages, spaced
+from attnshare.questions.ask import Answer, scored_answer
+from attnshare.questions.gold import with_gold
+from attnshare.questions.padding import fillers, padded_to, padding_for, pool_of, with_padding_hidden
+from attnshare.questions.pool import Pool
+from attnshare.questions.style import LEAD_IN, REPLY_TOKENS, Style
 from attnshare.readers.data.source import answerable
-from attnshare.results import migrations as format_1
+from attnshare.results.task_designs import CLOSED_BOOK, ORACLE
 from attnshare.share import SELECTION_DISTRACTORS
-from attnshare.tasks.asking import Case, QuestionTexts, ShortTexts
-from attnshare.tasks.examples import arrangement
-from attnshare.tasks.examples.cases import CaseWriter
+from attnshare.tasks.examples import whole_prompts
 from attnshare.tasks.examples.labels import with_typed_labels
-from attnshare.tasks.examples.padded import Padder, pool_of
 from attnshare.tasks.examples.settings import SLOT_FILLERS, ExampleSettings
-from attnshare.tasks.examples.whole_prompts import ruler_score, whole_prompt_texts
-from attnshare.tasks.question_columns import without_gold
-from attnshare.tasks.question_task import CLOSED_BOOK, ORACLE, haystack_numbers, surely_fits
+from attnshare.tasks.question_columns import document_columns, source_columns
+from attnshare.tasks.question_task import (
+    DEPTHS,
+    PADDING_ORDER,
+    SHUFFLE,
+    Posed,
+    haystack_numbers,
+    seed_of,
+    surely_fits,
+)
 from attnshare.tasks.task import Row, Unit, first, haystack_number
 
 log = logging.getLogger(__name__)
-REPLY_TOKENS = 100
-CHARACTERS_A_TOKEN, MOST_CHARACTERS_A_TOKEN = 4, 8
-# Each purpose draws from a generator of its own, seeded by [seed, haystack, purpose]. Head selection has purpose 1.
-PADDING_ORDER, SHUFFLE, DEPTHS = 2, 3, 4
-
-
-@dataclass(frozen=True, slots=True)
-class RowToRun:
-    """The item of a unit. It refers to the whole pool until it is packed, and then holds only the padding it needs."""
-
-    example: Example
-    haystack: int
-    pool: Pool | None
-    padding: tuple[Passage, ...] = ()
-
-    @property
-    def where(self) -> str:
-        return self.example.where
+CHARACTERS_A_TOKEN = 4
 
 
 class Examples(ExampleSettings):
-    def _examples(self) -> list[list[Example]]:
-        """Read the rows to run, in one list for each file."""
-        files = []
-        for examples in self.data.examples(self.fields, may_lack_answers=True):
-            if self.judge == PUBLISHED:  # the folders of that rule heeded neither options, offsets nor such marks
-                examples = [
-                    replace(
-                        example,
-                        choices=None,
-                        answer_start=None,
-                        is_unanswerable=example.is_unanswerable and not example.answers,
-                    )
-                    for example in examples
-                ]
-            files.append(with_typed_labels(answerable(examples), self.stored_columns()))
-        return files
+    def _read(self) -> tuple[list[Question], int]:
+        """Read every row, and count those that are to run. The files of a folder take turns."""
+        files = list(map(answerable, self.data.questions(self.fields, may_lack_answers=True)))
+        every = [question for in_turn in zip_longest(*files) for question in in_turn if question]
+        if len(files) > 1:
+            every = [replace(question, id=number) for number, question in enumerate(every)]
+        known = {name for question in every for name in question.labels}
+        for name in self.keep_labels or ():
+            if name not in known:
+                raise AttnshareError(f"{self.data} has no label named {name!r} to keep. {suggest(name, known)}")
+        n_to_run = sum(len(first(questions, self.trials, self.data)) for questions in files)
+        return with_typed_labels(every, self.stored_columns()), n_to_run
 
     def units(self) -> list[Unit]:
-        files = self._examples()
-        every = [example for in_turn in zip_longest(*files) for example in in_turn if example]
-        chosen = every[: sum(len(first(examples, self.trials, self.data)) for examples in files)]
+        every, n_to_run = self._read()
         if self.lengths and len(every) == 1 and not every[0].whole:
             raise AttnshareError(f"Padding comes from other rows' passages, and {self.data} has one row.")
         if self.lengths and not every[0].answers:
             raise AttnshareError(f"{self.data} has no answers, so padding could hold them unseen. Drop lengths.")
-        pool = pool_of(every)
-        rows = [RowToRun(*numbered, pool) for numbered in zip(chosen, haystack_numbers(chosen), strict=True)]
-        has_gold = [bool(row.example.whole) or any(item.is_gold for item in self._items(row)) for row in rows]
+        pool = pool_of(every) if self.lengths else ()  # without lengths, a row's results depend on that row alone
+        chosen = every[:n_to_run]
+        rows = [
+            Posed(question, haystack, seed_of(question), pool)
+            for question, haystack in zip(chosen, haystack_numbers(chosen, every), strict=True)
+        ]
+        has_gold = [bool(question.whole or with_gold(question).golds) for question in chosen]
         if chosen[0].answers:
             _note_gold(chosen, has_gold)
         else:
@@ -93,26 +74,26 @@ class Examples(ExampleSettings):
                 f"{self.data} has no answers, so each question gets a reply, a source and a confidence. "
                 "If a column holds them, name it with --field answer=COLUMN."
             )
-        return [self._unit(index, row, has_gold[index]) for index, row in enumerate(rows)]
+        return [self._unit(index, posed, has_gold[index]) for index, posed in enumerate(rows)]
 
-    def _unit(self, index: int, row: RowToRun, has_gold: bool) -> Unit:
-        example = row.example
-        if example.whole:
-            return self._whole_prompt_unit(index, row, example.whole)
+    def _unit(self, index: int, posed: Posed, has_gold: bool) -> Unit:
+        question = posed.question
+        if question.whole:
+            return self._whole_prompt_unit(index, posed, question.whole)
         if self.filler in SLOT_FILLERS:
-            raise AttnshareError(f"{example.where} is padded with other rows' passages, so filler is random or bm25.")
-        size = sum(len(passage.text) for passage in example.documents) // CHARACTERS_A_TOKEN
+            raise AttnshareError(f"{question.where} is padded with other rows' passages, so filler is random or bm25.")
+        size = sum(len(document.text) for document in question.documents) // CHARACTERS_A_TOKEN
         lengths = self.lengths if has_gold and self.lengths else ()
-        n_baselines = (2 if has_gold else 1) if example.answers else 0
+        n_baselines = (2 if has_gold else 1) if question.answers else 0
         n_fixable = 1 + len(lengths) if "padded" in self.conditions else 1
         trials = n_baselines + 1 + len(lengths) * len(self.conditions) + n_fixable * len(self.fix)
         tokens = 2 * size + sum(lengths) + 200 + len(self.fix) * (size + sum(lengths)) // 2
-        return Unit(0, index, trials, tokens, row, per_group=2, length=max([size, *lengths]))
+        return Unit(0, index, trials, tokens, posed, per_group=2, length=max([size, *lengths]))
 
-    def _whole_prompt_unit(self, index: int, row: RowToRun, whole: WholePrompt) -> Unit:
-        where, ruler = row.example.where, row.example.ruler
+    def _whole_prompt_unit(self, index: int, posed: Posed, whole: WholePrompt) -> Unit:
+        where, ruler = posed.question.where, posed.question.ruler
         refusals = {
-            "templates do not apply": self.wording != Wording(),
+            "templates do not apply": self.has_own_templates,
             "lengths do not apply, unless it holds {filler}": self.lengths and (ruler or not whole.has_slots),
             "its filler is words, numbers or sentence": self.filler == "bm25",
             "it has no documents to fix": self.fix,
@@ -127,31 +108,16 @@ class Examples(ExampleSettings):
         size = len(str(whole.prompt)) // CHARACTERS_A_TOKEN
         tokens = size + len(str(whole.short)) // CHARACTERS_A_TOKEN + sum(lengths)
         trials = 1 if ruler else 2 + len(lengths) * len(self.conditions)
-        return Unit(0, index, trials, tokens, row, per_group=2, length=max([size, *lengths]))
+        return Unit(0, index, trials, tokens, posed, per_group=2, length=max([size, *lengths]))
 
-    def _items(self, row: RowToRun) -> list[Item]:
-        items = arrangement.items_of(row.example, self.judge)
-        if not row.example.shuffle:
-            return items
-        return [items[i] for i in np.random.default_rng([self.seed, row.haystack, SHUFFLE]).permutation(len(items))]
-
-    def packed(self, unit: Unit) -> Unit:
-        """Choose enough padding for the longest length. It holds neither the row's own passages nor its answer."""
-        row, example = unit.item, unit.item.example
-        if row.pool is None or example.whole or not example.answers:
-            return replace(unit, item=replace(row, pool=None))
-        own_passages = {*arrangement.as_padding(example), *example.documents}
-        answers = arrangement.sought_answers(example)
-        wanted = MOST_CHARACTERS_A_TOKEN * max(self.lengths or [0])
-        padding: list[Passage] = []
-        seed = None if self.filler == "bm25" else [self.seed, row.haystack, PADDING_ORDER]
-        for passage in row.pool.ordered(example.question, seed):
-            if wanted <= 0 and len(padding) >= SELECTION_DISTRACTORS:
-                break
-            if passage not in own_passages and not self.judge.finds(passage.text, answers):
-                padding.append(passage)
-                wanted -= len(passage.text)
-        return replace(unit, item=replace(row, pool=None, padding=tuple(padding)))
+    def with_padding(self, unit: Unit) -> Unit:
+        posed = unit.item
+        if not isinstance(posed.others, Pool):
+            return unit
+        seed = None if self.filler == "bm25" else [self.seed, posed.seed, PADDING_ORDER]
+        longest = max(self.lengths or [0])
+        padding = () if posed.question.whole else padding_for(posed.question, posed.others, longest, seed)
+        return replace(unit, item=posed._replace(others=padding))
 
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
         if self.lengths and tokenizer.window and max(self.lengths) > tokenizer.window:
@@ -159,125 +125,162 @@ class Examples(ExampleSettings):
                 f"{tokenizer.name} has a {tokenizer.window:,}-token window; "
                 f"length {max(self.lengths):,} does not fit. Lower it."
             )
-        if tokenizer.window is None:  # with a window, checking each prompt's size finds faults in its spans too
-            for unit in units:
-                self.unpadded_texts(tokenizer, unit)
         return super().check(tokenizer, units)
 
-    def why_too_long(self, tokenizer: PromptTokenizer, unit: Unit) -> str | None:
-        example = unit.item.example
-        if example.whole or not tokenizer.window:
-            return super().why_too_long(tokenizer, unit)
+    def why_too_long(self, tokenizer: PromptTokenizer, posed: Posed) -> str | None:
+        question = posed.question
+        if question.whole:  # writing its prompts finds any fault in its spans too
+            return super().why_too_long(tokenizer, posed)
         # Most rows are far from the limit, which their words show without being laid out.
-        words = [
-            self.template,
-            _question(example) * self.template.count("{question}"),
-            *example.answers[:1],
-            self.lead_in,
-        ]
-        if tokenizer.uses_chat(self.chat_template):
+        style = self.style(tokenizer, question)
+        asked = question.text_with_options * self.template.count("{question}")
+        words = [self.template, asked, *question.answers[:1], self.lead_in]
+        if style.chat:
             words += [tokenizer.chat.turn.before, tokenizer.chat.turn.after]
         n_titles = self.document_template.count("{title}")
-        words += [f"{self.document_template}{p.title * n_titles} {p.text}\n" for p in example.documents]
-        if surely_fits(tokenizer, "".join(words), self._reply_rule(example).most_tokens):
+        words += [f"{self.document_template}{one.title * n_titles} {one.text}\n" for one in question.documents]
+        if surely_fits(tokenizer, "".join(words), style.max_new_tokens):
             return None
-        return super().why_too_long(tokenizer, unit)
+        return self.why_versions_too_long(tokenizer, [question])
 
-    def _reply_rule(self, example: Example) -> ReplyRule:
-        most_tokens = self.max_new_tokens or (RULER_REPLY_TOKENS[example.ruler.kind] if example.ruler else REPLY_TOKENS)
-        return ReplyRule(most_tokens, skips_blank_lines=self.judge != PUBLISHED)
+    def _reply_tokens(self, question: Question) -> int:
+        return self.max_new_tokens or (RULER_REPLY_TOKENS[question.ruler.kind] if question.ruler else REPLY_TOKENS)
 
-    def _questioner(self, tokenizer: PromptTokenizer) -> Questioner:
-        return Questioner(tokenizer, tokenizer.uses_chat(self.chat_template), self.wording)
+    def style(self, tokenizer: PromptTokenizer, question: Question) -> Style:
+        if question.whole:
+            return whole_prompts.style_of(question, tokenizer, self.chat_template, self._reply_tokens(question))
+        return Style(
+            tokenizer,
+            tokenizer.uses_chat(self.chat_template),
+            self.template,
+            self.document_template,
+            lead_in=self.lead_in,
+            max_new_tokens=self._reply_tokens(question),
+            evidence=self.evidence,
+        )
 
-    def unpadded_texts(self, tokenizer: PromptTokenizer, unit: Unit) -> QuestionTexts:
-        example = unit.item.example
-        if example.whole:
-            return self.texts(tokenizer, unit)
-        questioner = self._questioner(tokenizer)
-        given = Case("given", questioner.text(_question(example), as_items(example.documents), self.lead_in))
-        return QuestionTexts(questioner, next(iter(right_answers(example)), None), self._reply_rule(example), [given])
+    def _as_given(self, posed: Posed) -> Question:
+        question = with_gold(posed.question)
+        if not question.shuffle:
+            return question
+        order = np.random.default_rng([self.seed, posed.seed, SHUFFLE]).permutation(len(question.documents))
+        return question.with_documents(question.documents[place] for place in order)
 
-    def texts(self, tokenizer: PromptTokenizer, unit: Unit) -> QuestionTexts:
-        row, example = unit.item, unit.item.example
-        rule = self._reply_rule(example)
-        if example.whole:
-            return whole_prompt_texts(tokenizer, example, self, rule, haystack_number(self.seed, row.haystack))
-        questioner, question = self._questioner(tokenizer), _question(example)
-        writer = CaseWriter(questioner, example, question, self)
-        items = self._items(row)
-        if not example.answers:
-            return QuestionTexts(questioner, None, rule, [writer.case("given", items)])
-        answer = right_answers(example)[0]
-        golds = arrangement.spaced(item for item in items if item.is_gold)
-        cases = [writer.case(CLOSED_BOOK.name, []), writer.case("given", items)]
-        if not golds:
-            return QuestionTexts(questioner, answer, rule, cases)
-
-        gold_alone = writer.case(ORACLE.name, golds)
-        cases.append(gold_alone)
-        padder = Padder(questioner, question, self.lead_in, items, row.padding, len(tokenizer.alone(answer)))
-        selection = padder.for_head_selection(lambda others: self.head_selection(row.haystack, golds, others))
-        depths = np.random.default_rng([self.seed, row.haystack, DEPTHS]).uniform(0.1, 0.9, len(items)).tolist()
+    def in_each_condition(self, tokenizer: PromptTokenizer, posed: Posed) -> list[Question]:
+        style = self.style(tokenizer, posed.question)
+        if posed.question.whole:
+            given, alone = whole_prompts.given_and_short(posed.question, style)
+            ruler = given.ruler
+            versions = [given.with_labels(condition=ruler.name, length=ruler.length) if ruler else _in("given", given)]
+        else:
+            given = self._as_given(posed)
+            alone = given.with_documents(spaced(given.golds)) if given.golds else None
+            versions = [_in(CLOSED_BOOK.name, given.with_documents([]))] if given.answers else []
+            versions.append(_in("given", given))
+        if alone is None or not given.answers:
+            return versions
+        versions.append(_in(ORACLE.name, alone))
         for length in self.lengths or ():
-            padded = padder.padded_to(length, depths, rule.most_tokens)
-            cases += [writer.case(condition, padded, length) for condition in self.conditions]
-        return QuestionTexts(questioner, answer, rule, cases, {"": ShortTexts(gold_alone.text, writer.text(selection))})
+            padded = self._padded(posed, given, style, length)
+            for condition in self.conditions:
+                versions.append(_in(condition, with_padding_hidden(padded) if condition == "masked" else padded))
+        return versions
 
-    def score(self, unit: Unit, reply: str) -> float:
-        example = unit.item.example
-        if example.ruler:
-            return ruler_score(example.ruler, example.answers, reply)
-        return float(self.judge.accepts(reply, right_answers(example), example.choices))
+    def _padded(self, posed: Posed, given: Question, style: Style, length: int) -> Question:
+        tokenizer = style.tokenizer
+        most_tokens = length
+        reserved = max(style.max_new_tokens, len(tokenizer.alone(scored_answer(given))) + 1)
+        if tokenizer.window and length > tokenizer.window - reserved:
+            tokenizer.warn_once(f"At length {length:,} the padding is capped, to leave the reply room in the window.")
+            most_tokens = tokenizer.window - reserved
+        if given.whole:
+            seed = haystack_number(self.seed, posed.seed)
+            padded = whole_prompts.padded_to(most_tokens, posed.question, style, self.filler_of_slots, seed)
+            return padded.with_labels(length=length, filler=self.filler_of_slots)
+        depths = np.random.default_rng([self.seed, posed.seed, DEPTHS]).uniform(0.1, 0.9, len(given.documents))
+        padded = padded_to(most_tokens, given, style, posed.others, depths.tolist())
+        return padded.with_labels(length=length, filler=self.filler)
 
-    def more_columns(self, unit: Unit, case: Case, shares: Mapping[str, float], row: Row) -> Row:
-        example = unit.item.example
-        others = without_gold(shares)
-        gold_spans = sorted(shares.keys() - others.keys(), key=lambda span: int(span.removeprefix(GOLD)))
-        top_span = max(others, key=others.__getitem__, default=None)
-        columns = {
-            **example.labels,
-            "golds": len(gold_spans),
-            "share_golds": [shares[span] for span in gold_spans] or None,
-            "share_top_document": others[top_span] if top_span else None,
-            "top_document": top_span,
-            "expected_sha256": f"{haystack_number(example.answers):012x}",
-            "most_decoded": self._reply_rule(example).most_tokens,
-            "wording": "published" if example.whole else self.wording_label,
-            "settings": self.settings_for_replay(),
-            "judge": None if example.ruler or self.judge == PUBLISHED else self.judge.name,
-            format_1.MARK: False,  # format 1 had no such task
+    def short_versions(self, tokenizer: PromptTokenizer, posed: Posed) -> tuple[Question, Question] | None:
+        style = self.style(tokenizer, posed.question)
+        if posed.question.whole:
+            _, alone = whole_prompts.given_and_short(_in("short prompt", posed.question), style)
+            return (alone, alone) if alone else None
+        question = _in("short prompt", self._as_given(posed))
+        if not question.golds or not question.answers:
+            return None
+        distractors = list(islice(fillers(question, posed.others), SELECTION_DISTRACTORS))
+        answer_tokens = len(tokenizer.alone(scored_answer(question)))
+        while True:  # fewer distractors are taken if the window is too small
+            selection = self.among_distractors(posed, question, distractors)
+            fits = tokenizer.window is None or style.count(selection) + answer_tokens + 2 <= tokenizer.window
+            if fits or not distractors:
+                return question.with_documents(spaced(question.golds)), selection
+            distractors.pop()
+
+    def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
+        return [
+            ruler_score(answer.question, answer.reply) == 1
+            if answer.question.ruler
+            else self.judge.accepts(answer.question, answer.reply)
+            for answer in answers
+        ]
+
+    def finished_rows(self, answers: Sequence[Answer], rows: list[Row]) -> list[Row]:
+        finished = [row | self._own_columns(answer, row) for answer, row in zip(answers, rows, strict=True)]
+        is_ruler = answers[0].question.ruler
+        return [row for row in finished if not is_ruler or row["condition"] != ORACLE.name]
+
+    def _own_columns(self, answer: Answer, row: Row) -> Row:
+        question = answer.question
+        columns: Row = document_columns(answer, row.get("heads"), self.keep_outputs) | {
+            "question_text": question.text or None,
+            "expected": " | ".join(question.answers) or None,
+            "expected_sha256": f"{haystack_number(question.answers):012x}",
+            "most_decoded": self._reply_tokens(question),
+            "wording": "published" if question.whole else self.wording_label,
+            "judge": None if question.ruler else self.judge.name,
+            "source_traced": self.diagnose,
         }
-        if not self.is_as_in_older_folders:
-            columns |= {"source_traced": self.diagnose, "evidence": None if example.whole else self.evidence}
-        if self.keep_outputs:
-            columns["top_document"] = case.titles[top_span] if top_span else None
-            columns["question_text"] = example.question or None
-            columns["expected"] = " | ".join(right_answers(example)) or None
-        if example.ruler:
-            columns["score"] = self.score(unit, row["output"])
+        if not question.whole:
+            columns |= {"documents": len(passages(question.documents)), "depth": _depth_of_gold(question)}
+            columns["evidence"] = self.evidence
+        if answer.support:
+            columns |= source_columns(answer, self.keep_outputs, is_right=bool(row["correct"]))
+        if answer.support and row["correct"] is not None:
+            columns["diagnosis"] = diagnose(row["correct"], row["correct_short"], columns.get("source_is_gold"))
+        if question.ruler:
+            columns["score"] = ruler_score(question, answer.reply)
             if "loss" not in row:  # without a needle there is no short prompt, so a perfect reader stands in
                 columns |= {"lp_short": 0.0, "loss": -row["lp_long"]}
         return columns
 
 
-def _question(example: Example) -> str:
-    return with_options(example.question, example.choices)
+def _in(condition: str, question: Question) -> Question:
+    return question.with_labels(condition=condition)
 
 
-def _note_gold(examples: Sequence[Example], has_gold: Sequence[bool]) -> None:
+def _depth_of_gold(question: Question) -> float | None:
+    """Give the mean place of the gold among the documents, from 0 for the first to 1 for the last."""
+    places = [place for place, document in enumerate(question.documents) if document.is_gold]
+    if not places or len(question.documents) == 1:
+        return None
+    return sum(places) / len(places) / (len(question.documents) - 1)
+
+
+def _note_gold(questions: Sequence[Question], has_gold: Sequence[bool]) -> None:
     """Tell the user how many rows had their gold found by search, and how many have none."""
     n_searched = sum(
-        found and not example.whole and example.answer_start is None and arrangement.marked_golds(example) is None
-        for example, found in zip(examples, has_gold, strict=True)
+        found and not question.whole and question.answer_start is None and not question.marks_gold
+        for question, found in zip(questions, has_gold, strict=True)
     )
     if n_searched:
         log.warning(
-            f"{n_searched:,} of {len(examples):,} rows mark no gold, so the passages or sentences that hold the "
+            f"{n_searched:,} of {len(questions):,} rows mark no gold, so the passages or sentences that hold the "
             "answer serve."
         )
     if not all(has_gold):
         log.warning(
-            f"{list(has_gold).count(False):,} of {len(examples):,} rows have no gold: none is marked, or no passage "
+            f"{list(has_gold).count(False):,} of {len(questions):,} rows have no gold: none is marked, or no passage "
             "holds the answer. They run as given and closed-book, for accuracy alone."
         )

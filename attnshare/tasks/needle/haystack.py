@@ -19,9 +19,7 @@ from jaxtyping import Int
 
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Ids, Prompt, span_of
-from attnshare.questions.prompts import SINK
-from attnshare.results import migrations as format_1
+from attnshare.prompt import SINK, Ids, Prompt, span_of
 from attnshare.tasks.needle.filler import Filler, draw_key, draw_value, neutral_filler, record_filler
 from attnshare.tasks.needle.recipe import MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
 from attnshare.tasks.needle.wording import NeedleWording
@@ -186,14 +184,13 @@ class Haystack:
 
     def columns(self, index: int) -> Row:
         """Give the columns that describe one needle."""
-        fact, value = self.facts[index], str(self.facts[index].value)
+        fact = self.facts[index]
         return {
             "depth": fact.depth,
             "distractors": len(self.distractors) + self.recipe.needles - 1,
             "rivals": len(self.rival_values[index]),
             "key": fact.key,
-            "value": value,
-            **format_1.needle_mark(self.tokenizer, self.question(index), self.question_words(index), value, self.chat),
+            "value": str(fact.value),
         }
 
     def long(self, index: int) -> Prompt:

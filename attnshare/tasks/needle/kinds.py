@@ -13,7 +13,6 @@ from attnshare.tasks.needle.filler import VALUES
 from attnshare.tasks.needle.links import LINKS, NAMES
 from attnshare.tasks.needle.wording import KEYS
 
-LITERAL = "literal"  # the published needle, which haystack.py builds
 CODES = tuple(map(str, range(*VALUES)))
 HOP_DISTANCE = 0.45  # between the two records of a two-hop needle, as a part of the filler
 
@@ -99,5 +98,4 @@ KINDS = {
         is_ordered=True,
     ),
 }
-KIND_NAMES = (LITERAL, *KINDS)
 MOST_RIDDLES = 24  # in one haystack; the other subjects and names are left for its look-alikes

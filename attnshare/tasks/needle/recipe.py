@@ -2,54 +2,11 @@
 
 from dataclasses import dataclass
 
-from attnshare.results.conditions import Condition
-from attnshare.tasks.needle.kinds import LITERAL, MOST_RIDDLES
+from attnshare.results.task_designs import LITERAL, NEEDLE_CONDITIONS
+from attnshare.tasks.needle.kinds import MOST_RIDDLES
 from attnshare.tasks.needle.wording import NeedleWording
 
-# Each of the first four adds one cause of loss to the one before it.
-CONDITIONS = (
-    Condition(
-        "masked",
-        "The filler is there, and hidden from attention: the needle is far away, and nothing competes with it.",
-        phrase="masked filler",
-        cause="distance",
-        colour=2,
-    ),
-    Condition(
-        "neutral",
-        "The filler is visible, and looks nothing like the needle.",
-        phrase="neutral filler",
-        role="calm",
-        cause="dilution",
-        colour=0,
-    ),
-    Condition(
-        "lookalike",
-        "The filler is records like the needle, about other keys.",
-        phrase="lookalike filler",
-        headline=1,
-        cause="look-alikes",
-        colour=4,
-    ),
-    Condition(
-        "conflict",
-        "Look-alike records, and one that gives the asked key another value. A perfect reader is right half the time, "
-        "so the usable length accepts either value, and the cost leaves out ln 2 nats.",
-        phrase="conflict filler",
-        cause="a conflicting record",
-        rivals=1,
-        colour=1,
-    ),
-    Condition(
-        "competing",
-        "The filler is records like the needle. About 1 in 51 gives the asked key another value: a rival.",
-        phrase="competing filler",
-        role="busy",
-        headline=3,
-        colour=3,
-    ),
-)
-CONDITION_NAMES = tuple(condition.name for condition in CONDITIONS)
+CONDITION_NAMES = tuple(condition.name for condition in NEEDLE_CONDITIONS)
 NEUTRAL = ("neutral", "masked")  # the conditions whose filler is not records
 MOST_NEUTRAL_NEEDLES = 6
 

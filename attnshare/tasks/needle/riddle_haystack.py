@@ -12,12 +12,9 @@ import numpy as np
 
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Prompt, Span
+from attnshare.prompt import SINK, Prompt, Span
 from attnshare.question import SLOT
-from attnshare.questions.prompts import SINK
-from attnshare.questions.wording import GOLD, PADDING
-from attnshare.results import migrations as format_1
-from attnshare.tasks.filler_slots import filled, filled_within, pieces_for
+from attnshare.tasks.filler_slots import PADDING, filled, filled_within, pieces_for
 from attnshare.tasks.needle.filler import neutral_pieces
 from attnshare.tasks.needle.kinds import KINDS, Riddle, Statement
 from attnshare.tasks.needle.links import NAMES
@@ -26,6 +23,7 @@ from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.task import Row
 from attnshare.text import Part, Text
 
+HOP = "gold "  # with its number, this names the span of one record of a two-hop needle
 ANSWER_ROOM = 24  # tokens of the window that are left for the answer
 Placed = tuple[int, Statement]  # with the index of its riddle
 
@@ -101,7 +99,6 @@ class RiddleHaystack:
             "rivals": len(self.rival_values(index)),
             "key": riddle.subject,
             "value": riddle.answer,
-            format_1.MARK: False,  # format 1 had no such needles
         }
 
     def long(self, index: int) -> Prompt:
@@ -142,7 +139,7 @@ class RiddleHaystack:
         if filler := [text.spans[label][0] for label in text.spans if label.startswith(PADDING)]:
             places["filler"] = filler
         if len(places["needle"]) > 1:
-            places |= {f"{GOLD}{hop}": [place] for hop, place in enumerate(places["needle"])}
+            places |= {f"{HOP}{hop}": [place] for hop, place in enumerate(places["needle"])}
         gap = self.tokenizer.gap(text, self.chat)
         tokens = self.tokenizer.tokens(replace(text, spans=places), [gap + answer for answer in answers])
         self.tokenizer.require_known(tokens.answers[0], answers[0])

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pyarrow as pa
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainSerializer, ValidationInfo, model_validator
 
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Read
 from attnshare.readers.files import read_text
+from attnshare.results.columns import REAL, TEXT, WHOLE
+from attnshare.results.task_designs import KIND_NAMES, LITERAL, NEEDLE_CONDITIONS
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
-from attnshare.tasks.needle.kinds import KIND_NAMES, LITERAL
-from attnshare.tasks.needle.recipe import CONDITION_NAMES, CONDITIONS, MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
+from attnshare.tasks.needle.recipe import CONDITION_NAMES, MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
 from attnshare.tasks.needle.trial import (
     INTERVENTIONS,
     TARGETS,
@@ -27,7 +28,7 @@ from attnshare.tasks.needle.trial import (
 )
 from attnshare.tasks.needle.wording import PUBLISHED_NEEDLE, NeedleWording
 from attnshare.tasks.settings import MOST_TRIALS, Count, Several, Whole, choice
-from attnshare.tasks.task import REAL, TEXT, WHOLE, Measure, Row, Task, Unit, haystack_number
+from attnshare.tasks.task import Measure, Row, Task, Unit, haystack_number
 
 GROUP_TOKENS = 4096
 SERIES_STEP = 10**7  # this is above every length
@@ -56,9 +57,8 @@ class Needle(NeedleWording, Task):
     }
     identity = ("length", "needles", "needle_index", "rival_style", "intervention", "target", "dose")
     axes = ("length",)
-    known_conditions = CONDITIONS
+    known_conditions = NEEDLE_CONDITIONS
     growing_settings = ("trials", "total_trials", "lengths", "kind")
-    later_settings = {"kind": (LITERAL,)}
 
     kind: Several[Annotated[str, choice(*KIND_NAMES)]] = (LITERAL,)
     lengths: Several[Whole] = (512, 1024, 2048)
@@ -71,7 +71,8 @@ class Needle(NeedleWording, Task):
     rival_styles: Several[Annotated[str, choice(*RIVAL_STYLES)]] = ("plain",)
     doses: Several[Dose] | None = None
     targets: Several[Annotated[str, choice(*TARGETS)]] = ("needle",)
-    chat_template: bool = False
+    # Left unset, it is off, as in the study, unless the model needs its template. Each trial has what was used.
+    chat_template: Annotated[bool | None, PlainSerializer(bool)] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -154,7 +155,7 @@ class Needle(NeedleWording, Task):
     def haystacks(self, tokenizer: PromptTokenizer, unit: Unit) -> list[AnyHaystack]:
         kind, conditions = unit.item
         seed = haystack_number(self.seed, unit.length, unit.index)
-        chat = tokenizer.uses_chat(self.chat_template)
+        chat = tokenizer.uses_chat_only_if_needed(self.chat_template)
         recipes = self._recipes(seed, unit.length, kind, conditions)
         return [haystack_of(tokenizer, self, recipe, chat) for recipe in recipes]
 

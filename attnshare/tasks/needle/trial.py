@@ -8,13 +8,12 @@ import numpy as np
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Edit, Prompt, Read, Reading
-from attnshare.questions.wording import GOLD
+from attnshare.results.task_designs import LITERAL
 from attnshare.share import TOP_K
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.needle.haystack import Haystack
-from attnshare.tasks.needle.kinds import LITERAL
 from attnshare.tasks.needle.recipe import Recipe
-from attnshare.tasks.needle.riddle_haystack import RiddleHaystack
+from attnshare.tasks.needle.riddle_haystack import HOP, RiddleHaystack
 from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.task import Row, ids_digest
 
@@ -89,7 +88,7 @@ class NeedleTrial:
         }
         for span in ("rivals", "distractors", "filler"):
             row[f"share_{span}"] = long.share(span, row["heads"]) if span in long.mass else 0.0
-        if hops := [span for span in long.mass if span.startswith(GOLD)]:
+        if hops := [span for span in long.mass if span.startswith(HOP)]:
             row["share_golds"] = [long.share(span, row["heads"]) for span in hops]
         if recipe.rival_style != "none" or recipe.n_planted:
             row["prefers"] = _preferred(long.top1)

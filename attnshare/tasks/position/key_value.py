@@ -1,6 +1,7 @@
 """Key-value retrieval: the model must find one UUID's value in a JSON object of random UUIDs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Self
 from uuid import UUID
 
@@ -8,14 +9,21 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from attnshare.errors import AttnshareError
-from attnshare.question import Passage
+from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.question import Document, Question
+from attnshare.questions.ask import Answer
+from attnshare.questions.style import Style
 from attnshare.readers.data.rows import Row
 from attnshare.share import SELECTION_DISTRACTORS
-from attnshare.tasks.position.task import ListQuestion, PositionTask
+from attnshare.tasks.position.task import PositionTask
+from attnshare.tasks.question_task import Posed
 from attnshare.tasks.settings import Count, InputData, Several, validate
 from attnshare.tasks.task import Unit, first, haystack_number
-from attnshare.text import Part, joined
 
+INSTRUCTION = "Extract the value corresponding to the specified key in the JSON object below.\n\n"
+KEY = 'Key: "{question}"\n'
+TEMPLATE = INSTRUCTION + "JSON data:\n{{documents}}\n\n" + KEY + "Corresponding value:"
+QUERY_AWARE = TEMPLATE.replace(INSTRUCTION, f"{INSTRUCTION}{KEY}\n")
 Pair = tuple[str, str]  # a key and its value
 Word = Annotated[str, Field(min_length=1)]
 GENERATED = 500  # questions, where `trials` is not given
@@ -42,48 +50,53 @@ class KeyValue(PositionTask):
     sizes: Several[Annotated[Count, Field(le=30_000)]] = (75,)
 
     def units(self) -> list[Unit]:
-        questions: Sequence[ListQuestion]
         if self.data is None:
-            questions = [self._generate(index) for index in range(self.trials or GENERATED)]
+            seeds = [haystack_number(self.seed, self.name, index) for index in range(self.trials or GENERATED)]
+            questions: Sequence[Question] = [self._generate(index, seed) for index, seed in enumerate(seeds)]
         else:
             with self.data.unchanged():
-                questions = first(self.data.read({}, self._read, _describe), self.trials, self.data)
-        return [self.unit(index, question, characters_a_token=1.3) for index, question in enumerate(questions)]
+                questions = first(self.data.read({}, self._read), self.trials, self.data)
+            seeds = [haystack_number(question.text) for question in questions]
+        return [
+            self.unit(index, Posed(question, seed, seed), characters_a_token=1.7)
+            for index, (question, seed) in enumerate(zip(questions, seeds, strict=True))
+        ]
 
-    def _generate(self, index: int) -> ListQuestion:
-        seed = haystack_number(self.seed, self.name, index)
+    def _generate(self, index: int, seed: int) -> Question:
         rng = np.random.default_rng(seed)
 
         def uuid() -> str:
             return str(UUID(bytes=rng.bytes(16), version=4))
 
-        gold, *others = [(uuid(), uuid()) for _ in range(max(*self.sizes, SELECTION_DISTRACTORS + 1))]
-        return ListQuestion(seed, gold[0], (gold[1],), gold, tuple(others), "generated")
+        pairs = [(uuid(), uuid()) for _ in range(max(*self.sizes, SELECTION_DISTRACTORS + 1))]
+        return replace(_question(pairs[0], pairs, "generated"), id=index, where=f"Question {index}")
 
-    def _read(self, cells: Row) -> ListQuestion:
+    def _read(self, cells: Row) -> Question:
         row = validate(PublishedRow, cells.cells | {"ordered_kv_records": cells.value(("ordered_kv_records",), True)})
         if len(row.ordered_kv_records) < max(self.sizes):
             raise AttnshareError(f"it has {len(row.ordered_kv_records)} pairs, and sizes asks for {max(self.sizes)}")
-        others = tuple(pair for pair in row.ordered_kv_records if pair[0] != row.key)
-        return ListQuestion(haystack_number(row.key), row.key, (row.value,), (row.key, row.value), others, "given")
+        question = _question((row.key, row.value), row.ordered_kv_records, "given")
+        return replace(question, id=cells.number, where=cells.where)
 
-    def parts(self, question: ListQuestion, items: Sequence[tuple[Pair, str]], query_aware: bool) -> list[Part]:
-        return [
-            "Extract the value corresponding to the specified key in the JSON object below.\n\n",
-            f'Key: "{question.text}"\n\n' if query_aware else "",
-            "JSON data:\n{",
-            *joined([(f'"{key}": "{value}"', span) for (key, value), span in items], ",\n "),
-            '}\n\nKey: "',
-            (question.text, "question"),
-            '"\nCorresponding value:',
-        ]
+    def style(self, tokenizer: PromptTokenizer, question: Question) -> Style:
+        return Style(
+            tokenizer,
+            tokenizer.uses_chat(self.chat_template),
+            template=QUERY_AWARE if question.labels["condition"] == "query_aware" else TEMPLATE,
+            document_template="{text}",
+            separator=",\n ",
+            lead_in="",
+            max_new_tokens=self.max_new_tokens,
+            stop=(),
+        )
 
-    def as_passage(self, item: Pair) -> Passage:
-        return Passage("", '"{}": "{}"'.format(*item))
-
-    def score(self, unit: Unit, reply: str) -> float:
-        return float(unit.item.answers[0].lower() in reply.lower())
+    def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
+        return [answer.question.answers[0].lower() in answer.reply.lower() for answer in answers]
 
 
-def _describe(question: ListQuestion) -> str:
-    return f"key {question.text!r:.50}; value {question.answers[0]!r:.50}; {len(question.others)} other pairs"
+def _question(asked: Pair, pairs: Sequence[Pair], source: str) -> Question:
+    items = [
+        Document(place, "", f'"{key}": "{value}"', "gold" if key == asked[0] else "distractor")
+        for place, (key, value) in enumerate(pairs)
+    ]
+    return Question(asked[0], tuple(items), (asked[1],), labels={"source": source})

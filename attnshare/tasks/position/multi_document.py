@@ -5,6 +5,7 @@ With `retrieved`, a retriever chooses and orders the passages instead, and it ma
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Annotated, Self
 
@@ -13,37 +14,36 @@ from pydantic import model_validator
 
 from attnshare.errors import AttnshareError
 from attnshare.judging.published_rule import contains, normalize
-from attnshare.question import Example, Passage
-from attnshare.questions.padding import Pool
-from attnshare.questions.wording import QUERY_AWARE, TEMPLATE, Item, Wording
+from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.question import Document, Question
+from attnshare.questions.ask import Answer
+from attnshare.questions.pool import Pool
+from attnshare.questions.style import QUERY_AWARE, TEMPLATE, Style
 from attnshare.readers.data.source import answerable
+from attnshare.results.task_designs import CLOSED_BOOK
 from attnshare.share import SELECTION_DISTRACTORS
-from attnshare.tasks.position.task import ListQuestion, Order, PositionTask
-from attnshare.tasks.question_task import CLOSED_BOOK, haystack_numbers
+from attnshare.tasks.position.task import PositionTask, listed
+from attnshare.tasks.question_task import PADDING_ORDER, SHUFFLE, Posed, haystack_numbers, seed_of
 from attnshare.tasks.settings import Count, Fields, InputData, Several, choice
 from attnshare.tasks.task import Unit, first
-from attnshare.text import Part
 
 log = logging.getLogger(__name__)
 
 
-def holds_answer(passage: Passage, answers: Sequence[str]) -> bool:
+def holds_answer(passage: Document, answers: Sequence[str]) -> bool:
     """Tell whether a passage or its title contains an answer, by the published rule."""
     return contains(f"{passage.title} {passage.text}", answers)
 
 
-def _bears_answer(row: Example, index: int) -> bool:
-    """Tell whether one of a row's passages holds the answer. What the row says of it goes before its text."""
-    if row.is_gold and row.is_gold[index]:
+def _bears_answer(passage: Document, answers: Sequence[str]) -> bool:
+    """Tell whether one of a row's own passages holds the answer. What the row says of it goes before its text."""
+    if passage.is_gold:
         return True
-    stated = row.has_answer[index] if row.has_answer else None
-    return holds_answer(row.documents[index], row.answers) if stated is None else stated
+    return holds_answer(passage, answers) if passage.has_answer is None else passage.has_answer
 
 
 class MultiDocument(PositionTask):
     name = "multi_document"
-    reply_is_one_line = True
-    later_settings = PositionTask.later_settings | {"fields": {}}
 
     data: InputData
     sizes: Several[Count] = (10,)
@@ -61,7 +61,8 @@ class MultiDocument(PositionTask):
         return self
 
     def units(self) -> list[Unit]:
-        rows = answerable(row for of_file in self.data.examples(self.fields) for row in of_file)
+        rows = answerable(row for of_file in self.data.questions(self.fields) for row in of_file)
+        rows = [replace(row, answers=row.answers_in_words, choices=()) for row in rows]
         for row in rows:
             if row.whole:
                 raise AttnshareError(f"{row.where} is a whole prompt, with no passages to move. Use task = 'examples'.")
@@ -69,44 +70,46 @@ class MultiDocument(PositionTask):
         source = self.distractors
         if source == "auto":
             source = "given" if any(len(row.documents) > 1 for row in rows) else "bm25"
-        pool = None if source == "given" else Pool(dict.fromkeys(passage for row in rows for passage in row.documents))
+        passages = (passage.from_elsewhere() for row in rows for passage in row.documents)
+        pool = None if source == "given" else Pool(dict.fromkeys(passages))
         units = []
-        for index, (row, haystack) in enumerate(zip(chosen, haystack_numbers(chosen), strict=True)):
-            if question := self._question(row, haystack, source, pool):
-                units.append(self.unit(index, question, characters_a_token=4.0))
+        for index, (row, haystack) in enumerate(zip(chosen, haystack_numbers(chosen, rows), strict=True)):
+            if posed := self._posed(row, haystack, source, pool):
+                units.append(self.unit(index, posed, characters_a_token=4.0))
         return units
 
-    def _wanted(self, rows: list[Example]) -> list[Example]:
+    def _wanted(self, rows: list[Question]) -> list[Question]:
         if self.only:
             listed = {normalize(line) for line in self.only.text().splitlines()} - {""}
-            rows = [row for row in rows if normalize(row.question) in listed]
-            if absent := len(listed - {normalize(row.question) for row in rows}):
+            rows = [row for row in rows if normalize(row.text) in listed]
+            if absent := len(listed - {normalize(row.text) for row in rows}):
                 log.warning(f"{absent:,} of the {len(listed):,} questions in {self.only} are not in {self.data}.")
         scorable = [row for row in rows if any(map(normalize, row.answers))]
         if skipped := len(rows) - len(scorable):
             log.warning(f"{skipped} questions are left out: scoring strips their answers to nothing.")
         return scorable
 
-    def _gold(self, row: Example) -> Passage | None:
-        marked = [index for index, mark in enumerate(row.is_gold) if mark]
-        if not marked:
-            marked = [index for index in range(len(row.documents)) if _bears_answer(row, index)][:1]
+    def _gold(self, row: Question) -> Document | None:
+        marked = row.golds or [passage for passage in row.documents if _bears_answer(passage, row.answers)][:1]
         if len(marked) != 1 and not self.retrieved:
             raise AttnshareError(
                 f"{row.where}: exactly one passage must have isgold true, and {len(marked)} do. "
                 "task = 'examples' takes any number."
             )
-        return row.documents[marked[0]] if marked else None
+        return replace(marked[0], role="gold") if marked else None
 
-    def _question(self, row: Example, haystack: int, source: str, pool: Pool | None) -> ListQuestion | None:
-        """Choose a row's distractors, from its own passages or from the pool. Return None if it must be left out."""
-        gold, size = self._gold(row), max(self.sizes)
+    def _posed(self, row: Question, haystack: int, source: str, pool: Pool | None) -> Posed | None:
+        """Choose a row's distractors, from its own passages or from the pool. Return None if it must be left out.
+
+        `others` is a retriever's list, with or without the gold.
+        """
+        gold, size, seed = self._gold(row), max(self.sizes), seed_of(row)
         if pool is None:
             ranked = list(row.documents)
-            candidates = (passage for index, passage in enumerate(ranked) if not _bears_answer(row, index))
+            candidates = (passage for passage in ranked if not _bears_answer(passage, row.answers))
         else:
-            ranked = list(pool.ordered(row.question, [self.seed, haystack, 2] if source == "random" else None))
-            candidates = (passage for passage in ranked if passage != gold and not holds_answer(passage, row.answers))
+            ranked = list(pool.ordered(row.text, [self.seed, seed, PADDING_ORDER] if source == "random" else None))
+            candidates = (one for one in ranked if not _is_copy(one, gold) and not holds_answer(one, row.answers))
         others = tuple(islice(candidates, max(size - 1, SELECTION_DISTRACTORS)))
         available = len(ranked) if self.retrieved else len(others) + 1
         if available < size and pool and len(ranked) >= 2 * size:  # the answer is something like "S"
@@ -114,36 +117,46 @@ class MultiDocument(PositionTask):
             return None
         if available < size:
             raise AttnshareError(f"{row.where}: there are {available} usable passages, and sizes asks for {size}.")
-        if self.shuffle:
-            source += ", shuffled"
-        return ListQuestion(haystack, row.question, row.answers, gold, others, source, tuple(ranked[:size]))
 
-    def others_at(self, question: ListQuestion, size: int) -> tuple[Passage, ...]:
-        others = question.others[: size - 1]
+        retrieved = [replace(passage, role="distractor") for passage in ranked[:size]]
+        copies = [place for place, passage in enumerate(retrieved) if _is_copy(passage, gold)]
+        if gold and copies:
+            retrieved[copies[0]] = gold
+        labels = {"source": f"{source}, shuffled" if self.shuffle else source}
+        question = replace(row, documents=(gold, *others) if gold else others, labels=labels)
+        return Posed(question, haystack, seed, tuple(retrieved))
+
+    def others_at(self, posed: Posed, size: int) -> Sequence[Document]:
+        others = super().others_at(posed, size)
         if not self.shuffle:
             return others
-        return tuple(others[i] for i in np.random.default_rng([self.seed, question.haystack, 3]).permutation(size - 1))
+        return [others[i] for i in np.random.default_rng([self.seed, posed.seed, SHUFFLE]).permutation(size - 1)]
 
-    def orders(self, question: ListQuestion) -> list[Order]:
-        orders = [Order(CLOSED_BOOK.name, (), None)]
+    def lists(self, posed: Posed) -> list[Question]:
+        question = posed.question
+        versions = [listed(question, CLOSED_BOOK.name, [])]
         if not self.retrieved:
-            return orders + super().orders(question)
+            return versions + super().lists(posed)
         for size in self.sizes:
-            items = question.ranked[:size]
-            position = items.index(question.gold) if question.gold in items else None
-            recall = position is not None or any(holds_answer(passage, question.answers) for passage in items)
-            orders.append(Order("retrieved", items, position, recall))
-        return orders
+            passages = posed.others[:size]
+            recall = any(passage.is_gold or holds_answer(passage, question.answers) for passage in passages)
+            versions.append(listed(question, "retrieved", passages).with_labels(recall=recall))
+        return versions
 
-    def parts(self, question: ListQuestion, items: Sequence[tuple[Passage, str]], query_aware: bool) -> list[Part]:
-        wording = Wording(QUERY_AWARE if query_aware else TEMPLATE)
-        return wording.parts(question.text, [Item(passage, span) for passage, span in items])
+    def style(self, tokenizer: PromptTokenizer, question: Question) -> Style:
+        return Style(
+            tokenizer,
+            tokenizer.uses_chat(self.chat_template),
+            template=QUERY_AWARE if question.labels["condition"] == "query_aware" else TEMPLATE,
+            lead_in="",
+            max_new_tokens=self.max_new_tokens,
+            stop=("\n",),
+            skips_blank_lines=False,
+        )
 
-    def as_passage(self, item: Passage) -> Passage:
-        return item
+    def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
+        return [contains(answer.reply, answer.question.answers) for answer in answers]
 
-    def new_item(self, text: str) -> Passage:
-        return Passage("", text)
 
-    def score(self, unit: Unit, reply: str) -> float:
-        return float(contains(reply, unit.item.answers))
+def _is_copy(passage: Document, gold: Document | None) -> bool:
+    return gold is not None and (passage.title, passage.text) == (gold.title, gold.text)

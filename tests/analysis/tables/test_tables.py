@@ -11,7 +11,7 @@ from attnshare.analysis.analysis import Results
 from attnshare.analysis.findings.catalogue import findings
 from attnshare.analysis.statistics.intervals import auroc, rate_change
 from attnshare.analysis.tables import positions as position_tables
-from attnshare.tasks.needle.recipe import CONDITIONS
+from attnshare.results.task_designs import NEEDLE_CONDITIONS as CONDITIONS
 from tests.samples import DATA, simulated
 
 CAUSES = {condition.name: condition.cause for condition in CONDITIONS if condition.cause}

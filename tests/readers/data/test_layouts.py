@@ -1,4 +1,5 @@
 import json
+from collections import namedtuple
 from datetime import date
 from pathlib import Path
 
@@ -10,13 +11,13 @@ from hypothesis import strategies as st
 
 import attnshare
 from attnshare.errors import AttnshareError
-from attnshare.questions.wording import GOLD
 from attnshare.readers.data.questions import read_questions
 from attnshare.readers.data.source import Data
 from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.probing import probe_task
-from tests.samples import write_lines
+from tests.samples import prompts_of, verdicts, write_lines
 
+Written = namedtuple("Written", ["text", "golds"])
 DOCUMENTS = ["Ada built it.", "It is red."]
 CONTEXT = "Ada left. Ada built it."
 WRITERS = {
@@ -35,20 +36,19 @@ WRITERS = {
 
 
 def understood(source, fields=None):
-    (examples,) = Data(source).examples(fields)
-    return [(row.question, row.answers, [passage.text for passage in row.documents]) for row in examples]
+    (questions,) = Data(source).questions(fields)
+    return [(row.text, row.answers, [passage.text for passage in row.documents]) for row in questions]
 
 
 def texts(tokenizer, data, index=0):
-    task = probe_task(data, chat_template=False)
-    question = task.texts(tokenizer, task.packed(task.units()[index]))
-    return question.answer, {case.condition: case.text for case in question.cases}
+    """The scored answer, and for each condition its text and its gold documents."""
+    versions = list(prompts_of(probe_task(data, chat_template=False), tokenizer, index))
+    cases = {question.labels["condition"]: Written(text.text, question.golds) for question, text, _ in versions}
+    return versions[0][0].answers[0], cases
 
 
-def golds(text):
-    return [
-        text.text[start:stop] for name, places in text.spans.items() if name.startswith(GOLD) for start, stop in places
-    ]
+def golds(written):
+    return [document.text for document in written.golds]
 
 
 words = st.text(st.sampled_from("ab 7,;'\"[]{}\\\n\t|é北-"), max_size=8).map(lambda text: f"w{text}x")
@@ -96,7 +96,7 @@ def test_a_known_layout_is_read_and_announced(tmp_path, name, file, caplog):
     expected = [CONTEXT] if CONTEXT in LAYOUTS[name].values() else DOCUMENTS
     assert understood(tmp_path / file) == [("who", ("Ada",), expected)] * 2
     assert caplog.text.count(f"layout of {name.split(',')[0]}: question 'who'; answers 'Ada'") == 1
-    assert [(row.question, row.answers) for row in read_questions(tmp_path / file)] == [("who", ("Ada",))] * 2
+    assert [(row.text, row.answers) for row in read_questions(tmp_path / file)] == [("who", ("Ada",))] * 2
 
 
 def test_deepevals_csv_joins_its_lists_with_a_bar(tmp_path):
@@ -146,7 +146,7 @@ def test_options_are_shown_and_the_choice_is_scored(tokenizer, options):
     assert answer == "B" and "Which colour?\nA. red\nB. brown\n" in cases["given"].text
     assert golds(cases["given"]) == ["The barn is brown."]
     task = Examples(data=rows)
-    assert [task.score(task.units()[0], reply) for reply in ("B.", "The barn is big", "A. red")] == [1, 0, 0]
+    assert verdicts(task, task.units()[0].item.question, ("B.", "The barn is big", "A. red")) == [1, 0, 0]
 
 
 def test_gold_and_padding_are_found_by_the_judges_own_matching(tokenizer):
@@ -154,9 +154,9 @@ def test_gold_and_padding_are_found_by_the_judges_own_matching(tokenizer):
         {"question": "who", "answer": "O’Dea", "documents": ["It is red.", "O'Dea built it."]},
         {"question": "why", "answer": "rain", "documents": ["O'DEA left.", "The rain fell."]},
     ]
-    task = Examples(data=rows)
-    unit = task.packed(task.units()[0])
-    assert [passage.text for passage in unit.item.padding] == ["The rain fell."]
+    task = Examples(data=rows, lengths=[100])
+    unit = task.with_padding(task.units()[0])
+    assert [passage.text for passage in unit.item.others] == ["The rain fell."]
     assert golds(texts(tokenizer, rows)[1]["given"])[0].endswith("O'Dea built it.")
 
 
@@ -218,7 +218,7 @@ def test_values_are_read_as_they_were_written(tmp_path):
         frame.to_parquet(tmp_path / "r.parquet")
         assert understood(tmp_path / "r.parquet")[0][1] == understood(frame)[0][1] == (text,)
     (tmp_path / "p.csv").write_text("prompt,short,needle,answer\n    x = 7; x =,  x = 7; x =,x = 7, 7\n")
-    ((row,),) = Data(tmp_path / "p.csv").examples()
+    ((row,),) = Data(tmp_path / "p.csv").questions()
     assert (row.whole.prompt, row.answers) == ("    x = 7; x =", (" 7",))
 
 
@@ -234,7 +234,7 @@ def test_values_are_read_as_they_were_written(tmp_path):
 )
 def test_questions_are_read_as_people_save_them(tmp_path, name, text, expected):
     (tmp_path / name).write_text(text)
-    assert [(row.question, row.answers) for row in read_questions(tmp_path / name)] == expected
+    assert [(row.text, row.answers) for row in read_questions(tmp_path / name)] == expected
 
 
 def test_a_workbook_is_refused_for_what_it_is(tmp_path, folder):
@@ -255,7 +255,7 @@ def test_rulers_own_folders_give_its_data_alone_and_its_questions_a_needle(tmp_p
         write_lines(tmp_path / "6000" / part, [row | extra])
     for data in (tmp_path, write_lines(tmp_path / "6000" / "lone.json", [row])):
         (unit,) = Examples(data=data).units()
-        assert unit.item.example.ruler.length == 6000
+        assert unit.item.question.ruler.length == 6000
     cases = texts(tokenizer, tmp_path)[1]
     assert golds(cases["qa_1"]) == golds(cases["oracle"]) == ["Paris is in France."]
     assert "Cows" not in cases["oracle"].text and cases["oracle"].text.endswith("Where is Paris? Answer:")
@@ -267,6 +267,59 @@ def test_rulers_own_folders_give_its_data_alone_and_its_questions_a_needle(tmp_p
 def test_a_ruler_row_with_a_template_can_be_taken_as_it_is(tokenizer):
     templated = f"<s>user: {QA}</s>assistant:"
     task = Examples(data=[{"input": templated, "outputs": ["France"], "length": 99}], chat_template=False)
-    texts = task.texts(tokenizer, task.units()[0])
-    prompts = {case.condition: texts.prompts(case, "a case")[1] for case in texts.cases}
-    assert list(prompts["qa"].ids) == tokenizer.tokenizer(templated, add_special_tokens=False)["input_ids"]
+    _, text, _ = next(prompts_of(task, tokenizer))
+    assert list(tokenizer.tokens(text).ids) == tokenizer.tokenizer(templated, add_special_tokens=False)["input_ids"]
+
+
+def with_choices(*rows):
+    return [{"question": "Which?", "context": "c", "choices": choices, "answer": answer} for choices, answer in rows]
+
+
+@pytest.mark.parametrize(
+    ("rows", "fields", "letters"),
+    [
+        (with_choices((["1", "2", "3"], "1"), (["x", "y"], "y")), {}, "AB"),
+        (with_choices((["1", "2", "3"], "1"), (["x", "y"], 0)), {}, "BA"),
+        (with_choices((["O", "A", "B", "AB"], "A"), (["O", "A", "B", "AB"], "AB")), {}, "BD"),
+        (with_choices((["O", "A", "B", "AB"], "A"), (["x", "y", "z"], "c")), {}, "AC"),
+        (with_choices((["1", "2", "3"], "1")), {"answer_text": "answer"}, "A"),
+        (with_choices((["1", "2", "3"], "1")), {"answer_index": "answer"}, "B"),
+        (with_choices((["x", "y", "z"], "3")), {"answer_number": "answer"}, "C"),
+        (with_choices(({"text": ["x", "y"], "label": ["1", "2"]}, "1"), (["x", "y"], "B")), {}, "AB"),
+        ([{"input": "Which?", "context": "c", "options": ["1", "2", "3", "4"], "answer": ["2"]}], {}, "B"),
+    ],
+)
+def test_one_reading_of_the_answers_serves_a_whole_file(rows, fields, letters):
+    assert "".join(answers[0] for _, answers, _ in understood(rows, fields)) == letters
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (with_choices((["1", "2", "3"], "1")), "--field answer_index=COLUMN or --field answer_text=COLUMN"),
+        (with_choices((["O", "A", "B", "AB"], "A")), "may be a letter or an option's text"),
+        (with_choices((["x", "y"], "B"), (["x", "y"], "A"), (["x", "y"], "x")), "row 3.*in one way"),
+    ],
+)
+def test_answers_that_can_be_read_in_two_ways_or_in_none_are_refused(rows, message):
+    with pytest.raises(AttnshareError, match=message):
+        understood(rows)
+
+
+def test_options_are_shown_even_without_answers():
+    rows = [{"question": "Which?", "context": "c", "choices": ["red", "brown"]}]
+    ((of_probe,),), (of_inspect,) = Data(rows).questions(may_lack_answers=True), read_questions(rows)
+    assert "A. red\nB. brown" in of_probe.text_with_options == of_inspect.text_with_options
+
+
+def test_deepevals_json_lines_join_their_lists_as_its_csv_does(tmp_path):
+    row = {"input": "who", "expected_output": "Ada", "retrieval_context": "|".join(DOCUMENTS)}
+    assert understood(write_lines(tmp_path / "d.jsonl", [row])) == [("who", ("Ada",), DOCUMENTS)]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_documents_title_is_found_in_its_metadata(wrapped):
+    document = {"page_content": "Ada did.", "metadata": {"title": "T"}}
+    row = {"question": "who", "answer": "Ada", "documents": [{"kwargs": document} if wrapped else document]}
+    ((question,),) = Data([row]).questions()
+    assert [(one.title, one.text) for one in question.documents] == [("T", "Ada did.")]

@@ -7,15 +7,16 @@ import pytest
 
 import attnshare
 from attnshare.errors import AttnshareError
+from attnshare.judging.published_rule import ruler_score
 from attnshare.prompt import indices
-from attnshare.question import Passage
-from attnshare.questions.padding import Pool
+from attnshare.question import Document, span_name
+from attnshare.questions.pool import Pool
 from attnshare.readers.data.source import Data
 from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.position.multi_document import MultiDocument
 from attnshare.tasks.settings import validate
 from tests.models import eager, generated
-from tests.samples import write_lines
+from tests.samples import prompts_of, write_lines
 
 NAMES = ["Ada", "Bram", "Cleo", "Dov"]
 ROWS = [
@@ -62,24 +63,18 @@ BENCHMARKS = {
 def cases(tokenizer, index=0, **settings):
     """Each case's text, the text of its gold spans, and the prompt that is scored."""
     task = validate(Examples, {"chat_template": False} | settings)
-    unit = task.packed(task.units()[index])
-    asked = task.texts(tokenizer, unit)
     found = {}
-    for case in asked.cases:
-        prompt = asked.prompts(case, "a case")[0]
-        golds = [
-            tokenizer.decode([prompt.ids[i] for i in indices(span)]).strip()
-            for name, span in sorted(prompt.spans.items())
-            if "gold" in name
-        ]
-        found[case.condition, case.columns.get("length")] = case.text.text, golds, prompt
+    for question, text, prompt in prompts_of(task, tokenizer, index):
+        places = sorted((one.number, place) for place, one in enumerate(question.documents) if one.is_gold)
+        golds = [tokenizer.decode(np.take(prompt.ids, indices(prompt.spans[span_name(p)]))).strip() for _, p in places]
+        found[question.labels["condition"], question.labels.get("length")] = text.text, golds, prompt, places
     return found
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_a_benchmarks_rows_are_known_by_their_fields(tmp_path, tokenizer, name):
     (tmp_path / "b.json").write_text(json.dumps([BENCHMARKS[name]]))
-    _, golds, _ = cases(tokenizer, data=tmp_path / "b.json", document_template="{text}")["given", None]
+    _, golds, *_ = cases(tokenizer, data=tmp_path / "b.json", document_template="{text}")["given", None]
     assert golds == ["The bridge is there."] * (name in ("hotpot", "hub", "musique")) + ["Ada built it."]
 
 
@@ -112,14 +107,14 @@ def test_rows_follow_from_generate_and_eager_attention(folder, tokenizer, engine
     assert trials.groupby("question").size().tolist() == [7, 7, 7, 7, 2] and set(trials.data_source) == {"a", "b"}
     made = cases(tokenizer, max_new_tokens=5, **settings)
     for row in trials.query("question == 0").itertuples():
-        text, _, prompt = made[row.condition, None if pd.isna(row.length) else row.length]
+        text, _, prompt, golds = made[row.condition, None if pd.isna(row.length) else row.length]
         lp_long, _, mass = eager(engine.model, prompt)
         assert row.loss == pytest.approx(eager(engine.model, made["oracle", None][2])[0] - lp_long, abs=2e-4)
         if not prompt.masked:
             assert row.output == tokenizer.decode(generated(engine.model, prompt.ids, 5)).split("\n")[0]
         if mass:
             top = tuple(np.transpose(list(row.heads)))
-            assert list(row.share_golds) == pytest.approx([mass[f"gold {i}"][top].mean() for i in (0, 1)], abs=1e-5)
+            assert list(row.share_golds) == pytest.approx([mass[span_name(p)][top].mean() for _, p in golds], abs=1e-5)
             assert row.share == pytest.approx(sum(row.share_golds), abs=1e-5)
         if pd.notna(row.length):
             assert row.length - 45 < row.n_tokens <= row.length and text.count("Ada") == 1
@@ -145,7 +140,7 @@ def test_rows_follow_from_generate_and_eager_attention(folder, tokenizer, engine
 def test_stray_spaces_and_blank_labels_change_no_row():
     row = {"question": "Who?", "answer": "Ada", "documents": ["Ada did."], "topic": "art"}
     loose = row | {"answer": " Ada ", "topic": "art ", "year": float("nan"), "note": " "}
-    assert Data([loose]).examples() == Data([row]).examples()
+    assert Data([loose]).questions() == Data([row]).questions()
 
 
 def test_a_template_of_ones_own_may_have_other_braces(tokenizer):
@@ -187,7 +182,7 @@ def test_ruler_is_read_by_task_and_length_and_scored_by_its_own_rule(folder, tmp
     assert trials.output["vt"] == tokenizer.decode(generated(engine.model, made["vt", 512][2].ids, 30))
     assert trials.share.isna().to_dict() == {"fwe": True, "vt": False} and trials.loss["fwe"] == -trials.lp_long["fwe"]
     task = Examples(data=tmp_path)
-    assert [task.score(task.units()[1], reply) for reply in ("ab, cd", "x\nCD", "")] == [1, 0.5, 0]
+    assert [ruler_score(task.units()[1].item.question, reply) for reply in ("ab, cd", "x\nCD", "")] == [1, 0.5, 0]
 
 
 @pytest.mark.parametrize(
@@ -234,5 +229,5 @@ def test_one_question_of_different_documents_is_several_haystacks():
 
 def test_bm25_needs_no_spaces():
     cities = ["北京", "上海", "广州", "深圳", "成都", "西安"]
-    pool = Pool(Passage("", f"{city}的人口很多，历史悠久。") for city in cities)
+    pool = Pool(Document(None, "", f"{city}的人口很多，历史悠久。") for city in cities)
     assert [next(pool.ordered(f"{city}的人口是多少？")).text[:2] for city in cities] == cities

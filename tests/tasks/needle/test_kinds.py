@@ -89,7 +89,7 @@ def test_a_whole_prompt_with_filler_slots_takes_lengths(folder, tokenizer):
     row = {"prompt": "Notes:{filler} x=7;{filler} y=2; x=", "answer": "7", "needle": "x=7"}
     made = cases(tokenizer, data=[row], lengths=[200], conditions=["padded", "masked"])
     assert made["oracle", None][0] == "Notes: x=7; y=2; x="
-    text, golds, prompt = made["masked", 200]
+    text, golds, prompt, _ = made["masked", 200]
     before, after = (len(part.split()) for part in text.split("x=7"))
     assert golds == ["x=7"] and 185 < len(prompt.ids) <= 200 and abs(before - after) <= 3
     assert tokenizer.decode(np.delete(prompt.ids, indices(prompt.masked))) == "Notes: x=7; y=2; x="
@@ -126,7 +126,7 @@ def test_a_profile_says_when_a_model_cannot_do_a_kind_and_stops_there(folder, cl
     status, output, errors = cli("profile", folder, "--kind", "literal,latent", "--minutes", 5, "--out", "out")
     assert status == 0 and "cannot do literal or latent needles" in output and output.count("\n") < 14, errors
     assert set(pd.read_parquet("out/trials").length) == {256}
-    assert all("usable_length" not in row for row in json.loads(cli("fit", "out", "--table", "usable")[1]))
+    assert all(row["usable_length"] is None for row in json.loads(cli("fit", "out", "--table", "usable")[1]))
     assert Path("out/report.html").read_text().index("cannot do") < Path("out/report.html").read_text().index(
         "Findings"
     )

@@ -6,13 +6,12 @@ import pytest
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import indices
+from attnshare.question import Question
 from attnshare.tasks.position.key_value import KeyValue
 from attnshare.tasks.position.multi_document import MultiDocument
-from attnshare.tasks.position.task import ListQuestion
 from attnshare.tasks.settings import validate
-from attnshare.tasks.task import Unit
 from tests.models import eager, generated
-from tests.samples import gold_only, write_lines
+from tests.samples import gold_only, prompts_of, verdicts, write_lines
 
 INSTRUCTION = (
     "Write a high-quality answer for the given question using only the provided search results "
@@ -30,9 +29,7 @@ GIVEN = {
 
 
 def prompts(task, tokenizer):
-    unit = task.units()[0]
-    texts = task.texts(tokenizer, task.packed(unit))
-    return {(case.condition, case.columns["position"]): texts.prompts(case, "a case")[0] for case in texts.cases}
+    return {(one.labels["condition"], one.labels["position"]): prompt for one, _, prompt in prompts_of(task, tokenizer)}
 
 
 def test_qa_prompts_equal_the_protocols(tmp_path, tokenizer):
@@ -70,8 +67,8 @@ def test_key_value_prompts_equal_the_protocols(tmp_path, tokenizer):
     ("output", "correct"), [("It was THE  beatles.", True), ("a U.S.A band", True), ("Beetles", False), ("", False)]
 )
 def test_qa_scoring(tmp_path, output, correct):
-    question = ListQuestion(0, "who", ("The Beatles", "USA", "A"), None, (), "given")
-    assert MultiDocument(data=gold_only(tmp_path)).score(Unit(0, 0, 0, 0, question), output) == correct
+    question = Question("who", answers=("The Beatles", "USA", "A"))
+    assert verdicts(MultiDocument(data=gold_only(tmp_path)), question, [output]) == [correct]
 
 
 @pytest.mark.parametrize("source", ["bm25", "random"])
@@ -79,13 +76,13 @@ def test_drawn_distractors_never_hold_an_answer(tmp_path, source):
     task = MultiDocument(data=gold_only(tmp_path), sizes=[6], distractors=source)
     shuffled = task.model_copy(update={"shuffle": True})
     for unit in task.units():
-        question = unit.item
-        assert len({*question.others, question.gold}) == 6
-        assert not any(question.answers[0] in passage.text for passage in question.others)
-        assert set(shuffled.others_at(question, 6)) == set(question.others)
-    assert shuffled.others_at(question, 6) != question.others
+        gold, *others = unit.item.question.documents
+        assert len({passage.text for passage in (gold, *others)}) == 6
+        assert not any(unit.item.question.answers[0] in passage.text for passage in others)
+        assert set(shuffled.others_at(unit.item, 6)) == set(others)
+    assert shuffled.others_at(unit.item, 6) != others
     if source == "bm25":
-        assert any(word in question.others[0].text for word in ("grey", "tunnel"))
+        assert any(word in others[0].text for word in ("grey", "tunnel"))
 
 
 def test_an_answer_that_every_passage_contains_costs_only_its_own_question(tmp_path, caplog):
@@ -101,7 +98,7 @@ def test_an_answer_that_every_passage_contains_costs_only_its_own_question(tmp_p
 def test_a_list_of_questions_restricts_the_run(tmp_path):
     (tmp_path / "only.txt").write_text("\nWho built the Red castle?\n")
     task = MultiDocument(data=gold_only(tmp_path), sizes=[4], only=tmp_path / "only.txt")
-    assert [unit.item.text for unit in task.units()] == ["who built the red castle"]
+    assert [unit.item.question.text for unit in task.units()] == ["who built the red castle"]
 
 
 def test_rows_follow_from_generate_and_eager_attention(tmp_path, tokenizer, engine):

@@ -1,0 +1,29 @@
+"""Show an inspection as HTML: its findings alone in a notebook, or a whole page with its conflicts and its view."""
+
+from pathlib import Path
+
+from attnshare.inspection.result import Inspection, findings, ranked_chunks
+from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.pages.html import render_page, write_page
+from attnshare.pages.view import reply_view, script_hash
+
+
+def findings_html(found: Inspection) -> str:
+    return render_page("findings.html", findings=findings(found), ranked=ranked_chunks(found))
+
+
+def write_inspection(found: Inspection, tokenizer: PromptTokenizer, out: Path) -> None:
+    replied = found._answer.replied
+    assert replied.steps
+    prompt_tokens = tokenizer.token_texts(found._answer.tokens.ids)
+    reply_tokens = tokenizer.token_texts(replied.decoded)
+    write_page(
+        "inspection.html",
+        out,
+        found=found,
+        findings=findings(found),
+        ranked=ranked_chunks(found),
+        groups={"Conflict": found._conflicts.groups, "Possible conflict": found._conflicts.possible},
+        view=reply_view(prompt_tokens, reply_tokens, replied.steps.watched, replied.decoded_log_probs),
+        script_hash=script_hash(),
+    )

@@ -1,0 +1,99 @@
+"""`ask`: put a Question to a model in some Style, and get its Answer.
+
+`probe --data`, the position tasks, the fixes and `inspect` all ask in this way.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from attnshare.prompt import Prompt, Reading, Span
+from attnshare.question import Document, Question, span_name
+from attnshare.questions.prompts import marked_text, reply_ids, reply_prompt, reply_text, scoring_prompt
+from attnshare.questions.rounds import Step
+from attnshare.questions.source import Support, find_support
+from attnshare.questions.style import Style
+from attnshare.share import Head
+from attnshare.text import Text, Tokens
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a model did with one Question."""
+
+    question: Question
+    text: Text  # the prompt
+    tokens: Tokens  # of that text
+    reply: str
+    replied: Reading
+    scored: Reading | None  # of the right answer, if the question has one
+    support: Support | None  # what each document gives the reply, if that was traced
+
+    @property
+    def source(self) -> Document | None:
+        """The document that the reply rests on most."""
+        place = self.support.source if self.support else None
+        return None if place is None else self.question.documents[place]
+
+    @property
+    def confidence(self) -> float:
+        """The probability of the whole reply."""
+        return math.exp(sum(self.replied.decoded_log_probs))
+
+    def span_of(self, place: int) -> Span:
+        """Give the tokens of the document that has this place in the question."""
+        return self.tokens.spans[span_name(place)]
+
+
+def ask(question: Question, style: Style, heads: Sequence[Head] = ()) -> Step[Answer]:
+    """Get the model's reply, and score the right answer. With `heads`, the reply is traced to its source in those."""
+    text = marked_text(question, style)
+    tokens = style.tokenizer.tokens(text)
+    replying = replace(reply_prompt(question, style, tokens), watched=tuple(heads))
+    if question.answers:
+        scored, replied = yield [answer_prompt(question, style), replying]
+    else:
+        scored = None
+        (replied,) = yield [replying]
+
+    support = None
+    if heads:
+        visible = [place for place, document in enumerate(question.documents) if not document.is_hidden]
+        spans = {place: tokens.spans[span_name(place)] for place in visible}
+        reply = reply_ids(style, replied.decoded)
+        support = yield from find_support(replying, replied, reply, spans, style.tokenizer.seq2seq)
+    return Answer(question, text, tokens, reply_text(style, replied.decoded), replied, scored, support)
+
+
+def require_fit(question: Question, style: Style) -> None:
+    """Refuse a question whose prompt does not fit the model's window, together with its reply or its answer."""
+    tokenizer = style.tokenizer
+    prompts = [reply_prompt(question, style, tokenizer.tokens(style.write(question)))]
+    if question.answers:
+        prompts.append(answer_prompt(question, style))
+    for prompt in prompts:
+        prompt.require_fit(tokenizer.name, tokenizer.window)
+
+
+def score(questions: Sequence[Question], style: Style) -> Step[list[Reading]]:
+    """Score the right answer of each question, and get no reply."""
+    return (yield [answer_prompt(question, style) for question in questions])
+
+
+def answer_prompt(question: Question, style: Style) -> Prompt:
+    return scoring_prompt(question, style, [scored_answer(question)])
+
+
+def scored_answer(question: Question) -> str:
+    """Give the words whose log-probability is taken: the first answer, or all of them where RULER wants them all."""
+    needs_all = question.ruler and question.ruler.kind != "qa"
+    return " ".join(question.answers) if needs_all else question.answers[0]
+
+
+def document_shares(
+    question: Question, scored: Reading, heads: Sequence[Sequence[int]]
+) -> list[tuple[Document, float]]:
+    """Give these heads' share of each document that was read when the answer was scored."""
+    pairs = [(layer, head) for layer, head in heads]
+    read = [place for place in range(len(question.documents)) if span_name(place) in scored.mass]
+    return [(question.documents[place], scored.share(span_name(place), pairs)) for place in read]

@@ -1,0 +1,90 @@
+"""Style says how a question is asked, and writes its prompt. The default words are those of *Lost in the Middle*."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.question import Document, Question, passages, span_name
+from attnshare.text import Part, Text, text_of
+from attnshare.writing_systems import space_after
+
+INSTRUCTION = (
+    "Write a high-quality answer for the given question using only the provided search results "
+    "(some of which might be irrelevant).\n\n"
+)
+TEMPLATE = INSTRUCTION + "{documents}\n\nQuestion: {question}\nAnswer:"
+QUERY_AWARE = TEMPLATE.replace("{documents}", "Question: {question}\n\n{documents}")
+CLOSED_BOOK = "Question: {question}\nAnswer:"
+DOCUMENT = "Document [{index}](Title: {title}) {text}"
+LEAD_IN = "The answer is:"  # small models restate the question unless the reply is begun for them
+BLANK_QUESTION = "N/A"  # a question that asks nothing
+FIELD = re.compile(r"\{(documents|context|question|index|title|text)\}")  # any other brace is text
+REPLY_TOKENS = 100
+EVIDENCE = ("sentence", "document")
+
+
+@dataclass(frozen=True)
+class Style:
+    """How questions are put to one model."""
+
+    tokenizer: PromptTokenizer
+    chat: bool  # whether prompts go through the model's chat template
+    template: str = TEMPLATE
+    document_template: str = DOCUMENT
+    separator: str = "\n"  # between two documents
+    lead_in: str = LEAD_IN  # these words open the model's reply
+    max_new_tokens: int = REPLY_TOKENS
+    stop: tuple[str, ...] = ("\n",)  # the reply ends before any of these, or else with the model's turn
+    skips_blank_lines: bool = True  # under the published rule, a reply that starts with a line break is empty
+    evidence: str | None = None  # one of EVIDENCE, if the answer's own words are to be found in the gold
+
+    def write(self, question: Question) -> Text:
+        """Write a question's prompt. It has a span for each document, and one named "question"."""
+        if question.prompt:
+            return question.prompt
+        parts = self._parts(question)
+        if not self.lead_in or self.tokenizer.seq2seq:  # an encoder-decoder starts its reply afresh
+            return self.tokenizer.framed(parts, self.chat)
+        return self.tokenizer.framed(parts, self.chat, space_after(text_of(parts)) + self.lead_in)
+
+    def count(self, question: Question) -> int:
+        """Count the tokens of a question's prompt."""
+        return self.tokenizer.count(self.write(question))
+
+    def _parts(self, question: Question) -> list[Part]:
+        """Fill in the template. Without documents, a published template gives way to the closed-book one."""
+        is_closed_book = not question.documents and self.template in (TEMPLATE, QUERY_AWARE)
+        body: list[Part] = []
+        first_place = 0
+        for index, passage in enumerate(passages(question.documents), 1):
+            body += [self.separator, *passage_parts(self.document_template, index, passage, first_place)]
+            first_place += len(passage)
+        asked: list[Part] = [(question.text_with_options, "question")]
+        values = {"documents": body[1:], "context": body[1:], "question": asked}
+        return _filled(CLOSED_BOOK if is_closed_book else self.template, values)
+
+
+def passage_parts(template: str, index: int, passage: Sequence[Document], first_place: int = 0) -> list[Part]:
+    """Write one passage. A whole document is one span with its header, and otherwise each sentence is a span."""
+    first = passage[0]
+    header = {"index": [str(index)], "title": [first.title]}
+    if not first.is_sentence:
+        return [(text_of(_filled(template, header | {"text": [first.text]})), span_name(first_place))]
+    text: list[Part] = []
+    for place, sentence in enumerate(passage, first_place):
+        text += [sentence.space_before or "", (sentence.text, span_name(place))]
+    return _filled(template, {**header, "text": text[1:]})
+
+
+def _filled(template: str, values: Mapping[str, Sequence[Part]]) -> list[Part]:
+    parts: list[Part] = []
+    for number, piece in enumerate(FIELD.split(template)):
+        is_field = number % 2 == 1
+        parts += values.get(piece, [f"{{{piece}}}"]) if is_field else [piece]
+    return parts
+
+
+def start_of(document: Document, place: int, text: Text) -> int:
+    """Find where a document's own words start in a prompt, after any header of ours."""
+    return text.text.rindex(document.text, *text.spans[span_name(place)][0])

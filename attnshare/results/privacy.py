@@ -1,0 +1,89 @@
+"""What a folder may hold under `keep_outputs = false`. It is a list of what stays, so a new column is safe by default.
+
+A plain hash would give a short answer away to anyone who tries each one. So every digest of the user's text is keyed,
+and the key stays on the user's machine, outside the folder.
+"""
+
+import hmac
+import secrets
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from filelock import FileLock
+
+from attnshare.output import cache_folder, replacing, writing
+from attnshare.results.columns import TEXT
+
+KEYED = "keyed:"  # the start of a setting that stands for a text
+# These columns hold attnshare's own words. Apart from them, only its numbers and flags stay.
+OUR_WORDS = {
+    "unit",
+    "condition",
+    "diagnosis",
+    "evidence",
+    "filler",
+    "fix",
+    "judge",
+    "settings",
+    "source",
+    "top_document",
+}
+# These are made from the user's text, and stay as keyed digests.
+DIGESTS = {"haystack", "ids_sha256", "expected_sha256", "wording"}
+PLAIN_WORDINGS = ("published", "lead-in")
+# These settings hold attnshare's own words, or the names of columns and functions. Any other text is keyed.
+PLAIN_SETTINGS = {"task", "conditions", "filler", "evidence", "distractors", "judge", "fix", "fields", "keep_labels"}
+
+
+def key_file() -> Path:
+    return cache_folder() / "key"
+
+
+def secret_key() -> bytes:
+    """Read this user's key, or make it if there is none yet."""
+    path = key_file()
+    with writing(path):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):  # several shards may start at once
+                if not path.exists():
+                    with replacing(path) as file:
+                        Path(file.name).chmod(0o600)
+                        file.write(secrets.token_hex(32).encode())
+        return path.read_bytes().strip()
+
+
+def _digest(key: bytes, value: object) -> str:
+    return hmac.new(key, repr(value).encode(errors="replace"), "sha256").hexdigest()[:16]
+
+
+def private_row(
+    row: Mapping[str, Any], types: Mapping[str, pa.DataType], labels: Collection[str], key: bytes
+) -> dict[str, Any]:
+    """Keep what may stay of a trial. `types` are the task's own columns, and `labels` are those that the user named."""
+    kept = {}
+    for name, value in row.items():
+        if name in DIGESTS and value is not None and value not in PLAIN_WORDINGS:
+            digest = _digest(key, value)
+            kept[name] = int(digest[:12], 16) if name == "haystack" else digest
+        elif name in labels or (name in types and (name in OUR_WORDS | DIGESTS or not _holds_text(types[name]))):
+            kept[name] = value
+    return kept
+
+
+def _holds_text(kind: pa.DataType) -> bool:
+    return _holds_text(kind.value_type) if pa.types.is_list(kind) else kind == TEXT
+
+
+def private_settings(settings: Mapping[str, Any], defaults: Mapping[str, Any], key: bytes) -> dict[str, Any]:
+    """Put a keyed digest in place of each setting that holds a text of the user's, or a digest of one."""
+
+    def is_plain(name: str, value: object) -> bool:
+        return name in PLAIN_SETTINGS or value == defaults.get(name) or not isinstance(value, str)
+
+    keyed = {name: value if is_plain(name, value) else KEYED + _digest(key, value) for name, value in settings.items()}
+    if "code" in settings:
+        keyed["code"] = {name: _digest(key, digest) for name, digest in settings["code"].items()}
+    return keyed
