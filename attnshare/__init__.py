@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from attnshare import plot
     from attnshare.api.analyse import figures, fit, read_attention, read_trials, report, summarize
     from attnshare.api.inspect import inspect
+    from attnshare.api.judge import judge
     from attnshare.api.lens import share_from_cache
     from attnshare.api.measure import check, probe, profile, run
     from attnshare.api.replay import replay
@@ -24,6 +25,7 @@ __all__ = [
     "figures",
     "fit",
     "inspect",
+    "judge",
     "plot",
     "probe",
     "profile",
@@ -41,6 +43,7 @@ _MODULE_OF = {
     **dict.fromkeys(["figures", "fit", "read_attention", "read_trials", "report", "summarize"], "api.analyse"),
     **dict.fromkeys(["check", "probe", "profile", "run"], "api.measure"),
     "inspect": "api.inspect",
+    "judge": "api.judge",
     "replay": "api.replay",
     "share_from_cache": "api.lens",
     "Model": "model.model",

@@ -87,6 +87,8 @@ class Prompt:
     watched: tuple[Head, ...] = ()  # with these heads, attention is read at every step of the reply; see Steps
     nominal_length: int | None = field(default=None, compare=False)  # the length that a task built it for
     sharpening: Sharpening | None = None
+    forced: Ids = ()  # the reply takes these tokens, whatever the model would write; `decode` is then their number
+    likely_reply: Ids = field(default=(), compare=False)  # a guess at the reply, which can only save time
 
     def __post_init__(self) -> None:
         for label, span in self.spans.items():
@@ -152,6 +154,7 @@ class Reading:
     mass_deciding: Mapping[str, Mass] = field(default_factory=dict)  # as `mass`, at the deciding token
     attention: Float[np.ndarray, "layer head key"] | None = None
     decoded_log_probs: tuple[float, ...] = ()  # for each decoded token
+    token_log_probs: tuple[float, ...] = ()  # for each token of the first answer
     steps: Steps | None = None  # only if the prompt has watched heads
 
     def top_heads(self, span: str, k: int = TOP_K) -> list[Head]:

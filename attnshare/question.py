@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from string import ascii_uppercase
 from typing import Any, Literal
 
+from attnshare.prompt import Ids
 from attnshare.text import Text
 
 SLOT = "{filler}"  # where filler goes in a whole prompt
@@ -80,12 +81,22 @@ class RulerTask:
 
 
 @dataclass(frozen=True, slots=True)
+class OwnWords:
+    """How a model itself put the answer, when it had the gold alone. The losses score these words."""
+
+    reply: Ids
+    opening: str = ""  # the words before the answer
+    answer: str = ""  # as the model wrote it, with the space before it; empty if the reply did not state it
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
     text: str
     documents: tuple[Document, ...] = ()  # in the order of the prompt
     answers: tuple[str, ...] = ()  # any one of them is right; with choices, it is the right option's letter
     choices: tuple[str, ...] = ()
     labels: Mapping[str, Any] = field(default_factory=dict)  # they become columns of its trial
+    reply: str | None = None  # a logged one, which is judged and traced in place of the model's own
     id: int = 0  # its place in the user's file, from 0
     where: str = "The question"  # the file and the line, for messages
 
@@ -101,6 +112,7 @@ class Question:
     # What changes the way that it is asked.
     prompt: Text | None = None  # a prompt that is written out already, with a span for each of the documents
     sharpening: float | None = None  # every attention score is multiplied by this, from the question on
+    own_words: OwnWords | None = None
 
     @property
     def text_with_options(self) -> str:

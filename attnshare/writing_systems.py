@@ -1,4 +1,4 @@
-"""Words and sentences in any writing system.
+"""Words in any writing system.
 
 Chinese, Japanese, Thai and their neighbours put no space between words.
 """
@@ -16,25 +16,12 @@ SURROGATE = re.compile(r"[\ud800-\udfff]")  # half of a pair, which is not valid
 WORD = re.compile(
     rf"[{_UNSPACED}](?<=\w)|(?:(?<!\S)-(?=\d))?(?:{_LETTER}|[{_COMBINING_MARKS}])+(?:[.,/:'’-]{_LETTER}+)*"
 )
-SENTENCE_END = re.compile(r"""(?<!\b[A-Z])(?<!\b(?:Mr|Dr|St|Jr|No|vs))[.!?؟।]+["'”’)\]]*(?=\s)|[。！？]+[”」』]*|\n""")
 
 
 def words(text: str) -> list[str]:
     """Split a text into lower-case words. A possessive ending is dropped, and a hyphen separates two words."""
     found = WORD.findall(re.sub(r"['’]s\b", "", text.casefold()))
     return " ".join(found).replace("-", " ").split()
-
-
-def sentences(text: str) -> list[tuple[int, int]]:
-    """Find where each sentence or line starts and stops, without the white space around it."""
-    places = []
-    start = 0
-    for stop in [*(match.end() for match in SENTENCE_END.finditer(text)), len(text)]:
-        sentence = text[start:stop]
-        if sentence.strip():
-            places.append((stop - len(sentence.lstrip()), start + len(sentence.rstrip())))
-        start = stop
-    return places
 
 
 def space_after(text: str) -> str:

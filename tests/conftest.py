@@ -12,6 +12,7 @@ from hypothesis import settings
 from attnshare.cli.main import main
 from attnshare.defaults import MODEL
 from attnshare.engine.engine import Engine
+from attnshare.judging import meaning
 from attnshare.model.tokenizer import PromptTokenizer
 from tests.models import tiny, tiny_tokenizer
 
@@ -23,6 +24,7 @@ torch.set_num_threads(1)  # tiny models lose more to threads than they gain
 @cache
 def _downloads():
     try:
+        hf_hub_download(meaning.MODEL, "model.safetensors", revision=meaning.REVISION)
         return bool(hf_hub_download(MODEL, "model.safetensors"))
     except Exception:  # offline, and not cached
         return False
@@ -30,7 +32,20 @@ def _downloads():
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("hub") and not _downloads():
-        pytest.skip(f"{MODEL} cannot be downloaded")
+        pytest.skip(f"{MODEL} or the judge's model cannot be downloaded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def judge_without_download():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("attnshare.judging.judge.DEFAULT", "words")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def true_default_judge_for_hub_tests(request, monkeypatch):
+    if request.node.get_closest_marker("hub"):
+        monkeypatch.setattr("attnshare.judging.judge.DEFAULT", "meaning")
 
 
 @pytest.fixture(autouse=True)

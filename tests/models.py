@@ -66,7 +66,18 @@ FAMILIES = {
     "qwen3.5": ("qwen3_5_text", SHAPE | {
         "head_dim": 8, "layer_types": ["linear_attention", "full_attention"] * 2, "linear_key_head_dim": 8,
         "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2}, "plain"),
+    "qwen3-next": ("qwen3_next", SHAPE | {
+        "head_dim": 8, "layer_types": ["linear_attention", "full_attention"] * 2, "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2, "num_experts": 4,
+        "num_experts_per_tok": 2, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16}, "plain"),
+    "granite4": ("granitemoehybrid", SHAPE | EXPERTS | {
+        "layer_types": ["mamba", "attention"] * 2, "mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_state": 8,
+        "mamba_chunk_size": 16, "shared_intermediate_size": 16}, "plain"),
+    "nemotron-h": ("nemotron_h", SHAPE | {
+        "layers_block_type": ["mamba", "attention", "mamba", "attention"], "head_dim": 8, "mamba_num_heads": 8,
+        "mamba_head_dim": 8, "ssm_state_size": 8, "n_groups": 1, "chunk_size": 16}, "plain"),
 }  # fmt: skip
+HYBRIDS = ["lfm2", "falcon-h1", "qwen3.5", "qwen3-next", "granite4", "nemotron-h"]
 
 
 def build(model_type, settings, seed=0, loader=AutoModelForCausalLM, dtype=torch.float32):

@@ -10,12 +10,13 @@ import pandas as pd
 
 from attnshare.analysis.display import shown
 from attnshare.analysis.findings.catalogue import Finding, find
-from attnshare.analysis.findings.run import audit_findings, missing_findings
+from attnshare.analysis.findings.run import audit_findings, hybrid_findings, missing_findings
 from attnshare.analysis.renaming import Renaming
 from attnshare.analysis.selection import Selection
 from attnshare.analysis.statistics.groups import has
 from attnshare.analysis.tables.catalogue import Tables, table_makers
 from attnshare.errors import AttnshareError, suggest
+from attnshare.results import migrations
 from attnshare.results.folder import arm_name
 from attnshare.results.labels import column_to_group_by
 from attnshare.results.progress import shortfalls
@@ -70,7 +71,8 @@ class Results:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return [*missing_findings(shortfalls(self.records)), *find(self.tables, self.declared)]
+        about_run = [*missing_findings(shortfalls(self.records)), *hybrid_findings(self.records.values())]
+        return [*about_run, *find(self.tables, self.declared)]
 
     def audit_findings(self) -> list[str]:
         return audit_findings(self.records.values())
@@ -115,5 +117,6 @@ def _with_judges_named(trials: pd.DataFrame) -> pd.DataFrame:
     """A trial without a judge was scored by its task's published rule. Name that where others of its task were not."""
     if not has(trials, "judge"):
         return trials
+    trials = migrations.with_earlier_judge_named(trials)
     has_other_judge = trials["judge"].notna().groupby(trials["task"]).transform("any")
     return trials.assign(judge=trials["judge"].mask(has_other_judge & trials["judge"].isna(), "published"))

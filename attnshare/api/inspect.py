@@ -14,7 +14,7 @@ from attnshare.inspection import cleaning, saving
 from attnshare.inspection.result import Inspection, as_row
 from attnshare.inspection.steps import Inspector
 from attnshare.inspection.user_prompt import question_in
-from attnshare.judging.judge import BY_WORDS, judge_of
+from attnshare.judging.judge import judge_of
 from attnshare.model.options import LoadOptions
 from attnshare.pages.inspection import write_inspection
 from attnshare.question import Question
@@ -41,7 +41,7 @@ def inspect(
     answer: str | None = None,
     heads: Any = None,
     fields: Mapping[str, str] | None = None,
-    judge: Callable[[str, list[str]], bool] | None = None,
+    judge: str | Callable[..., bool] | None = None,
     fix: Any = None,
     out: str | Path | None = None,
     write: str | Path | None = None,
@@ -58,7 +58,7 @@ def inspect(
 
     A document is a path, a dict or a DataFrame. `prompt` is instead a whole prompt of your own: a file, or chat
     messages. With `questions`, a list or a file, the result is a DataFrame with a row for each. `fields` says which of
-    its columns hold the question and the answer, and `judge` is a function of a reply and its answers.
+    its columns hold the question and the answer, and `judge` is "meaning", "words" or a function.
     `heads` are pairs, or a file of them, to read in place of the model's retrieval heads. `fix`, such as "keep:3",
     asks again in another way.
     """
@@ -71,7 +71,7 @@ def inspect(
         raise AttnshareError(f"keep must be 1 or more; got {keep}.")
     if fields and questions is None:
         raise AttnshareError("fields names the columns of a file of questions, and none is given.")
-    chosen_judge = BY_WORDS if judge is None else judge_of(judge)
+    chosen_judge = judge_of(judge)
     chosen_fix = _one_fix(fix, has_prompt=prompt is not None)
 
     if questions is None:
@@ -91,6 +91,8 @@ def inspect(
 
     from attnshare.model.model import chosen_heads, is_ranking, open_model
 
+    if any(one.answers for one in asked):
+        chosen_judge.prepare()
     opened = open_model(model, options)
     prompt_tokenizer = opened.prompt_tokenizer
     if content is None:

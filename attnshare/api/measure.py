@@ -35,7 +35,7 @@ def probe(
     *,
     data: Any = None,
     fields: Mapping[str, str] | None = None,
-    judge: Callable[[str, list[str]], bool] | None = None,
+    judge: str | Callable[..., bool] | None = None,
     kind: str | Sequence[str] | None = None,
     lengths: Sequence[int] | None = None,
     conditions: Sequence[str] | None = None,
@@ -70,7 +70,7 @@ def probe(
 ) -> pd.DataFrame:
     """Measure needle trials, or the rows of `data`, and return the trials. With `out` they are stored, and it resumes.
 
-    `fields` says which columns of the data hold what, and `judge` is a function of a reply and its answers.
+    `fields` says which columns of the data hold what, and `judge` is "meaning", "words" or a function.
     `lead_in` opens the model's reply, and `evidence` says whether the needle is a "sentence" or a "document".
     `fix` lists other ways to ask, such as "keep:3,sort", or functions from (question, documents, scores) to documents.
     Without `keep_outputs`, no text is stored, and only the labels that `keep_labels` names.

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import attnshare
 from attnshare import defaults
-from attnshare.cli.options import FIELD_HELP, Json, Loading, field_mapping, with_loading_options
+from attnshare.cli.options import FIELD_HELP, Json, JudgeName, Loading, field_mapping, with_loading_options
 from attnshare.cli.terminal import say, say_json, say_table, warn
 from attnshare.output import brief
 
@@ -34,6 +34,7 @@ def inspect(
     ] = None,
     model: Annotated[str, Option(help="The model: a Hub id or a folder.")] = defaults.MODEL,
     answer: Annotated[str | None, Option(help="The right answer, to see if the model gave it, and its loss.")] = None,
+    judge: JudgeName = None,
     heads: Annotated[
         Path | None, Option(help="Read attention in the heads that this file lists, and not in the retrieval heads.")
     ] = None,
@@ -58,6 +59,7 @@ def inspect(
         prompt=prompt,
         model=model,
         answer=answer,
+        judge=judge,
         heads=heads,
         fix=fix,
         fields=field_mapping(field),

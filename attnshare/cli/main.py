@@ -6,7 +6,7 @@ import sys
 
 from typer import Typer
 
-from attnshare.cli import analyse, inspect, measure, verify
+from attnshare.cli import analyse, inspect, judge, measure, verify
 from attnshare.cli.terminal import Notes, warn
 from attnshare.errors import AttnshareError
 
@@ -20,6 +20,7 @@ for command in (
     measure.probe,
     measure.profile,
     measure.run,
+    judge.judge,
     analyse.fit,
     analyse.figures,
     analyse.report,

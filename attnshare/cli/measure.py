@@ -11,7 +11,16 @@ from typer import Argument, Exit, Option
 import attnshare
 from attnshare import defaults
 from attnshare.cli.analyse import say_summary
-from attnshare.cli.options import FIELD_HELP, All, Loading, Model, field_mapping, listed, with_loading_options
+from attnshare.cli.options import (
+    FIELD_HELP,
+    All,
+    JudgeName,
+    Loading,
+    Model,
+    field_mapping,
+    listed,
+    with_loading_options,
+)
 from attnshare.cli.terminal import progress_bar, say, say_table, warn
 from attnshare.errors import SomeModelsFailed
 from attnshare.model.options import LoadOptions
@@ -78,9 +87,8 @@ def probe(
     data: Annotated[Path | None, _data_option("Run your own rows, a benchmark's file, or a folder of RULER's.")] = None,
     field: Annotated[list[str] | None, _data_option(FIELD_HELP, metavar="NAME=COLUMN")] = None,
     template: Annotated[str | None, _data_option("The prompt, with {documents} and {question}, or its file.")] = None,
-    lead_in: Annotated[
-        str | None, _data_option("The words that open the model's reply. '' means none.", show_default="The answer is:")
-    ] = None,
+    judge: JudgeName = None,
+    lead_in: Annotated[str | None, _data_option("Words that open the model's reply, such as 'The answer is:'.")] = None,
     evidence: Annotated[
         str | None, _data_option("The needle: the answer's sentence, or the whole document.", show_default="sentence")
     ] = None,
@@ -91,7 +99,9 @@ def probe(
     keep_labels: Annotated[
         str | None, _data_option("With --no-keep-outputs, store these labels all the same.", metavar="NAME,...")
     ] = None,
-    max_new_tokens: Annotated[int | None, _data_option("The most tokens that a reply may have.")] = None,
+    max_new_tokens: Annotated[
+        int | None, _data_option("The most tokens that a reply may have.", show_default="256")
+    ] = None,
     skip_long: Annotated[bool, _data_option("Leave out rows that do not fit the window.", "--skip-long")] = False,
     variant: Annotated[str | None, _variant_option("Store the trials under this name, beside the model's.")] = None,
     ablate: Annotated[str | None, _variant_option("Silence these heads.", metavar="L.H,...")] = None,
@@ -107,6 +117,7 @@ def probe(
             model,
             data=data,
             fields=field_mapping(field),
+            judge=judge,
             kind=listed(kind),
             lengths=listed(lengths),
             conditions=listed(conditions),
@@ -132,7 +143,8 @@ def probe(
             out=out or DEFAULT_FOLDER,
             **loading,
         )
-    _say_results(watcher, everything)
+    assert watcher.folder
+    say_results(watcher.folder, everything)
 
 
 @with_loading_options()
@@ -171,7 +183,8 @@ def profile(
             out=out or DEFAULT_FOLDER,
             **loading,
         )
-    _say_results(watcher, everything)
+    assert watcher.folder
+    say_results(watcher.folder, everything)
 
 
 @with_loading_options(without=["config"])
@@ -220,13 +233,12 @@ def _measuring() -> Iterator[Watcher]:
         raise Exit(130) from None
 
 
-def _say_results(watcher: Watcher, everything: bool) -> None:
+def say_results(out: Path, everything: bool) -> None:
+    """Print what a folder shows, and write its figures and pages."""
     from attnshare.analysis.findings.profile import profile_answers
     from attnshare.api.analyse import open_results
     from attnshare.pages.report import write_failures, write_report
 
-    out = watcher.folder
-    assert out
     results = open_results([out])
     failures = write_failures(results, out / "failures.html")
     answers = profile_answers(results)

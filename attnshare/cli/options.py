@@ -17,7 +17,10 @@ All = Annotated[bool, Option("--all", help="Print every finding and every table.
 Model = Annotated[str, Argument(help="The model: a Hub id or a folder.")]
 Results = Annotated[list[str], Argument(help="Result folders, Parquet, CSV or JSON Lines files, or hf:// paths.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
-FIELD_HELP = "Say which column is the question, answer, documents, context or choices. Repeat it for each."
+JudgeName = Annotated[
+    str | None, Option(help="Judge replies by meaning, or by words, which needs no download.", show_default="meaning")
+]
+FIELD_HELP = "Say which column is the question, answer, documents, context, choices or reply. Repeat it for each."
 
 
 def _loading_option(name: str, kind: Any, default: Any, text: str, *flags: str, **more: Any) -> inspect.Parameter:

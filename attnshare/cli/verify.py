@@ -43,7 +43,9 @@ def check(
         say_json(facts, indent=2)
         return
     say("Model:     {model} ({architecture}), revision {revision}".format(**facts))
-    say("Runs on:   {device}, {dtype}; {attention_layers} attention layers of {heads} heads".format(**facts))
+    say(
+        "Runs on:   {device}, {dtype}; {attention_layers} of {layers} layers attend, with {heads} heads".format(**facts)
+    )
     say("Path:      {path}, because {reason}".format(**facts))
     if facts["attention_error"] is not None:
         say("Read-out:  within {attention_error:.1e} of eager attention, and {log_prob_error:.1e} nats".format(**facts))

@@ -14,10 +14,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from attnshare.engine.drafts import Drafter
 from attnshare.engine.hooks import NO_HOOKS, HookedRows, Hooks
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Ids, Prompt, Reading, Steps, indices, overlap
 from attnshare.share import Mass
+
+NO_ENDS: frozenset[int] = frozenset()
 
 
 @dataclass(eq=False)
@@ -28,7 +31,7 @@ class Branch:
     decodes: bool = False
     is_read: bool = False  # attention is read on a prompt's first branch, and on a reply that is watched
 
-    log_prob: float = 0.0  # of the answer
+    token_log_probs: list[float] = field(default_factory=list)  # of the answer
     top1: bool = True
     mass: Float[np.ndarray, "read layer span head"] | None = None
     attention: dict[int, Float[np.ndarray, "layer head key"]] = field(default_factory=dict)  # by read
@@ -36,6 +39,10 @@ class Branch:
     decoded: list[int] = field(default_factory=list)
     decoded_log_probs: list[float] = field(default_factory=list)
     hook_contexts: dict[str, dict[str, Any]] = field(default_factory=dict)  # each hook point's `hook.ctx`
+
+    @property
+    def log_prob(self) -> float:
+        return sum(self.token_log_probs)
 
     @property
     def ids(self) -> Ids:
@@ -99,16 +106,34 @@ class Branch:
     def hooked_rows(self, tokens: range) -> HookedRows:
         return HookedRows(self.prompt, tokens, self.hook_contexts)
 
+    @cached_property
+    def drafter(self) -> Drafter:
+        return Drafter.of(self.prompt)
+
+    def draft(self, most: int) -> Ids:
+        """Guess the tokens that follow those decoded so far. A user's hook must see only true ones, so it gets none."""
+        most = 0 if self.hooks.functions else min(most, self.prompt.decode - len(self.decoded) - 1)
+        if self.prompt.forced:
+            return self.prompt.forced[len(self.decoded) :][:most]
+        return self.drafter.guess(self.decoded, most) if most > 0 else ()
+
     def drawn_or(self, targets: Ids, logits: Float[Tensor, "query vocab"]) -> Ids:
-        """Draw the next token from the first row of logits if this reply is sampled. Otherwise return `targets`."""
+        """Choose a token for each target if this reply is forced or sampled. Otherwise return `targets`."""
         sampling = self.prompt.sampling
+        if self.decodes and self.prompt.forced:
+            return self.prompt.forced[len(self.decoded) :][: len(targets)]
         if not (self.decodes and sampling):
             return targets
-        scores = logits[0].cpu().double().numpy()
-        cumulative = np.exp((scores - scores.max()) / sampling.temperature).cumsum()
-        # Each step has a generator of its own, so that a reply does not depend on the others in its batch.
-        drawn = np.random.default_rng([sampling.seed, len(self.decoded)]).random() * cumulative[-1]
-        return (min(int(cumulative.searchsorted(drawn, "right")), len(scores) - 1),)
+        chosen = list(targets)
+        for row, guessed in enumerate(targets):
+            scores = logits[row].cpu().double().numpy()
+            cumulative = np.exp((scores - scores.max()) / sampling.temperature).cumsum()
+            # Each step has a generator of its own, so that a reply does not depend on its batch or on the guesses.
+            drawn = np.random.default_rng([sampling.seed, len(self.decoded) + row]).random() * cumulative[-1]
+            chosen[row] = min(int(cumulative.searchsorted(drawn, "right")), len(scores) - 1)
+            if chosen[row] != guessed:
+                break
+        return tuple(chosen)
 
     def targets(self, tokens: range) -> Ids:
         """Return the ids that the last of these tokens should predict. In decoding, 0 stands in for the next token."""
@@ -116,21 +141,25 @@ class Branch:
             return (0,) if tokens.stop > self.last_query else ()
         return self.answer[max(tokens.start - self.last_query, 0) : max(tokens.stop - self.last_query, 0)]
 
-    def record(self, targets: Ids, predictions: Float[np.ndarray, "3 query"]) -> None:
-        """Score these tokens of the answer, or decode one token.
+    def record(
+        self, targets: Ids, predictions: Float[np.ndarray, "3 query"], draft: Ids = (), ends: frozenset[int] = NO_ENDS
+    ) -> None:
+        """Score these tokens of the answer, or decode one token and as many more as the draft has right.
 
         For each target, `predictions` has its log-probability, the top token, and the top token's log-probability.
         """
         log_probs, top_tokens, top_log_probs = predictions
-        if self.decodes and self.prompt.sampling:
-            self.decoded.append(targets[0])
-            self.decoded_log_probs.append(float(log_probs[0]))
-        elif self.decodes:
-            self.decoded.append(int(top_tokens[0]))
-            self.decoded_log_probs.append(float(top_log_probs[0]))
-        else:
-            self.log_prob += float(log_probs.sum(dtype=float))
+        if not self.decodes:
+            self.token_log_probs += log_probs.tolist()
             self.top1 &= tuple(top_tokens.tolist()) == targets
+            return
+        is_chosen = bool(self.prompt.sampling or self.prompt.forced)
+        for row, target in enumerate(targets):
+            self.decoded.append(target if is_chosen else int(top_tokens[row]))
+            self.decoded_log_probs.append(float((log_probs if is_chosen else top_log_probs)[row]))
+            if row == len(draft) or self.decoded[-1] != draft[row] or not self.has_more_to_decode(ends):
+                self.drafter.note(len(draft), row)
+                return
 
     def record_logits(self, tokens: range, logits: Float[Tensor, "query vocab"]) -> None:
         """Score the answer or decode one token from whole logits, which begin at the last query token or later."""
@@ -183,6 +212,8 @@ class Branch:
     def has_more_to_decode(self, end_of_text: frozenset[int]) -> bool:
         if not self.decoded or len(self.decoded) >= self.prompt.decode:
             return False
+        if self.prompt.forced:
+            return True
         if self.decoded[-1] in end_of_text or self.decoded[-1] in self.prompt.stop:
             return False
         return not (self.prompt.is_finished and self.prompt.is_finished(self.decoded))
@@ -223,6 +254,7 @@ def reading_of(branches: Sequence[Branch], layers: tuple[int, ...]) -> Reading:
         mass_deciding={} if first.is_watched else by_span(1),
         attention=first.attention.get(0),
         decoded_log_probs=tuple(last.decoded_log_probs),
+        token_log_probs=tuple(first.token_log_probs),
         steps=_steps_of(last) if last.is_watched else None,
     )
 

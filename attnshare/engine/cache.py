@@ -19,20 +19,27 @@ SPARE_SLOTS = 1024  # added whenever the cache has to grow
 class Cache:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.numbers = np.empty(0, dtype=np.int64)  # the number of the token in each slot, ascending
+        self.numbers = np.empty(0, dtype=np.int64)  # the number of the token in each slot
+        self._order = np.empty(0, dtype=np.int64)  # the slots, in the order of their numbers
         self.positions = np.empty(0, dtype=np.int64)  # the position of that token in its prompt
         self.layers: list[list[Tensor]] = []  # each layer's keys and values
 
     def slots(self, numbers: np.ndarray) -> np.ndarray:
         """Find the slots of the tokens that have these numbers."""
-        return np.searchsorted(self.numbers, numbers)
+        return self._order[np.searchsorted(self.numbers, numbers, sorter=self._order)]
 
     def keep(self, paths: Sequence[np.ndarray]) -> None:
         """Drop every token that is on none of these paths, and close the gaps."""
         kept = np.zeros(len(self.numbers), dtype=bool)
         for path in paths:
             kept[self.slots(path)] = True
-        slots = np.flatnonzero(kept)
+        self._keep_slots(np.flatnonzero(kept))
+
+    def drop(self, numbers: np.ndarray) -> None:
+        if len(numbers):
+            self._keep_slots(np.delete(np.arange(len(self.numbers)), self.slots(numbers)))
+
+    def _keep_slots(self, slots: np.ndarray) -> None:
         n_in_place = int((slots == np.arange(len(slots))).sum())
         if n_in_place < len(slots):
             for layer in self.layers:
@@ -41,11 +48,13 @@ class Cache:
                     states[:, n_in_place : len(slots)] = states.index_select(1, moved)
         self.numbers = self.numbers[slots]
         self.positions = self.positions[slots]
+        self._order = self.numbers.argsort(kind="stable")
 
     def add(self, numbers: np.ndarray, positions: np.ndarray) -> None:
         """Give the tokens of the next pass their slots."""
         self.numbers = np.concatenate([self.numbers, numbers])
         self.positions = np.concatenate([self.positions, positions])
+        self._order = self.numbers.argsort(kind="stable")
         if len(self.numbers) > self.capacity:
             self.capacity = len(self.numbers) + SPARE_SLOTS
 

@@ -14,7 +14,7 @@ from attnshare.engine.branch import Branch, branches_of, reading_of
 from attnshare.engine.fast import FastPath
 from attnshare.engine.hook_list import Hook
 from attnshare.engine.hooks import Hooks
-from attnshare.engine.plain import PlainPath
+from attnshare.engine.plain import CPU_SCORES, PlainPath
 from attnshare.engine.selfcheck import Distance, SelfCheck
 from attnshare.engine.seq2seq import Seq2SeqPath
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
@@ -58,7 +58,8 @@ class Engine:
             self.memory = replace(self.memory, token_bytes=self.runner.token_bytes, pair_bytes=0)
         else:
             self.path = "plain"
-            log.warning(f"{self.name} takes the plain path, which shares no work and is slower: {self.reason}.")
+            cost = "runs one branch at a time" if self.runner.shares else "shares no work"
+            log.warning(f"{self.name} takes the plain path, which {cost} and is slower: {self.reason}.")
             if self.runner.feed != "whole":
                 self.memory = replace(self.memory, pair_bytes=0)
 
@@ -84,6 +85,11 @@ class Engine:
         return str(self.model.dtype).removeprefix("torch.")
 
     @property
+    def n_layers(self) -> int:
+        """The number of layers of every kind. Only those in `layers` have attention that can be read."""
+        return max(0 if self.path == "encoder-decoder" else traits.n_layers(self.model.config), len(self.layers))
+
+    @property
     def batch_tokens(self) -> int:
         """The number of tokens that is a few seconds' work on this device."""
         if traits.input_device(self.model).type != "cpu" and isinstance(self.runner, FastPath):
@@ -104,6 +110,7 @@ class Engine:
             "attention_error": self.distance and self.distance.attention,
             "log_prob_error": self.distance and self.distance.log_prob,
             "attention_layers": len(self.layers),
+            "layers": self.n_layers,
             "heads": self.heads,
             "window": self.window,
             "length": length,
@@ -189,6 +196,9 @@ class Engine:
         free = sum(memory.free_bytes(self.model))
         if isinstance(self.runner, FastPath) and (smaller := self.runner.sizes.halved()):
             self.runner.sizes = smaller
+            return
+        if isinstance(self.runner, PlainPath) and self.runner.most_scores > CPU_SCORES:
+            self.runner.most_scores //= 2
             return
         fits = self.memory.longest(free, failed_length)
         remedy = f"About {fits:,} tokens would fit: lower the lengths" if fits else "No length fits beside the weights"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -97,29 +97,40 @@ class FastPath:
         for packed in tree.passes(pieces, sizes):
             # The walk is depth first, so no later piece needs another token than these.
             needed = [packed[0].path[: -len(packed[0])], kept[kept < packed[0].numbers[0]]]
-            cache.keep([*needed, *(piece.path for piece in waiting)])
-            waiting_bytes = (len(cache.numbers) - max(map(len, needed))) * self.token_bytes
-            if len(waiting) >= MOST_WAITING or waiting_bytes > sizes.waiting_bytes:
-                self._decode(waiting, cache, anchor)
-                waiting = []
-                cache.keep(needed)
+            while True:  # replies are decoded until enough of them have ended to make room for this pass
+                cache.keep([*needed, *(piece.path for piece in waiting)])
+                waiting_bytes = (len(cache.numbers) - max(map(len, needed))) * self.token_bytes
+                if len(waiting) < MOST_WAITING and (not waiting or waiting_bytes <= sizes.waiting_bytes):
+                    break
+                waiting = self._decode(waiting, cache, anchor, until=len(waiting) // 2)
             waiting += self._pass(packed, cache, anchor)
             self.token_bytes = cache.token_bytes
-        self._decode(waiting, cache, anchor)
+        self._decode(waiting, cache, anchor, until=0)
         if self.keeps_prefill:
             cache.keep([stem.numbers for stem in for_later])
             self.prefill = Prefill(for_later, cache, anchor)
 
-    def _decode(self, waiting: Sequence[Piece], cache: Cache, anchor: int | None) -> None:
-        """Decode the branches of these pieces to their ends. Each pass takes one token of each."""
-        numbers = count(FIRST_DECODED)
-        while waiting:
+    def _decode(self, waiting: list[Piece], cache: Cache, anchor: int | None, until: int) -> list[Piece]:
+        """Decode the branches of these pieces until so few are left. A pass takes a token of each, with its draft."""
+        while len(waiting) > until:
+            number = max(int(cache.numbers.max()) + 1, FIRST_DECODED)
             steps = []
             for piece in waiting:
-                assert piece.branch
-                path = np.append(piece.path, next(numbers))
-                steps.append(Piece(path, np.array(piece.branch.decoded[-1:]), piece.positions[-1:] + 1, piece.branch))
-            waiting = self._pass(steps, cache, anchor)
+                steps.append(self._next_step(piece, number, most_rows=self.sizes.logits // len(waiting)))
+                number += len(steps[-1])
+            going_on = self._pass(steps, cache, anchor)
+            cache.drop(np.concatenate([step.path[len(_confirmed(step).path) :] for step in steps]))
+            waiting = list(map(_confirmed, going_on))
+        return waiting
+
+    def _next_step(self, last: Piece, number: int, most_rows: int) -> Piece:
+        branch = last.branch
+        assert branch
+        most_rows = min(most_rows, self.sizes.block_rows, self.sizes.scores // (self.heads * len(last.path)))
+        draft = branch.draft(max(most_rows - 1, 0))
+        rows = np.arange(1 + len(draft))
+        ids = np.array([branch.decoded[-1], *draft])
+        return Piece(np.append(last.path, number + rows), ids, last.positions[-1] + 1 + rows, branch, draft)
 
     def _pass(self, pieces: Sequence[Piece], cache: Cache, anchor: int | None) -> list[Piece]:
         """Run the pieces in one forward pass, and return those whose branches have more to decode."""
@@ -141,7 +152,7 @@ class FastPath:
         self.head_shapes.update(forward.HeadShape(*shape) for shape in state.head_shapes)
 
         predicting = [piece for piece in pieces if piece.targets]
-        _record(plan, predicting, logits)
+        _record(plan, predicting, logits, self.end_of_text)
         return [piece for piece in predicting if piece.branch and piece.branch.has_more_to_decode(self.end_of_text)]
 
     def _logits(self, ids: np.ndarray, rows: np.ndarray, state: forward.Forward) -> Float[Tensor, "query vocab"]:
@@ -171,6 +182,14 @@ class FastPath:
         return logits
 
 
+def _confirmed(step: Piece) -> Piece:
+    """Cut a step that has been run down to the tokens that its reply really has."""
+    assert step.branch
+    n_true = step.branch.last_query + len(step.branch.decoded) - step.tokens.start
+    path = step.path[: len(step.path) - len(step) + n_true]
+    return Piece(path, step.ids[:n_true], step.positions[:n_true], step.branch)
+
+
 def _logit_rows(pieces: Sequence[Piece]) -> np.ndarray:
     """List the rows of a pass whose predictions are wanted."""
     rows: list[int] = []
@@ -181,7 +200,7 @@ def _logit_rows(pieces: Sequence[Piece]) -> np.ndarray:
     return np.array(rows, dtype=np.int64)
 
 
-def _record(plan: Plan, predicting: Sequence[Piece], logits: Tensor) -> None:
+def _record(plan: Plan, predicting: Sequence[Piece], logits: Tensor, end_of_text: frozenset[int]) -> None:
     """Fetch the attention and the predictions of a pass from the device, and write them on their branches."""
     readouts = [block.readout for block in plan.short_blocks if block.readout and block.readout.reads]
     results = [readout.results() for readout in readouts]
@@ -195,15 +214,15 @@ def _record(plan: Plan, predicting: Sequence[Piece], logits: Tensor) -> None:
     if predicting:
         tensors.append(_predictions(logits, [target for of_piece in targets for target in of_piece]))
 
-    fetched = iter(_fetch(tensors))
-    for readout, result in zip(readouts, results, strict=True):
-        readout.record(*islice(fetched, len(result)))
-    predictions = next(fetched, np.empty((3, 0)))
+    fetched = _fetch(tensors)
     start = 0
     for piece, of_piece in zip(predicting, targets, strict=True):
         assert piece.branch
-        piece.branch.record(of_piece, predictions[:, start : start + len(of_piece)])
+        piece.branch.record(of_piece, fetched[-1][:, start : start + len(of_piece)], piece.draft, end_of_text)
         start += len(of_piece)
+    attention = iter(fetched)  # it comes second, as only the rows of true tokens are kept
+    for readout, result in zip(readouts, results, strict=True):
+        readout.record(*islice(attention, len(result)))
 
 
 def _predictions(logits: Float[Tensor, "query vocab"], targets: Sequence[int]) -> Float[Tensor, "3 query"]:

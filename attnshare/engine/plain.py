@@ -7,14 +7,16 @@ shares no kernel and no read-out with the fast path.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from attnshare.engine import traits
+from attnshare.engine import forks, memory, traits
 from attnshare.engine.branch import Branch
+from attnshare.engine.forks import Fork
 from attnshare.engine.interceptor import SoftmaxInterceptor
 from attnshare.errors import AttnshareError
 from attnshare.prompt import overlap
@@ -24,7 +26,10 @@ from attnshare.prompt import overlap
 #   steps    one prefill and then single tokens, for the caches that take nothing else
 #   whole    one pass without a cache, which holds a length-by-length matrix for each head
 Feed = Literal["chunks", "steps", "whole"]
-MOST_SCORES = 2**24  # in one layer of one chunk
+CPU_SCORES = 2**24  # in one layer of one chunk
+GPU_CHUNK = 4096  # tokens
+SHORT_END = 64  # so few tokens after a fork go in one pass, though only the last of them are read
+STEP_COST = 16  # a pass of one token takes about as long as so many tokens of a prefill
 
 
 @dataclass
@@ -37,42 +42,73 @@ class PlainPath:
     feed: Feed = "whole"
     chunk: int = 256  # tokens
     always_eager: bool = False  # otherwise, tokens that are neither read nor scored go through the fused kernel
+    shares: bool = False  # whether branches go on from the cache of a prefix that they have in common
+    most_scores: int = CPU_SCORES
     positions_follow_mask: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.positions_follow_mask = traits.takes_positions_from_mask(self.model, self.takes_positions)
 
+    def fit_to_device(self, free_bytes: int) -> None:
+        """Size the chunks for a GPU with so much free memory. One layer's scores get an eighth of it."""
+        self.chunk = GPU_CHUNK
+        self.most_scores = max(free_bytes // 8 // memory.SCORE_BYTES, CPU_SCORES)
+
     def run(self, branches: Sequence[Branch]) -> None:
-        end_of_text = traits.end_of_text(self.model)
+        sharing = [one for one in branches if self.shares and self.feed_for(one.prompt.n_tokens) != "whole"]
         for branch in branches:
-            feed = self.feed_for(branch.prompt.n_tokens)
-            keep_cache = feed != "whole"
-            cache = None
-            all_logits = []
-            for tokens in self._stretches(branch, feed):
-                logits, cache = self._forward(branch, tokens, tokens, cache, keep_cache)
-                all_logits.append(logits)
-            branch.record_logits(branch.tail, torch.cat(all_logits))
-            while branch.has_more_to_decode(end_of_text):
-                newest = range(len(branch.ids) - 1, len(branch.ids))
-                tokens = newest if keep_cache else range(newest.stop)
-                logits, cache = self._forward(branch, tokens, newest, cache, keep_cache)
-                branch.record_logits(newest, logits[-1:])
+            if branch not in sharing:
+                self._run(branch, [Fork(0, None)], [])
+        held = [Fork(0, None)]
+        for branch, n_shared, later_forks in forks.in_walking_order(sharing):
+            held = [fork for fork in held if fork.length <= n_shared]
+            n_left = branch.tail.start - held[-1].length
+            if self.feed == "steps" and n_left * STEP_COST > held[-1].length:  # one prefill is quicker than the steps
+                held = held[:1]
+            wanted = forks.worth_keeping(later_forks, held)
+            if self.feed == "steps":
+                wanted = [length for length in wanted if (branch.tail.start - length) * STEP_COST <= length][:1]
+            self._run(branch, held, wanted)
+
+    def _run(self, branch: Branch, held: list[Fork], fork_lengths: Sequence[int]) -> None:
+        """Run a branch from the last of the forks that are held, and add one to them at each of these lengths."""
+        feed = self.feed_for(branch.prompt.n_tokens)
+        keep_cache = feed != "whole"
+        cache = forks.copied(held[-1].cache)
+        all_logits = []
+        for tokens in self._stretches(branch, feed, [held[-1].length, *fork_lengths]):
+            logits, cache = self._forward(branch, tokens, tokens, cache, keep_cache)
+            all_logits.append(logits)
+            if tokens.stop in fork_lengths:
+                held.append(Fork(tokens.stop, forks.copied(cache)))
+        branch.record_logits(branch.tail, torch.cat(all_logits))
+        end_of_text = traits.end_of_text(self.model)
+        while branch.has_more_to_decode(end_of_text):
+            newest = range(len(branch.ids) - 1, len(branch.ids))
+            tokens = newest if keep_cache else range(newest.stop)
+            logits, cache = self._forward(branch, tokens, newest, cache, keep_cache)
+            branch.record_logits(newest, logits[-1:])
 
     def feed_for(self, n_tokens: int) -> Feed:
         """Say how a prompt of this size is fed. Past longrope's switch, cached keys would have the wrong rotation."""
         switch = traits.rope_switch(self.model.config)
         return "whole" if switch is not None and n_tokens > switch else self.feed
 
-    def _stretches(self, branch: Branch, feed: Feed) -> list[range]:
-        """Cut a branch's tokens into the stretches that go through the model one after another."""
+    def _stretches(self, branch: Branch, feed: Feed, edges: Sequence[int]) -> list[range]:
+        """Cut a branch's tokens from the first edge on into the stretches that go through the model in turn."""
         if feed == "whole":
             return [range(len(branch.ids))]
-        stem, tail = range(branch.tail.start), branch.tail
+        tail = branch.tail
+        chunk = min(self.chunk, max(self.most_scores // (self.heads * tail.stop), 16))
+        if feed == "chunks" and tail.stop - edges[-1] <= min(chunk, SHORT_END):
+            parts = [range(*ends) for ends in pairwise([*edges, tail.stop])]
+        else:
+            parts = [range(*ends) for ends in pairwise([*edges, tail.start, tail.stop])]
         if feed == "steps":
-            return _cut(stem, max(len(stem), 1)) + _cut(tail, 1)
-        chunk = min(self.chunk, max(MOST_SCORES // (self.heads * tail.stop), 16))
-        return _cut(stem, chunk) + _cut(tail, chunk)
+            is_prefill = [part.start == 0 and part.stop <= tail.start for part in parts]
+            sizes = [max(len(part), 1) if prefills else 1 for part, prefills in zip(parts, is_prefill, strict=True)]
+            return [stretch for part, size in zip(parts, sizes, strict=True) for stretch in _cut(part, size)]
+        return [stretch for part in parts for stretch in _cut(part, chunk)]
 
     def _forward(self, branch: Branch, tokens: range, new: range, cache: Any, keep_cache: bool) -> tuple[Tensor, Any]:
         """Run `tokens`, and return their logits from the last query token on, with the cache.

@@ -131,6 +131,8 @@ class Readout:
         """Write the results on the branches, once they have been fetched from the device."""
         for index, read in enumerate(self.reads):
             view, branch = read.view, read.view.branch
+            if branch.is_watched and read.number >= len(branch.decoded):  # the row of a wrong guess
+                continue
             n_spans = len(branch.prompt.spans)
             bags = sums[:, read.bags]
             branch.add_mass(read.number, bags[:, :n_spans])

@@ -6,6 +6,7 @@ over a cache, and positions beyond the number of tokens that are run.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from attnshare.engine.branch import Branch, branches_of
 from attnshare.engine.fast import FastPath
 from attnshare.engine.forward import ReworksItsMask
 from attnshare.engine.kernel_check import kernel_fault
-from attnshare.engine.plain import PlainPath
+from attnshare.engine.plain import Feed, PlainPath
 from attnshare.errors import first_line
 from attnshare.prompt import Prompt
 
@@ -71,10 +72,13 @@ class SelfCheck:
 
     def cached_path(self, reason: str, always_eager: bool = False) -> Choice:
         """Choose the plain path over transformers' cache if that is exact, and otherwise the single pass."""
-        for plain in (replace(self.whole, feed="chunks"), replace(self.whole, feed="steps")):
-            plain = replace(plain, always_eager=always_eager)
+        feeds: tuple[Feed, ...] = ("chunks", "steps")
+        for feed, shares in product(feeds, (False,) if always_eager else (True, False)):
+            plain = replace(self.whole, feed=feed, shares=shares, always_eager=always_eager)
             outcome = self._compare(replace(plain, chunk=12))
             if isinstance(outcome, Distance):
+                if traits.input_device(self.model).type != "cpu":
+                    plain.fit_to_device(min(memory.free_bytes(self.model)))
                 return Choice(plain, reason, outcome)
         return Choice(self.whole, f"{reason}; its cache is not exact either, so memory is quadratic in length")
 
@@ -82,7 +86,8 @@ class SelfCheck:
         """Return the path's distance from the single pass if the path is exact, and otherwise the reason why not."""
         try:
             pairs = list(zip(_run_prompts(self.model, path), self.expected, strict=True))
-            by_head = np.stack([np.abs(np.array(ours.mass) - np.array(theirs.mass)).max(-2) for ours, theirs in pairs])
+            read = [(np.array(ours.mass), np.array(theirs.mass)) for ours, theirs in pairs if ours.is_read]
+            by_head = np.stack([np.abs(ours - theirs).max(-2) for ours, theirs in read])
         except ReworksItsMask:
             return REWORKS_MASK
         except NotImplementedError as error:
@@ -109,6 +114,7 @@ def _run_prompts(model: Any, path: FastPath | PlainPath) -> Sequence[Branch]:
     branches = []
     for prompt_ids, masked in ((ids[:44], (range(8, 36),)), (ids[:5] + ids[20:26], ())):
         spans = {str(token): (range(token, token + 1),) for token in range(len(prompt_ids))}
-        branches += branches_of(Prompt("the self-check", prompt_ids, spans, masked, answers=(ids[-3:],)))
+        # The second answer makes a fork at the end of the prompt.
+        branches += branches_of(Prompt("the self-check", prompt_ids, spans, masked, answers=(ids[-3:], ids[:2])))
     path.run(branches)
     return branches

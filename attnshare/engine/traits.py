@@ -43,6 +43,12 @@ def _ropes(config: Any, kind: str) -> list[dict[str, Any]]:
     return [entry for entry in (rope, *rope.values()) if isinstance(entry, dict) and entry.get("rope_type") == kind]
 
 
+def n_layers(config: Any) -> int:
+    """Count a model's layers of every kind. In a hybrid, only some of them have attention."""
+    text = config.get_text_config()
+    return int(getattr(text, "num_hidden_layers", None) or len(getattr(text, "layer_types", None) or ()))
+
+
 def mixes_outside_attention(model: Any) -> bool:
     """Tell whether tokens reach each other through something other than dense attention."""
     text = model.config.get_text_config()

@@ -26,6 +26,7 @@ class Piece:
     ids: np.ndarray
     positions: np.ndarray
     branch: Branch | None = None  # the branch in whose tail the piece lies; a piece of a stem has none
+    draft: Ids = ()  # in a step of a reply, the piece ends with these guessed tokens
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -42,7 +43,7 @@ class Piece:
     @cached_property
     def targets(self) -> Ids:
         """The ids that the last tokens of the piece should predict."""
-        return self.branch.targets(self.tokens) if self.branch else ()
+        return self.draft + self.branch.targets(self.tokens) if self.branch else ()
 
     @cached_property
     def explicit(self) -> range:
@@ -72,7 +73,7 @@ def walk(branches: Sequence[Branch], most_tokens: int, known: Sequence[Stem] = (
         stem = np.frombuffer(sort_key, dtype=np.int64)
         place = bisect(known_keys, sort_key)
         neighbours = [previous, *(known_by_key[key] for key in known_keys[max(place - 1, 0) : place + 1])]
-        shared = max((other.numbers[: _common_length(stem, other.tokens)] for other in neighbours), key=len)
+        shared = max((other.numbers[: common_length(stem, other.tokens)] for other in neighbours), key=len)
         n_shared = len(shared)
         visible_in_tail = branch.visible(branch.tail.stop)[branch.tail.start :]
         n_new = len(stem) - n_shared + int(visible_in_tail.sum())
@@ -118,7 +119,7 @@ def _stem(branch: Branch) -> bytes:
     return (positions << 32 | ids[positions]).tobytes()
 
 
-def _common_length(one: np.ndarray, other: np.ndarray) -> int:
+def common_length(one: np.ndarray, other: np.ndarray) -> int:
     n = min(len(one), len(other))
     differences = np.flatnonzero(one[:n] != other[:n])
     return int(differences[0]) if len(differences) else n

@@ -4,15 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bm25s.stopwords import STOPWORDS_EN_PLUS
-
+from attnshare.judging.stop_words import STOP_WORDS
 from attnshare.question import Document
 from attnshare.writing_systems import words
 
 # These two were chosen on the tuning rows of experiments/inspection.
 ANSWER_WORDS = 3
 NEAR_COPY = 0.7  # the part of their words that two near-copies share
-STOP_WORDS = frozenset(STOPWORDS_EN_PLUS)
 ABOUT_THE_PROMPT = {"based", "provided", "search", "results", "information", "document", "answer", "question"}
 ABOUT_THE_PROMPT |= {"approximately", "given", "relevant", "according", "title", "list"}
 EMPTY_WORDS = (STOP_WORDS | ABOUT_THE_PROMPT) - {"on", "off"}  # these answer nothing

@@ -11,17 +11,17 @@ from attnshare.inspection.conflicts import find_conflicts
 from attnshare.inspection.result import Fixed, Inspection
 from attnshare.inspection.user_prompt import with_only
 from attnshare.judging.judge import Judge
+from attnshare.judging.rules import coverage
 from attnshare.prompt import indices
 from attnshare.question import Question
-from attnshare.questions.ask import Answer, ask, score
+from attnshare.questions.ask import Answer, ask
 from attnshare.questions.fixes import Fix
+from attnshare.questions.gold import with_gold
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, together
 from attnshare.questions.style import Style, start_of
+from attnshare.sentences import sentences
 from attnshare.share import Head
-from attnshare.writing_systems import sentences, words
-
-SHORT_CANDIDATES = 5  # chunks that are tried alone, to find the one that makes the user's answer likeliest
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,11 @@ class Inspector:
 
     def inspect(self, question: Question) -> Step[Inspection]:
         steps: list[Step[Any]] = [
-            ask(question, self.style, self.reply_heads),
+            self._ask_beside_gold_alone(question),
             relevance(question, self.style, self.question_heads),
-            self._best_log_prob_alone(question),
             find_conflicts(question, self.style.tokenizer),
         ]
-        answer, shares, lp_short, conflicts = yield from together(steps)
+        (answer, lp_short), shares, conflicts = yield from together(steps)
         fixed = None
         if self.fix:
             fixed = yield from self._with_fix(self.fix, question, shares)
@@ -74,7 +73,7 @@ class Inspector:
         )
 
     def _is_correct(self, answer: Answer) -> bool | None:
-        return self.judge.accepts(answer.question, answer.reply.strip()) if answer.question.answers else None
+        return self.judge.verdicts([(answer.question, answer.reply)])[0] if answer.question.answers else None
 
     def _with_fix(self, fix: Fix, question: Question, scores: np.ndarray) -> Step[Fixed]:
         fixed = fix.with_scores(question, scores, seed=[0])
@@ -83,16 +82,16 @@ class Inspector:
         source = str(answer.source.id) if answer.source else None
         return Fixed(fix.name, answer.reply.strip(), source, [str(one.id) for one in named], self._is_correct(answer))
 
-    def _best_log_prob_alone(self, question: Question) -> Step[float | None]:
-        """Give the log-probability of the user's answer with the one chunk that makes it likeliest."""
+    def _ask_beside_gold_alone(self, question: Question) -> Step[tuple[Answer, float | None]]:
+        """Ask a question. If it has an answer, also give that answer's log-probability with the gold alone."""
         if not question.answers:
-            return None
-        wanted = set(words(question.answers_in_words[0]))
-        # The answer need not stand in a chunk word for word, so the chunks with the most of its words are tried.
-        shared = [len(wanted & set(words(chunk.text))) for chunk in question.documents]
-        candidates = sorted(range(len(shared)), key=lambda place: -shared[place])[:SHORT_CANDIDATES]
-        readings = yield from score([with_only(question, place) for place in candidates], self.style)
-        return max(reading.log_probs[0] for reading in readings)
+            return (yield from ask(question, self.style, self.reply_heads)), None
+        golds = [place for place, chunk in enumerate(with_gold(question).documents) if chunk.is_gold]
+        coverages = [coverage("", question.answers_in_words[0], chunk.text) for chunk in question.documents]
+        alone = yield from ask(with_only(question, golds or [int(np.argmax(coverages))]), self.style)
+        assert alone.scored
+        answer = yield from ask(replace(question, own_words=alone.question.own_words), self.style, self.reply_heads)
+        return answer, alone.scored.log_probs[0]
 
 
 def _source_sentence(answer: Answer) -> str | None:

@@ -10,8 +10,8 @@ from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.model.user_prompt import Content, user_text
 from attnshare.question import Document, Question, span_name
 from attnshare.readers.documents.chunks import require_within_limits
+from attnshare.sentences import sentences
 from attnshare.text import Characters
-from attnshare.writing_systems import sentences
 
 PARAGRAPH = re.compile(r"\S(?:(?!\n\s*\n).)*(?<=\S)", re.DOTALL)
 LINE = re.compile(r"\S.*(?<=\S)")
@@ -56,15 +56,16 @@ def question_in(content: Content, tokenizer: PromptTokenizer, question: str | No
     return Question(asked, tuple(chunks), prompt=replace(text, spans=spans))
 
 
-def with_only(question: Question, kept: int) -> Question:
-    """Return a question with one of its documents alone. From a prompt that is written out, the others are cut."""
-    alone = question.with_documents([question.documents[kept]])
+def with_only(question: Question, kept: Sequence[int]) -> Question:
+    """Return a question with some of its documents alone. From a prompt that is written out, the others are cut."""
+    alone = question.with_documents(question.documents[place] for place in kept)
     if question.prompt is None:
         return alone
     spans = question.prompt.spans
-    text = replace(question.prompt, spans={span_name(0): spans[span_name(kept)], "question": spans["question"]})
+    renamed = {span_name(number): spans[span_name(place)] for number, place in enumerate(kept)}
+    text = replace(question.prompt, spans={**renamed, "question": spans["question"]})
     for place in reversed(range(len(question.documents))):
-        if place != kept:
+        if place not in kept:
             text = text.replaced(spans[span_name(place)][0], "")
     return replace(alone, prompt=text)
 

@@ -1,68 +1,74 @@
-"""Decide whether a reply is right, and which passages hold the answer. One judge serves a user's rows and `inspect`."""
+"""Decide whether replies are right. One judge serves a user's rows, `inspect` and `attnshare judge`.
 
-import re
+The rules decide what they can. The rest is left to the meaning model, or under `words` to the overlap of words.
+"""
+
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from string import ascii_uppercase
 
 import numpy as np
+import regex
+from ftfy import fix_encoding
 
 from attnshare.errors import AttnshareError, first_line, suggest
-from attnshare.judging import matching
+from attnshare.judging import meaning, replies, rules
+from attnshare.judging.meaning import Comparison
 from attnshare.question import Question
+from attnshare.sentences import sentences
 
-YES_OR_NO = ("yes", "no")
-# The ways in which a reply names an option by its letter, the surest first. "A" and "I" are also English words.
-NAMED_LETTER = (
-    re.compile(r"\A\W*([A-Za-z])(?:[):\]*]|\.(?!\w)|\s*\Z)"),
-    re.compile(
-        r"(?i:answer|option|choice|letter)(?: is| would be)?[\s:*(\"']+(?![AI] (?!is\b|because\b)[a-z])([A-Z])\b"
-    ),
-    re.compile(r"\(([A-Z])\)"),
-)
-BARE_LETTER = re.compile(r"(?<![\w'’-])(?![AI] (?!is\b)[a-z])([A-Z])(?![\w'’-]|\.\w)")
+ENOUGH_WORDS = 2 / 3  # of an answer's, for a reply to be right by its words
+MOST_SENTENCES, LONGEST_SENTENCE = 3, 400  # of a reply, that are compared with an answer; the second is in characters
+OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]{2}|\p{Han}", regex.V1)  # the meaning model cannot read it
+Case = tuple[Question, str]  # a question and a reply to it
 
 
 @dataclass(frozen=True)
 class Judge:
-    """The default judge, which goes by whole words and whole numbers. Its subclasses are the other rules."""
+    """The judge that goes by the rules and by words alone. Its subclasses are the other judges."""
 
-    name: str = "words"  # it is stored with each trial, so that trials of different rules are never pooled
+    name: str = "words"  # it is stored with each trial, so that trials of different judges are never pooled
 
     def __str__(self) -> str:
         return self.name
 
-    def accepts(self, question: Question, reply: str) -> bool:
-        """Tell whether a reply is right. A question with choices is judged by the option that the reply picks."""
-        if question.choices:
-            return picked_option(reply, question.choices) == question.right_option
-        first_word = matching.terms(reply)[:1]
-        for answer in question.answers:
-            if _is_yes_or_no(answer):
-                if first_word == matching.terms(answer):
-                    return True
-            elif matching.states(reply, [answer]):
-                return True
-        return False
+    def prepare(self) -> None:
+        """Raise now, and not after long work, if this judge cannot give verdicts."""
 
-    def finds(self, passage: str, answers: Sequence[str]) -> bool:
-        """Tell whether a passage holds an answer. A yes or a no never stands in a passage."""
-        return matching.states(passage, [answer for answer in answers if not _is_yes_or_no(answer)])
+    def verdicts(self, cases: Sequence[Case]) -> list[bool]:
+        rulings = [ruling_on(question, reply) for question, reply in cases]
+        undecided = list(dict.fromkeys(ruling for ruling in rulings if isinstance(ruling, Comparison)))
+        decided = dict(zip(undecided, self._decide(undecided), strict=True))
+        return [decided[ruling] if isinstance(ruling, Comparison) else ruling for ruling in rulings]
 
-    def places(self, passage: str, answer: str) -> list[tuple[int, int]]:
-        """Find the (start, stop) of each place where a passage holds an answer."""
-        return [] if _is_yes_or_no(answer) else matching.places(passage, answer)
+    def _decide(self, comparisons: Sequence[Comparison]) -> list[bool]:
+        return list(map(_has_enough_words, comparisons))
+
+
+@dataclass(frozen=True)
+class MeaningJudge(Judge):
+    name: str = "meaning"
+
+    def prepare(self) -> None:
+        meaning.load()
+
+    def _decide(self, comparisons: Sequence[Comparison]) -> list[bool]:
+        return meaning.accepts(comparisons)
 
 
 @dataclass(frozen=True)
 class FunctionJudge(Judge):
-    """A user's own function of the reply and the answers. Passages are still searched by whole words."""
+    """A user's own function of the reply and the answers. It may also take the question."""
 
-    function: Callable[[str, list[str]], object] = lambda reply, answers: False
+    function: Callable[..., object] = lambda reply, answers: False
 
-    def accepts(self, question: Question, reply: str) -> bool:
+    def verdicts(self, cases: Sequence[Case]) -> list[bool]:
+        return [self._verdict(question, replies.without_thought(reply).strip()) for question, reply in cases]
+
+    def _verdict(self, question: Question, reply: str) -> bool:
         try:
-            verdict = self.function(reply, list(question.answers))
+            extra = {"question": question.text} if "question" in inspect.signature(self.function).parameters else {}
+            verdict = self.function(reply, list(question.answers), **extra)
         except Exception as error:  # a user's code may fail in any way
             raise AttnshareError(f"The judge, {self.name}, failed on {reply[:60]!r}: {first_line(error)}") from error
         if not isinstance(verdict, bool | np.bool_ | int | float) or verdict not in (0, 1):
@@ -70,37 +76,57 @@ class FunctionJudge(Judge):
         return bool(verdict)
 
 
-BY_WORDS = Judge()
+JUDGES = {judge.name: judge for judge in (MeaningJudge(), Judge())}
+DEFAULT = "meaning"
 
 
 def judge_of(given: object) -> Judge:
-    """Turn a user's `judge=` into a Judge. It is the name of a rule, or a function of the reply and the answers."""
+    """Turn a user's `judge=` into a Judge. It is a name, a function of the reply and the answers, or None."""
     if isinstance(given, Judge):
         return given
     if callable(given):
         judge = FunctionJudge(f"function {getattr(given, '__name__', type(given).__name__)}", given)
-        judge.accepts(Question("", answers=("an answer",)), "a reply")  # so a faulty one fails before any long work
+        judge.verdicts([(Question("", answers=("an answer",)), "a reply")])  # so a faulty one fails before long work
         return judge
-    rules = {judge.name: judge for judge in (BY_WORDS,)}
-    if str(given).strip().lower() not in rules:
-        raise AttnshareError(f"there is no judge named {given!r}. {suggest(str(given), rules)}")
-    return rules[str(given).strip().lower()]
+    name = DEFAULT if given is None else str(given).strip().lower()
+    if name not in JUDGES:
+        raise AttnshareError(f"there is no judge named {given!r}. {suggest(name, JUDGES)}")
+    return JUDGES[name]
 
 
-def _is_yes_or_no(answer: str) -> bool:
-    return answer.strip(" .").lower() in YES_OR_NO
+def ruling_on(question: Question, reply: str) -> bool | Comparison:
+    """Apply the rules. Where they cannot decide, give what is left to compare."""
+    reply = replies.plain(reply)
+    if question.choices:
+        return replies.picked_option(reply, question.choices) == question.right_option
+    rulings = {answer: rules.ruling(question.text, answer, reply) for answer in map(fix_encoding, question.answers)}
+    undecided = [answer for answer, ruling in rulings.items() if ruling is None]
+    if any(rulings.values()) or not undecided:
+        return any(rulings.values())
+    answer = max(undecided, key=lambda answer: rules.coverage(question.text, answer, reply))
+    said = _closest_sentences(question.text, answer, reply)
+    overlaps = rules.coverage(question.text, answer, reply), rules.coverage(question.text, said, answer)
+    if replies.is_negative(answer) != replies.is_negative(said):  # then shared words are no sign of a shared meaning
+        overlaps = 0, 0
+    comparison = Comparison(question.text, answer, said, *overlaps)
+    return _has_enough_words(comparison) if OTHER_SCRIPT.search(answer) else comparison
 
 
-def picked_option(reply: str, options: Sequence[str]) -> int | None:
-    """Find which option a reply picks, by its letter or else by its text. Return None if it picks none, or several."""
-    letters = ascii_uppercase[: len(options)]
-    for pattern in NAMED_LETTER:
-        match = pattern.search(reply)
-        if match and match[1].upper() in letters:
-            return letters.index(match[1].upper())
+def _closest_sentences(question: str, answer: str, reply: str) -> str:
+    """Pick the few sentences of a reply that together have the most of an answer's words."""
+    texts = [reply[start:stop][:LONGEST_SENTENCE] for start, stop in sentences(reply)]
+    texts = [text for text in texts if not text.endswith(":")] or texts  # those only announce the answer
+    stems = list(map(rules.stems, texts))
+    wanted = rules.stems(answer) - rules.stems(question) or rules.stems(answer)
+    chosen: set[int] = set()
+    for _ in range(MOST_SENTENCES):
+        best = max(range(len(texts)), key=lambda index: len(wanted & stems[index]))
+        if chosen and not wanted & stems[best]:
+            break
+        chosen.add(best)
+        wanted -= stems[best]
+    return " ".join(texts[index] for index in sorted(chosen))
 
-    stated = [index for index, option in enumerate(options) if BY_WORDS.accepts(Question("", answers=(option,)), reply)]
-    # Of "York" and "New York", a reply that says "New York" picks the second alone.
-    longest = [i for i in stated if not any(i != j and matching.states(options[j], [options[i]]) for j in stated)]
-    picked = longest or [letters.index(letter) for letter in set(BARE_LETTER.findall(reply)) if letter in letters]
-    return picked[0] if len(picked) == 1 else None
+
+def _has_enough_words(comparison: Comparison) -> bool:
+    return comparison.coverage >= ENOUGH_WORDS

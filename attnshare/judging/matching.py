@@ -1,106 +1,128 @@
-"""Tell whether a text states an answer, in whole words and whole numbers.
+"""Find where a text states an answer: where the answer's terms stand in the text in a row."""
 
-Both are cut into terms, and the answer's terms must stand in the text in a row. A term is a word, a number with its
-sign and decimal point, or one character of a script that puts no spaces between its words.
-"""
-
-import unicodedata
-from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import regex
 
-from attnshare.writing_systems import UNSPACED
+from attnshare.judging.terms import Term, spelling, terms
+from attnshare.judging.units import CURRENCIES, are_same_amount, is_unit
+from attnshare.text import Characters
 
-SAME_MARKS = str.maketrans(dict.fromkeys("‘’ʼ`´", "'") | dict.fromkeys("‐‑‒–−", "-") | {"٫": ".", "٬": ","})
-ARTICLES = ("a", "an", "the")
-# Korean joins particles to its words, so its syllables count one by one too.
-_ONE_BY_ONE = rf"[{UNSPACED.pattern}\p{{Hangul}}]"
-_ALPHANUMERIC = r"[\p{L}\p{M}\p{N}]"
-_LETTER = rf"[{_ALPHANUMERIC}--{_ONE_BY_ONE}]"
-TERM = regex.compile(
-    rf"""
-    [{_ALPHANUMERIC}&&{_ONE_BY_ONE}]
-    | (?: (?<![{_LETTER})%-]) - \p{{Sc}}? (?=\.?\d) )?     # a sign, unless it joins two words or numbers
-      (?: (?<![{_LETTER}.]) \. (?=\d) )?                   # the point of .5
-      {_LETTER}+
-      (?: (?<=\d) [.,:/] \d {_LETTER}* | (?<=n) 't\b )*    # 3.5 and 1,000 are one term, and so is don't
-      (?: (?<=\p{{L}}) [+\#]+ (?!{_LETTER}) )?             # C++ and C# are not C
-    """,
-    regex.VERBOSE | regex.V1,
-)
-INITIALS = regex.compile(r"\b\p{L}\.(?: ?\p{L}\.)+|\b(?:\p{L}\.)+\p{L}\b")
-POSSESSIVE = regex.compile(r"'s\b")
-INVISIBLE = regex.compile(r"\p{Cf}")
-THOUSANDS = regex.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
-DECIMAL = regex.compile(r"(-?)(\d*)\.(\d+)")
-
-
-def folded(text: str) -> str:
-    """Give a text one spelling: in Unicode's compatible form, in lower case, and with one kind of quote and dash."""
-    if not text.isascii():
-        text = INVISIBLE.sub("", unicodedata.normalize("NFKC", text.translate(SAME_MARKS))).translate(SAME_MARKS)
-        text = regex.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
-    return text.casefold()
-
-
-def terms(text: str) -> list[str]:
-    """Cut a text into the terms by which it is compared. "U.S." becomes "us", and "1,000.50" becomes "1000.5"."""
-    text = INITIALS.sub(lambda initials: initials[0].replace(".", "").replace(" ", ""), folded(text))
-    return [term for found in TERM.findall(POSSESSIVE.sub("", text)) for term in _plain_numbers(found)]
-
-
-def _plain_numbers(term: str) -> list[str]:
-    if term.isalnum():
-        return [term]
-    term = regex.sub(r"\p{Sc}", "", term)
-    if THOUSANDS.fullmatch(term):
-        term = term.replace(",", "")
-    elif term.count(",") > 1 or term.count("/") > 1:  # a list without spaces, or a date
-        return list(regex.split("[,/]", term))
-    if number := DECIMAL.fullmatch(term):
-        sign, whole, decimals = number.groups()
-        return [f"{sign}{whole or 0}.{decimals}".rstrip("0").removesuffix(".")]
-    return [term]
+ARTICLE = regex.compile(r"\A\W*(?:an?|the) (?=\W*\w)", regex.IGNORECASE)
+# Arabic and Hebrew join words such as "in" and "and" to the word after them.
+JOINED_PREFIX = regex.compile(r"[وف]?[بكل]?|ו?[בכלמשה]{0,2}")
+BOUNDS = {
+    "<": regex.compile(r"(?:<=?|\b(?:(?:less|fewer) than|under|below|at most|up to)) ?\Z", regex.IGNORECASE),
+    ">": regex.compile(r"(?:>=?|\b(?:(?:more|greater) than|over|above|at least)) ?\Z", regex.IGNORECASE),
+}
+NOTHING = Term("", 0, 0)
 
 
 @lru_cache(maxsize=1024)
-def _answer_terms(answer: str) -> list[str]:
+def answer_terms(answer: str) -> tuple[Term, ...]:
+    """Give an answer's terms, without its leading article."""
     found = terms(answer)
-    return found[1:] if len(found) > 1 and found[0] in ARTICLES else found
-
-
-@lru_cache(maxsize=1024)
-def _sure_parts(answer: str) -> list[str]:
-    """List the runs of letters and of digits that every spelling of an answer has, apart from its separators."""
-    return [part.lstrip("0") for part in regex.findall(r"\p{L}+|\d+", " ".join(_answer_terms(answer)))]
+    return found[1:] if len(found) > 1 and ARTICLE.match(answer) else found
 
 
 def states(text: str, answers: Iterable[str]) -> bool:
     """Tell whether a text states any of these answers. "1990" does not state 19, and "3.5" does not state 35."""
-    return any(_states_one(text, answer) for answer in answers)
+    return any(places(text, answer) for answer in answers)
 
 
-def places(text: str, answer: str) -> list[tuple[int, int]]:
+def places(text: str, answer: str) -> list[Characters]:
     """Find the (start, stop) of each place where a text states an answer."""
-    edges = [match.span() for match in regex.finditer(rf"{TERM.pattern}|\S", text, TERM.flags)]
-    found = []
-    while edges and _states_one(text[edges[0][0] :], answer):
-        last = bisect_left(edges, True, key=lambda edge: _states_one(text[edges[0][0] : edge[1]], answer))
-        stop = edges[last][1]
-        first = bisect_left(edges, True, hi=last + 1, key=lambda edge: not _states_one(text[edge[0] : stop], answer))
-        found.append((edges[first - 1][0], stop))
-        edges = edges[last + 1 :]
-    return found
+    wanted = answer_terms(answer)
+    if not wanted or [term.text for term in wanted] == ["a"]:
+        # A lone sign such as "+", or a letter that is also a word, must stand as it is.
+        alone = rf"(?<![^\s(*]){regex.escape(answer.strip())}(?=[.,;:)*]*(?!\S))"
+        return [match.span() for match in regex.finditer(alone, text)] if answer.strip() else []
+    if not _may_hold(text, wanted):
+        return []
+    return [place for place in places_of_terms(text, wanted) if _bounds_agree(answer, wanted[0], text, place[0])]
 
 
-def _states_one(text: str, answer: str) -> bool:
-    wanted = _answer_terms(answer)
-    if not wanted or wanted == ["a"]:  # a lone sign such as "+", or a letter that is also a word, must stand as it is
-        return answer.strip() in (word.strip(".,;:()*") or word for word in text.split())
-    # Cutting a text into terms is slow. Most passages can be passed over, since they lack some part of the answer.
-    squeezed = folded(text).replace(".", "").replace(",", "").replace(" ", "")
-    if not all(part in squeezed for part in _sure_parts(answer)):
-        return False
-    return f" {' '.join(wanted)} " in f" {' '.join(terms(text))} "
+def _may_hold(text: str, wanted: Sequence[Term]) -> bool:
+    """Pass over a text that lacks one of an answer's long words, since cutting it into terms is slow."""
+    if any(term.text[-1].isdigit() or term.text[0].isdigit() for term in wanted):
+        return True
+    long_words = [term.text for term in wanted if len(term.text) > 7 or (term.is_capitalized and len(term.text) > 3)]
+    spelt = text.lower() if text.isascii() else spelling(text)
+    return all(word in spelt.replace(".", "") for word in long_words if word.isalpha() and word.isascii())
+
+
+def places_of_terms(text: str, wanted: Sequence[Term]) -> Iterator[Characters]:
+    found = terms(text)
+    start = 0
+    while start < len(found):
+        stop = _end_of_match(wanted, found, start, text)
+        if stop is None:
+            start += 1
+            continue
+        matched = found[start:stop]
+        yield min(term.start for term in matched), max(term.stop for term in matched)
+        start = stop
+
+
+def _end_of_match(wanted: Sequence[Term], found: Sequence[Term], start: int, text: str) -> int | None:
+    """Return the index after the last of `found` that matches, if the wanted terms stand there from `start` on."""
+    ours, theirs = 0, start
+    while ours < len(wanted):
+        term, other = wanted[ours], _at(found, theirs)
+        if term.value is None or other.value is None:
+            step = (1, 1) if _is_same_word(term, other, text) else None
+        else:
+            step = _match_of_numbers(term, _at(wanted, ours + 1).text, other, _at(found, theirs + 1).text)
+        if step is None:
+            return None
+        ours += step[0]
+        theirs += step[1]
+    return theirs
+
+
+def _at(found: Sequence[Term], index: int) -> Term:
+    return found[index] if index < len(found) else NOTHING
+
+
+def _is_same_word(term: Term, other: Term, text: str) -> bool:
+    if term.text == other.text:
+        return True
+    if not term.text.isascii():
+        written = other.text.replace("لل", "لال", 1)  # after ل, the Arabic article loses its first letter
+        return written.endswith(term.text) and bool(JOINED_PREFIX.fullmatch(written.removesuffix(term.text)))
+    # A footnote's number may be joined to the last word of a clause.
+    is_plain_word = len(term.text) > 3 and term.text.isalpha()
+    return is_plain_word and other.text.rstrip("123456789") == term.text and text[other.stop :][:1] in (".", ",")
+
+
+def _match_of_numbers(number: Term, after: str, other: Term, other_after: str) -> tuple[int, int] | None:
+    """Compare two numbers, each with the word after it. If they match, give how many terms of each that took."""
+    assert number.value is not None and other.value is not None
+    if after != other_after and are_same_amount(number.value, after, other.value, other_after):
+        return 2, 2
+    if number.value != other.value:
+        return None
+    # Version 3.10 is not version 3.1, but $3.50 is $3.5. The code 007 is not 7.
+    is_whole = number.value % 1 == 0 and not any(map(_has_leading_zero, (number.text, other.text)))
+    is_amount = number.text != other.text and (is_unit(after) or is_unit(other_after) or "0." in f"0{number.text}"[:3])
+    if number.text != other.text and not is_whole and not is_amount:
+        return None
+    if (after in CURRENCIES) != (other_after in CURRENCIES) and "pound" not in (after, other_after):
+        return (2, 1) if after in CURRENCIES else (1, 2)  # the currency goes without saying
+    return 1, 1
+
+
+def _has_leading_zero(digits: str) -> bool:
+    return bool(regex.match(r"0\d", digits))
+
+
+def _bounds_agree(answer: str, first: Term, text: str, start: int) -> bool:
+    """Tell whether a number has the answer's bound, such as "<" or "more than", where the answer has one."""
+    wanted = bound_before(answer, first.start)
+    return first.value is None or wanted is None or bound_before(text, start) == wanted
+
+
+def bound_before(text: str, start: int) -> str | None:
+    before = text[max(start - 20, 0) : start].replace("≤", "<").replace("≥", ">")
+    return next((bound for bound, pattern in BOUNDS.items() if pattern.search(before)), None)

@@ -28,14 +28,15 @@ class Failures:
 
 def failures(trials: pd.DataFrame, declared: Declarations, most: int = MOST_SHOWN) -> Failures | None:
     """Return None if there is no failure to show, or if the run kept no text."""
-    if not has(trials, "shaded_prompt"):
+    if not has(trials, "output", "golds", "confidence"):
         return None
-    wrong = worst_first(unfixed(trials[given(trials, "shaded_prompt")]), declared)
+    is_right = trials.reindex(columns=["correct"])["correct"].isin([True])
+    wrong = worst_first(unfixed(trials[given(trials, "output") & given(trials, "confidence") & ~is_right]), declared)
     wrong = wrong.drop_duplicates([*ARM, "trial"])
     if wrong.empty:
         return None
     shown = wrong.head(most)
-    sizes = shown["shaded_prompt"].str.len()
+    sizes = shown.reindex(columns=["shaded_prompt"])["shaded_prompt"].astype("str").str.len().fillna(0)
     shown = shown[sizes.cumsum() - sizes < MOST_CHARACTERS]
     models = short_names(wrong["model"]) if varying(wrong, ARM) else {}
     rows = shown.astype(object).where(shown.notna(), None).to_dict("records")
@@ -54,5 +55,6 @@ def _card(row: dict[str, Any], models: dict[str, str], declared: Declarations) -
         "diagnosis": DIAGNOSES.get(row.get("diagnosis") or ""),
         "source": row.get(REPLY_SOURCE),
         "confidence": row["confidence"],
-        "pieces": json.loads(row["shaded_prompt"]),
+        "pieces": json.loads(row.get("shaded_prompt") or "[]"),  # a reply that was once judged right has none
+        "trial": row["trial"] if row.get("score") is None else None,  # RULER keeps its own rule
     }

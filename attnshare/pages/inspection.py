@@ -4,8 +4,8 @@ from pathlib import Path
 
 from attnshare.inspection.result import Inspection, findings, ranked_chunks
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.pages.html import render_page, write_page
-from attnshare.pages.view import reply_view, script_hash
+from attnshare.pages.html import render_page, script_hash, script_named, write_page
+from attnshare.pages.view import reply_view
 
 
 def findings_html(found: Inspection) -> str:
@@ -25,5 +25,5 @@ def write_inspection(found: Inspection, tokenizer: PromptTokenizer, out: Path) -
         ranked=ranked_chunks(found),
         groups={"Conflict": found._conflicts.groups, "Possible conflict": found._conflicts.possible},
         view=reply_view(prompt_tokens, reply_tokens, replied.steps.watched, replied.decoded_log_probs),
-        script_hash=script_hash(),
+        script_hash=script_hash(script_named("view.js")),
     )

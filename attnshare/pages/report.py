@@ -16,7 +16,7 @@ from attnshare.analysis.plots.style import paper_style
 from attnshare.analysis.statistics.groups import unfixed
 from attnshare.output import require_output
 from attnshare.pages.failures import failures
-from attnshare.pages.html import write_page
+from attnshare.pages.html import script_hash, script_named, write_page
 from attnshare.results.folder import RunRecord, arm_name
 
 PIXELS_AN_INCH = 135
@@ -71,7 +71,9 @@ def write_failures(results: Results, out: Path) -> Path | None:
         return None
     heading = heading_of(results.findings)
     sentences = [finding.without(heading) for finding in results.findings if finding.table == "diagnoses"]
-    return write_page("failures.html", out, failures=found, heading=", ".join(heading), sentences=sentences)
+    script = script_named("verdicts.js")
+    values = {"failures": found, "heading": ", ".join(heading), "sentences": sentences}
+    return write_page("failures.html", out, **values, script=script, script_hash=script_hash(script))
 
 
 def _pop_figure(figures: list[Drawn], kind: str) -> Drawn | None:

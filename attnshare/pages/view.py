@@ -4,32 +4,18 @@ It is a piece of HTML that loads nothing. A notebook shows it for a Reply, and `
 stay small, it holds only the strongest tokens of each step.
 """
 
-import base64
-import hashlib
 import json
 from collections.abc import Sequence
-from functools import cache
-from importlib.resources import files
 from itertools import groupby
 
 import numpy as np
 from jaxtyping import Float
 
-from attnshare.pages.html import render_page
+from attnshare.pages.html import render_page, script_named
 
 MOST_SHADED = 150  # tokens of the prompt, for one token of the reply
 FAINTEST = 0.1  # a weaker shade would not be seen
 Shades = dict[int, float]  # for each shaded token of the prompt, its depth from 0 to 1
-
-
-@cache
-def _script() -> str:
-    return (files("attnshare.pages") / "templates" / "view.js").read_text(encoding="utf-8")
-
-
-def script_hash() -> str:
-    """Give the value by which a page's security policy allows the view's script, and no other."""
-    return f"sha256-{base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode()}"
 
 
 def reply_view(
@@ -60,7 +46,7 @@ def reply_view(
         pieces=pieces,
         at_rest=steps[-1],
         steps=json.dumps(steps, separators=(",", ":")),
-        script=_script(),
+        script=script_named("view.js"),
     )
 
 

@@ -8,9 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from attnshare.prompt import Prompt, Reading, Span
-from attnshare.question import Document, Question, span_name
-from attnshare.questions.prompts import marked_text, reply_ids, reply_prompt, reply_text, scoring_prompt
-from attnshare.questions.rounds import Step
+from attnshare.question import Document, OwnWords, Question, span_name
+from attnshare.questions.prompts import (
+    has_ended,
+    marked_text,
+    own_words_in,
+    reply_ids,
+    reply_prompt,
+    reply_text,
+    scoring_prompt,
+)
+from attnshare.questions.rounds import Step, together
 from attnshare.questions.source import Support, find_support
 from attnshare.questions.style import Style
 from attnshare.share import Head
@@ -25,8 +33,10 @@ class Answer:
     text: Text  # the prompt
     tokens: Tokens  # of that text
     reply: str
+    is_finished: bool  # the reply ended before its limit cut it off
     replied: Reading
     scored: Reading | None  # of the right answer, if the question has one
+    lp_reply: float | None  # the log-probability of the whole reply in the question's `own_words`
     support: Support | None  # what each document gives the reply, if that was traced
 
     @property
@@ -46,23 +56,46 @@ class Answer:
 
 
 def ask(question: Question, style: Style, heads: Sequence[Head] = ()) -> Step[Answer]:
-    """Get the model's reply, and score the right answer. With `heads`, the reply is traced to its source in those."""
+    """Get the model's reply, and score the right answer. With `heads`, the reply is traced to its source in those.
+
+    The answer is scored in the question's `own_words`. If it has none yet, they are taken from this reply.
+    """
     text = marked_text(question, style)
     tokens = style.tokenizer.tokens(text)
     replying = replace(reply_prompt(question, style, tokens), watched=tuple(heads))
-    if question.answers:
-        scored, replied = yield [answer_prompt(question, style), replying]
-    else:
-        scored = None
-        (replied,) = yield [replying]
+    needs_own_words = bool(question.answers) and style.scores_own_words and question.own_words is None
+    replied, *scores = yield [replying, *([] if needs_own_words else _scoring_prompts(question, style, replying))]
 
-    support = None
-    if heads:
-        visible = [place for place, document in enumerate(question.documents) if not document.is_hidden]
-        spans = {place: tokens.spans[span_name(place)] for place in visible}
-        reply = reply_ids(style, replied.decoded)
-        support = yield from find_support(replying, replied, reply, spans, style.tokenizer.seq2seq)
-    return Answer(question, text, tokens, reply_text(style, replied.decoded), replied, scored, support)
+    tracing = _trace(question, style, tokens, replying, replied)
+    if needs_own_words:
+        question = replace(question, own_words=own_words_in(replied.decoded, question, style))
+        scores, support = yield from together([score([question], style), tracing])
+        lp_reply: float | None = sum(replied.decoded_log_probs)
+    else:
+        support = yield from tracing
+        lp_reply = scores[1].log_probs[0] if question.own_words else None
+    reply = reply_text(style, replied.decoded)
+    is_finished = has_ended(replying, replied.decoded)
+    return Answer(question, text, tokens, reply, is_finished, replied, next(iter(scores), None), lp_reply, support)
+
+
+def _scoring_prompts(question: Question, style: Style, replying: Prompt) -> list[Prompt]:
+    """Make the prompts that score the answer and the whole gold-alone reply, as far as the question has those."""
+    prompts = [answer_prompt(question, style)] if question.answers else []
+    if question.own_words:
+        prompts.append(replace(replying, answers=(question.own_words.reply,), spans={}, decode=0, watched=()))
+    return prompts
+
+
+def _trace(
+    question: Question, style: Style, tokens: Tokens, replying: Prompt, replied: Reading
+) -> Step[Support | None]:
+    if not replying.watched:
+        return None
+    visible = [place for place, document in enumerate(question.documents) if not document.is_hidden]
+    spans = {place: tokens.spans[span_name(place)] for place in visible}
+    reply = reply_ids(style, replied.decoded)
+    return (yield from find_support(replying, replied, reply, spans, style.tokenizer.seq2seq))
 
 
 def require_fit(question: Question, style: Style) -> None:
@@ -81,7 +114,8 @@ def score(questions: Sequence[Question], style: Style) -> Step[list[Reading]]:
 
 
 def answer_prompt(question: Question, style: Style) -> Prompt:
-    return scoring_prompt(question, style, [scored_answer(question)])
+    own = question.own_words or OwnWords(())
+    return scoring_prompt(question, style, [own.answer or scored_answer(question)], own.opening)
 
 
 def scored_answer(question: Question) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from attnshare.judging.judge import BY_WORDS
+from attnshare.judging.support import answer_places, supporting
 from attnshare.question import Document, Question
+from attnshare.sentences import is_table_row, sentences
 from attnshare.text import Characters
-from attnshare.writing_systems import sentences
 
 
 def with_gold(question: Question) -> Question:
@@ -29,8 +29,7 @@ def _marked(question: Question, documents: Sequence[Document], gold_places: Sequ
 
 
 def _supporting(question: Question, documents: Sequence[Document]) -> list[int]:
-    """List the places of the documents that hold the answer."""
-    return [place for place, one in enumerate(documents) if BY_WORDS.finds(one.text, question.answers_in_words)]
+    return supporting([one.text for one in documents], question, [one.title for one in documents])
 
 
 def _with_gold_sentences(question: Question) -> Question:
@@ -44,14 +43,28 @@ def _with_gold_sentences(question: Question) -> Question:
 
     first = question.answer_start
     if first is not None and question.answers and context.text.startswith(question.answers[0], first):
-        last = first + len(question.answers[0])
-        return _marked(
-            question, documents, [i for i, (start, stop) in enumerate(places) if start < last and first < stop]
-        )
-    golds = _supporting(question, documents)
-    if not golds and _supporting(question, [context]):  # the answer runs across the end of a sentence
+        golds = _overlapping(places, [(first, first + len(question.answers[0]))])
+    else:  # an answer may run across the end of a sentence, or be spread over several
+        golds = _supporting(question, documents) or _overlapping(places, answer_places(context.text, question))
+    if not golds and _supporting(question, [context]):
         return _marked(question, [replace(context, space_before="")], [0])
-    return _marked(question, documents, golds)
+    headers = [place for gold in golds for place in _header_of(documents, gold)]
+    return _marked(question, documents, list(dict.fromkeys(golds + headers)))
+
+
+def _overlapping(places: Sequence[Characters], wanted: Sequence[Characters]) -> list[int]:
+    def overlaps(start: int, stop: int) -> bool:
+        return any(start < last and first < stop for first, last in wanted)
+
+    return [number for number, place in enumerate(places) if overlaps(*place)]
+
+
+def _header_of(documents: Sequence[Document], row: int) -> range:
+    """Find the two lines that head a row of a Markdown table. Any other sentence has none."""
+    top = row
+    while top > 0 and is_table_row(documents[top - 1].text) and (documents[top].space_before or "").count("\n") == 1:
+        top -= 1
+    return range(top, min(top + 2, row) if is_table_row(documents[row].text) else top)
 
 
 def evidence_in(document: Document, question: Question) -> tuple[list[Characters], list[Characters]]:
@@ -60,10 +73,7 @@ def evidence_in(document: Document, question: Question) -> tuple[list[Characters
     A whole passage draws attention for many reasons, most of which have nothing to do with the answer. So by default
     only those sentences are the needle.
     """
-    words = [place for answer in question.answers_in_words for place in BY_WORDS.places(document.text, answer)]
-    holding = [
-        (first, last)
-        for first, last in sentences(document.text)
-        if any(start < last and first < stop for start, stop in words)
-    ]
-    return words, holding
+    words = answer_places(document.text, question)
+    places = sentences(document.text)
+    holding = _overlapping(places, words) or supporting([document.text[start:stop] for start, stop in places], question)
+    return words, [places[number] for number in holding]

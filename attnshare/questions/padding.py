@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, cycle
 
-from attnshare.judging.judge import BY_WORDS
+from attnshare.judging.support import answer_places
 from attnshare.question import Document, Question, passages
 from attnshare.questions.pool import Pool
 from attnshare.questions.style import Style, passage_parts
+from attnshare.sentences import sentences
 from attnshare.share import SELECTION_DISTRACTORS
 from attnshare.text import text_of
-from attnshare.writing_systems import sentences
 
 MOST_POOLED = 20_000  # passages, from the top of the file, so that a question costs the same in a file of any size
 PADDING_CHARACTERS = 600  # in a passage that is cut from another row's long context
@@ -54,7 +54,7 @@ def padding_for(question: Question, pool: Pool, length: int, seed: Sequence[int]
     for passage in pool.ordered(question.text, seed):
         if characters_wanted <= 0 and len(padding) >= SELECTION_DISTRACTORS:
             break
-        if passage not in own and not BY_WORDS.finds(passage.text, question.answers_in_words):
+        if passage not in own and not answer_places(passage.text, question):
             padding.append(passage)
             characters_wanted -= len(passage.text)
     return tuple(padding)

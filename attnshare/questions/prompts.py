@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from attnshare.judging import matching, replies
 from attnshare.model.tokenizer import StopAt
 from attnshare.prompt import SINK, Ids, Prompt, Sharpening, Span
-from attnshare.question import Question, span_name
+from attnshare.question import OwnWords, Question, span_name
 from attnshare.questions.gold import evidence_in
 from attnshare.questions.style import Style, start_of
 from attnshare.text import Characters, Text, Tokens
@@ -42,15 +43,22 @@ def marked_text(question: Question, style: Style) -> Text:
 
 def reply_prompt(question: Question, style: Style, tokens: Tokens) -> Prompt:
     """Make the prompt that decodes a reply. `tokens` are those of the question's text, without any answer."""
-    is_finished = StopAt(style.tokenizer, style.stop, after_text=style.skips_blank_lines) if style.stop else None
+    stops = style.stop_texts
+    is_finished = StopAt(style.tokenizer, stops, after_text=style.skips_blank_lines) if stops else None
     prompt = _prompt(question, tokens)
+    prompt = replace(prompt, likely_reply=question.own_words.reply if question.own_words else ())
     return replace(prompt, decode=style.max_new_tokens, stop=style.tokenizer.end_of_turn, is_finished=is_finished)
 
 
-def scoring_prompt(question: Question, style: Style, answers: Sequence[str]) -> Prompt:
-    """Make the prompt that scores these answers. If the question has gold, attention on each document is read too."""
+def scoring_prompt(question: Question, style: Style, answers: Sequence[str], opening: str = "") -> Prompt:
+    """Make the prompt that scores these answers. If the question has gold, attention on each document is read too.
+
+    An `opening` starts the reply, and the answers then follow it as they are.
+    """
     tokenizer, text = style.tokenizer, marked_text(question, style)
     gap = tokenizer.gap(text, style.chat)
+    if opening:
+        text, gap = replace(text, text=text.text + gap + opening), ""
     tokens = tokenizer.tokens(text, [answer if answer[0].isspace() else gap + answer for answer in answers])
     if tokenizer.has_unknown(tokens.answers[0]):
         tokenizer.warn_once(f"{tokenizer.name} lacks tokens for some answers. Their loss is that of its unknown token.")
@@ -85,12 +93,18 @@ def _prompt(question: Question, tokens: Tokens) -> Prompt:
 def reply_text(style: Style, decoded: Ids) -> str:
     """Return the text of a decoded reply, up to the place where the style ends it."""
     text = style.tokenizer.reply_text(decoded)
-    if not style.stop:
+    if not style.stop_texts:
         return text
     if style.skips_blank_lines:
         blank = text[: len(text) - len(text.lstrip())]
         text = text[blank.rfind("\n") + 1 :]
-    return text[: min((text.index(stop) for stop in style.stop if stop in text), default=len(text))]
+    return text[: min((text.index(stop) for stop in style.stop_texts if stop in text), default=len(text))]
+
+
+def has_ended(replying: Prompt, decoded: Ids) -> bool:
+    """Tell whether a reply came to its own end, and was not cut off at its limit."""
+    is_stopped = replying.is_finished is not None and replying.is_finished(decoded)
+    return len(decoded) < replying.decode or decoded[-1] in replying.stop or is_stopped
 
 
 def reply_ids(style: Style, decoded: Ids) -> Ids:
@@ -101,3 +115,21 @@ def reply_ids(style: Style, decoded: Ids) -> Ids:
     if decoded[-1] in tokenizer.end_of_turn or not tokenizer.decode(decoded[-1:]).strip():
         return decoded[:-1]
     return decoded
+
+
+def own_words_in(decoded: Ids, question: Question, style: Style) -> OwnWords:
+    """Find where a reply first states the answer. Under a lead-in, the words before the answer are fixed already."""
+    reply = reply_text(style, decoded).strip()
+    spoken = replies.without_thought(reply)
+    is_other_option = question.choices and replies.picked_option(spoken, question.choices) != question.right_option
+    places = [
+        place
+        for answer in {*question.answers, *question.answers_in_words}
+        for place in matching.places(spoken, answer)
+        if not replies.is_denied(spoken, place)
+    ]
+    if style.lead_in or style.tokenizer.seq2seq or is_other_option or not places:
+        return OwnWords(decoded)
+    start, stop = (reply.rindex(spoken) + end for end in min(places, key=lambda place: (place[0], -place[1])))
+    opening = reply[:start].rstrip()
+    return OwnWords(decoded, opening, reply[len(opening) : stop])

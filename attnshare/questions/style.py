@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question, passages, span_name
@@ -17,10 +18,10 @@ TEMPLATE = INSTRUCTION + "{documents}\n\nQuestion: {question}\nAnswer:"
 QUERY_AWARE = TEMPLATE.replace("{documents}", "Question: {question}\n\n{documents}")
 CLOSED_BOOK = "Question: {question}\nAnswer:"
 DOCUMENT = "Document [{index}](Title: {title}) {text}"
-LEAD_IN = "The answer is:"  # small models restate the question unless the reply is begun for them
+LEAD_IN = "The answer is:"  # for a reply that must start with the answer
 BLANK_QUESTION = "N/A"  # a question that asks nothing
 FIELD = re.compile(r"\{(documents|context|question|index|title|text)\}")  # any other brace is text
-REPLY_TOKENS = 100
+REPLY_TOKENS = 256
 EVIDENCE = ("sentence", "document")
 
 
@@ -33,11 +34,21 @@ class Style:
     template: str = TEMPLATE
     document_template: str = DOCUMENT
     separator: str = "\n"  # between two documents
-    lead_in: str = LEAD_IN  # these words open the model's reply
+    lead_in: str = ""  # these words open the model's reply
     max_new_tokens: int = REPLY_TOKENS
-    stop: tuple[str, ...] = ("\n",)  # the reply ends before any of these, or else with the model's turn
+    stop: tuple[str, ...] | None = None  # the reply ends before any of these; see `stop_texts` for the default
     skips_blank_lines: bool = True  # under the published rule, a reply that starts with a line break is empty
     evidence: str | None = None  # one of EVIDENCE, if the answer's own words are to be found in the gold
+    scores_own_words: bool = True  # the published tasks score the answer as their files spell it
+
+    @cached_property
+    def stop_texts(self) -> tuple[str, ...]:
+        """A reply ends with the model's turn. Without turns, it ends where a line opens as one of the prompt's does."""
+        if self.stop is not None or self.chat:
+            return self.stop or ()
+        lines = f"{self.template}\n{self.document_template}".splitlines()
+        openings = [FIELD.split(line)[0].strip()[:20] for line in lines]
+        return tuple(f"\n{opening}" for opening in openings if len(opening) > 1)
 
     def write(self, question: Question) -> Text:
         """Write a question's prompt. It has a span for each document, and one named "question"."""

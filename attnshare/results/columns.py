@@ -14,10 +14,10 @@ OF_EVERY_TASK = {
 # The analysis reads these from any table, ours or somebody else's.
 SHARES = {"share", "share_short", "share_distractors", "share_filler", "share_sink", "share_rivals", "share_answer"}
 SHARES |= {"share_words", "share_words_short"}
-REALS = SHARES | {"loss", "lp_short", "lp_long", "lp_rival", "depth", "dose", "score"}
+REALS = SHARES | {"loss", "lp_short", "lp_long", "lp_rival", "depth", "dose", "score", "loss_reply"}
 COUNTS = {"length", "n_tokens", "distractors", "needles", "needle_index", "rivals", "top_k"}
 FLAGS = {"correct", "correct_short", "retokenized", "chat_template", "empty", "gold_first", "gold_first_short"}
-FLAGS |= {"source_is_gold", "source_has_reply", "source_traced"}
+FLAGS |= {"source_is_gold", "source_has_reply", "source_traced", "verdict_by_judge", "verdict_by_user"}
 KEYWORDS = {"task", "condition", "filler", "intervention", "rival_style", "prefers"}
 COMMON = REALS | COUNTS | FLAGS | KEYWORDS | {"seed", "target", "judge"}
 RESERVED = COMMON | {"tokens_run", "reply_source", "left_out"}  # a label of one of these names gets the prefix

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pyarrow as pa
 
 # Where stored settings lack one of these, they were made before it existed, and ran as this value says.
@@ -43,6 +44,17 @@ def table_up_to_date(table: "pa.Table") -> "pa.Table":
     if "variant" in table.column_names:
         return table
     return table.append_column("variant", pa.array(["base"] * len(table), pa.string()))
+
+
+def with_earlier_judge_named(trials: "pd.DataFrame") -> "pd.DataFrame":
+    """Tell today's `words` from the judge that once had that name, so that their trials are never pooled."""
+    is_earlier = trials.reindex(columns=["finished", "verdict_by_judge"]).isna().all(axis=1)
+    return trials.assign(judge=trials["judge"].mask(is_earlier & (trials["judge"] == "words"), "first-line words"))
+
+
+def answers_of(trial: Mapping[str, Any]) -> list[str]:
+    """Give a stored trial's answers. Formats 1 and 2 have them only as one text."""
+    return list(trial.get("answers") or trial["expected"].split(" | "))
 
 
 def why_not_resumable(record: Mapping[str, Any]) -> str | None:

@@ -40,6 +40,8 @@ class Entry:
 def with_arm(folder: Path, record: RunRecord | None, entry: Entry, facts: Mapping[str, Any]) -> RunRecord:
     """Return the record with one arm's run in it. Refuse any difference that would mix two experiments or models."""
     record = record or {"format_version": FORMAT_VERSION, "experiment": entry.settings, "packages": {}, "models": {}}
+    if record.get("rejudged"):
+        raise AttnshareError(f"{folder} is a rejudged copy, and nothing can be added to it. Resume the first folder.")
     if cause := migrations.why_not_resumable(record):
         raise AttnshareError(
             f"{folder} was made by an earlier attnshare, and {cause}. It still opens, but nothing can be added to it. "

@@ -62,13 +62,14 @@ def trials_for_user(sources: Sequence[Source]) -> pd.DataFrame:
     return with_plain_names(trials)
 
 
-def stored_trials(folder: Path, arms: Sequence[str]) -> pd.DataFrame:
+def stored_trials(folder: Path, arms: Sequence[str] | None = None) -> pd.DataFrame:
     """Read the trials of some arms of a folder as they are stored, for the functions that have just measured them."""
     if not parts(folder):  # a shard may have no work
         return pd.DataFrame()
     trials = read_parquet(folder)
-    is_wanted = [arm_name(*names) in arms for names in zip(trials["model"], trials["variant"], strict=True)]
-    trials = trials[is_wanted].reset_index(drop=True)
+    if arms is not None:
+        is_wanted = [arm_name(*names) in arms for names in zip(trials["model"], trials["variant"], strict=True)]
+        trials = trials[is_wanted].reset_index(drop=True)
     return with_plain_names(set_labels_apart(trials, Declarations.of(trials, read_record(folder))))
 
 

@@ -98,6 +98,8 @@ class Arm:
         """Return a function that builds the Result of the batch that has just been measured."""
         engine = self.model.engine
         facts = {"dtype": engine.dtype, "device": input_device(engine.model).type, "engine_path": engine.path}
+        if len(engine.layers) < engine.n_layers:
+            facts["layers_seen"] = f"{len(engine.layers)} of {engine.n_layers}"
         return partial(self._result, task, rows, facts, self.auditor.take_tally() if self.auditor else None)
 
     def _result(self, task: Task, rows: Sequence[Row], facts: Facts, audit: Tally | None) -> Result:

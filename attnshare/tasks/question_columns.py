@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from attnshare.judging.judge import BY_WORDS
+from attnshare.judging.matching import states
 from attnshare.prompt import Reading, indices
 from attnshare.question import Document, Question
 from attnshare.questions.ask import Answer, document_shares
@@ -27,6 +27,7 @@ def reply_columns(answer: Answer) -> Row:
         "ids_sha256": ids_digest(answer.tokens.ids),
         "empty": not answer.reply.strip(),
         "output": answer.reply,
+        "finished": answer.is_finished,
         "lp_long": answer.scored.log_probs[0] if answer.scored else None,
     }
 
@@ -72,7 +73,7 @@ def source_columns(answer: Answer, keeps_text: bool, is_right: bool) -> Row:
     holders = [
         document
         for document in answer.question.documents
-        if answer.reply.strip() and not document.is_hidden and BY_WORDS.finds(_with_title(document), [answer.reply])
+        if answer.reply.strip() and not document.is_hidden and states(_with_title(document), [answer.reply])
     ]
     row: Row = {"confidence": answer.confidence, "documents_with_reply": len(holders)}
     if source and support.source is not None:

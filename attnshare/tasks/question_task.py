@@ -12,6 +12,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -59,7 +60,7 @@ class Posed(NamedTuple):
 class QuestionTask(Task):
     columns = {
         "question": WHOLE,
-        **dict.fromkeys(["empty", "gold_first", "gold_first_short"], FLAG),
+        **dict.fromkeys(["empty", "finished", "gold_first", "gold_first_short"], FLAG),
         "share_distractors": REAL,
         **dict.fromkeys(["output", "settings"], TEXT),
     }
@@ -196,9 +197,23 @@ class QuestionTask(Task):
         ways += [(version, fix) for fix in self.fix for version in fixable]
         styles = [self.style(tokenizer, version) for version, _ in ways]
         seed = [self.seed, unit.item.seed, FIX_DRAW]
-        asking = [self._ask(*way, style, heads, seed) for way, style in zip(ways, styles, strict=True)]
-        scoring = {style: score(short, style) for style in styles} if short else {}
-        answers, short_readings = yield from together([together(asking), together(list(scoring.values()))])
+        answered: dict[int, Answer] = {}
+        own_words = None
+        for place, (version, _) in enumerate(ways):  # the gold alone goes first, since the others score its words
+            if version.labels["condition"] == ORACLE.name and styles[place].scores_own_words:
+                answered[place] = yield from self._ask(version, None, styles[place], heads, seed)
+                own_words = answered[place].question.own_words
+        lp_reply_short = next((answer.lp_reply for answer in answered.values()), None)
+        asking = {
+            place: self._ask(replace(version, own_words=own_words), fix, styles[place], heads, seed)
+            for place, (version, fix) in enumerate(ways)
+            if place not in answered
+        }
+        shorts = [replace(version, own_words=own_words) for version in short or ()]
+        scoring = {style: score(shorts, style) for style in styles}
+        others, short_readings = yield from together([together([*asking.values()]), together([*scoring.values()])])
+        answered |= zip(asking, others, strict=True)
+        answers = [answered[place] for place in range(len(ways))]
 
         readings_by_style = dict(zip(scoring, short_readings, strict=True))
         rows = []
@@ -208,6 +223,8 @@ class QuestionTask(Task):
             if short:
                 gold_alone, selection = readings_by_style[style]
                 row |= share_columns(answer, ShortPrompts(gold_alone, selection, short[1]))
+            if own_words and lp_reply_short is not None and answer.lp_reply is not None:
+                row |= {"loss_reply": lp_reply_short - answer.lp_reply, "opening": own_words.opening}
             if self.fix:
                 row |= _fix_columns(fix, version, answer, style)
             rows.append(row)

@@ -61,6 +61,6 @@ def test_prompts_are_the_protocols_and_only_the_gap_differs(tmp_path, tokenizer,
 
 
 def test_any_number_of_options(tmp_path):
-    five, three = read_questions(write(tmp_path, "question,A,B,C,D,E,answer\nOne?,a,b,c,d,e,5\nTwo?,a,b,c,,,2\n"))
+    five, three = read_questions(write(tmp_path, "question,A,B,C,D,E,answer\nOne?,a,b,c,d,e,E\nTwo?,a,b,c,,,c\n"))
     assert (len(five[1]), five[2], len(three[1]), three[2]) == (5, 5, 3, 3)
     assert (picked_number("is 5.", 5), picked_number("5, no: 2", 3), picked_number(" 10.", 10)) == (5, 2, 10)

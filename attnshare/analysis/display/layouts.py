@@ -87,6 +87,7 @@ LAYOUTS = {
         "condition length question_text expected output diagnosis source confidence loss share",
     ),
     "diagnoses": ("Why replies are wrong", "condition length diagnosis n part"),
+    "agreement": ("The judge against your own verdicts", "n agreed too_strict too_lenient"),
     "confidence": ("Confidence as a warning of a wrong reply", "condition n auroc accuracy accuracy_surest_half"),
     "hops": ("Each gold document's share", "condition hop n share share_right share_wrong"),
     "position_effect": (

@@ -14,6 +14,7 @@ from attnshare.results.declarations import Declarations
 # shows them, if there is one.
 WRITERS = (
     ("diagnoses", questions.diagnoses, "diagnoses"),
+    ("agreement", questions.agreement, ""),
     ("questions", questions.worst_questions, "diagnoses"),
     ("fixes", fixes.best_fix, "fixes"),
     ("models", comparisons.models, ""),

@@ -27,12 +27,21 @@ def diagnoses(table: pd.DataFrame, declared: Declarations) -> Claims:
         replies = "reply" if n_wrong == 1 else "replies"
         sentence = f"{start}, of {n_wrong:,} wrong {replies}, {listed(causes)} ({n_replies:,} replies in all)."
         if n_without := wrong["without_gold"].sum():
-            sentence += f" For {n_without:,} of them, no document is marked as gold or holds the answer."
+            sentence += f" For {n_without:,} of them, no document is marked as gold or supports the answer."
         yield labels, sentence
 
 
+def agreement(table: pd.DataFrame, declared: Declarations) -> Claims:
+    for row in table.to_dict("records"):
+        sentence = (
+            f"the judge agreed with {row['agreed']:,} of your {row['n']:,} verdicts ({row['agreed'] / row['n']:.0%}). "
+            f"It rejected {row['too_strict']:,} that you accept, and accepted {row['too_lenient']:,} that you reject."
+        )
+        yield row, sentence
+
+
 def _counted(count: int, diagnosis: str) -> str:
-    singular, plural = ("is", "are") if diagnosis == "fails_alone" else ("was", "were")
+    singular, plural = ("is", "are") if diagnosis in ("fails_alone", "unknown") else ("was", "were")
     return f"{count:,} {singular if count == 1 else plural} {DIAGNOSES[diagnosis]}"
 
 

@@ -16,6 +16,21 @@ def missing_findings(shortfalls: Iterable[Shortfall]) -> list[Finding]:
     return [Finding((), sentence, "plan", "") for sentence in sentences]
 
 
+def hybrid_findings(records: Iterable[RunRecord]) -> list[Finding]:
+    models = {
+        arm["model"]: arm.get("layers_seen")
+        for record in records
+        for arm in record["models"].values()
+        if "model" in arm
+    }
+    sentences = [
+        f"The share sees {seen} layers of {model}. The others have no attention, and may carry the answer unseen."
+        for model, seen in models.items()
+        if seen
+    ]
+    return [Finding((), sentence, "plan", "") for sentence in sentences]
+
+
 def audit_findings(records: Iterable[RunRecord]) -> list[str]:
     """Write one sentence for all the audits in these records. If none was audited, write nothing."""
     tallies = [tally for record in records for tally in record.get("audit", {}).values()]

@@ -17,6 +17,9 @@ LOOKS = {
     "distracted": ("0.15", ""),
     "misread": ("0.5", ""),
     "ungrounded": ("white", "/////"),
+    "refused": ("white", "xxxxx"),
+    "unfinished": ("white", "....."),
+    "unknown": ("0.82", "|||||"),
 }
 
 
@@ -28,6 +31,7 @@ def diagnoses(table: pd.DataFrame, panel: Panel) -> None:
         name = as_text(panel.declared.condition(labels).in_table)
         names.append(f"{name}, {labels['length']:,}" if labels.get("length") else name)
         parts = rows.set_index("diagnosis")["part"].reindex(list(DIAGNOSES), fill_value=0)
+        parts = parts[parts.index.isin(table["diagnosis"])]  # the legend has only those that occur
         for diagnosis, left in (parts.cumsum() - parts).items():
             colour, hatch = LOOKS[diagnosis]
             look: dict[str, Any] = {"color": colour, "hatch": hatch, "edgecolor": "0.15", "linewidth": 0.5}

@@ -105,15 +105,17 @@ def design_words(row: Mapping[str, Any]) -> list[str]:
         words.append(f"kind {labels['kind']}")
     if (labels.get("needles") or 1) > 1:
         words.append(f"{labels['needles']} needles")
-    if labels.get("wording") not in (None, "published", "lead-in"):
-        words.append(f"wording {labels['wording']}")
+    if labels.get("wording") not in (None, "published"):
+        words.append("lead-in" if labels["wording"] == "lead-in" else f"wording {labels['wording']}")
     if labels.get("chat_template"):
         words.append("chat template")
     if labels.get("source") in ("bm25", "random"):
         words.append(f"{labels['source']} distractors")
     elif labels.get("source") not in (None, "given", "generated"):
         words.append(str(labels["source"]))
-    if labels.get("judge") not in (None, "words"):
+    if labels.get("judge") in ("words", "first-line words"):
+        words.append(f"judged by {labels['judge']}")
+    elif labels.get("judge") not in (None, "meaning"):
         words.append("judged by the " + str(labels["judge"]).replace("published", "published rule"))
     if labels.get("evidence") == "document":
         words.append("whole documents as needles")

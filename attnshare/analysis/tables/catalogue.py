@@ -69,6 +69,7 @@ def _length_tables(trials: pd.DataFrame, declared: Declarations) -> Makers:
         "hops": partial(shares.by_hop, unfixed(trials), declared),
         "questions": partial(questions.by_question, trials, declared),
         "diagnoses": partial(questions.by_diagnosis, trials, declared),
+        "agreement": partial(questions.by_agreement, trials),
         "confidence": partial(questions.by_confidence, unfixed(trials), declared),
     }
 

@@ -12,7 +12,7 @@ from attnshare.results.declarations import Declarations
 # In the table of questions, `source` is that of the reply.
 QUESTION_DESIGN = [key for key in DESIGN if key != "source"]
 QUESTION = ["fix", "condition", "length", "question", "id", "question_text", "expected", "output", "correct"]
-QUESTION += ["diagnosis", REPLY_SOURCE, "source_is_gold", "confidence", "loss", "share", "share_words"]
+QUESTION += ["diagnosis", REPLY_SOURCE, "source_is_gold", "confidence", "loss", "loss_reply", "share", "share_words"]
 QUESTION += ["top_document", "share_top_document", "share_golds"]
 
 
@@ -65,4 +65,17 @@ def by_confidence(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
         if area := auroc(-np.asarray(group["confidence"], float), ~group["correct"].to_numpy(bool), haystacks):
             row |= area.columns("auroc", (0, 1))
         rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def by_agreement(trials: pd.DataFrame) -> pd.DataFrame:
+    """Count how often the judge agreed with the user's own verdicts. A reply that came several times counts once."""
+    if not has(trials, "verdict_by_user"):
+        return pd.DataFrame()
+    checked = trials[given(trials, "verdict_by_user")].drop_duplicates(["model", "question", "output"])
+    rows = []
+    for labels, group in groups(checked, ["task", "model", "judge"]):
+        by_user, by_judge = (group[name].astype(bool) for name in ("verdict_by_user", "verdict_by_judge"))
+        counts = {"n": len(group), "agreed": (by_user == by_judge).sum(), "too_strict": (by_user & ~by_judge).sum()}
+        rows.append(labels | counts | {"too_lenient": (~by_user & by_judge).sum()})
     return pd.DataFrame(rows)

@@ -14,7 +14,7 @@ from attnshare.errors import AttnshareError, suggest
 from attnshare.readers.data.choices import INDEX, LETTER, READINGS, TEXT
 from attnshare.readers.files import column_name
 
-FIELDS = ("question", "answer", "documents", "context", "choices")
+FIELDS = ("question", "answer", "documents", "context", "choices", "reply")
 Columns = tuple[str, ...]  # of several, the first that is filled in serves
 
 
@@ -27,6 +27,8 @@ class Layout:
     documents: Columns = ("documents",)
     context: Columns = ("context",)
     choices: Columns = ("choices", "options")  # or a column for each choice, such as choice_A
+    reply: Columns = ()  # logged replies are read only where the user names their column
+    usual_reply: Columns = ("reply", "response", "prediction", "completion", "output")
     more_answers: Columns = ()
     gold_titles: Columns = ()  # lists the titles of the gold documents
     hop_order: Columns = ()  # lists the gold documents' numbers in the order of reasoning
@@ -75,6 +77,7 @@ LAYOUTS = (
         question=("user_input", "question"),
         answer=("reference", "ground_truth", "ground_truths"),
         documents=("retrieved_contexts", "contexts", "documents", "reference_contexts"),
+        usual_reply=("response", "answer"),
     ),
     Layout(
         "DeepEval",
@@ -82,9 +85,11 @@ LAYOUTS = (
         question=("input",),
         answer=("expected_output",),
         documents=("retrieval_context", "context"),
+        usual_reply=("actual_output",),
         list_separator="|",
     ),
     Layout("Lost in the Middle's key-value files", signs=(("ordered_kv_records",),), question=("key",)),
+    Layout("DROP", signs=(("passage", "answers_spans"),), answer=("answers_spans",), context=("passage",)),
     Layout("BABILong", signs=(("input", "question", "target"),), answer=("target",), context=("input",)),
     Layout("LongBench v2", signs=(("question", "context", "choice_a", "sub_domain"),), readings=(LETTER,)),
     Layout("InfiniteBench", signs=(("input", "context", "options"),), question=("input",), readings=(TEXT,)),
@@ -97,6 +102,7 @@ LAYOUTS = (
 USUAL_NAMES = {
     "question": ("question", "query", "q", "input", "prompt"),
     "answer": ("answer", "a", "gold", "target", "label", "expected", "reference", "truth", "output"),
+    "reply": ("reply", "response", "prediction", "completion", "output", "generated"),
     "documents": ("documents", "docs", "passages", "chunks", "contexts", "sources", "text", "body", "article"),
 }
 

@@ -1,4 +1,4 @@
-"""Read rows that have no documents: the questions of `inspect --questions`, and multiple-choice rows such as MMLU's."""
+"""Read rows that need no documents: the questions of `inspect`, replies to judge, and multiple-choice rows."""
 
 from dataclasses import replace
 from itertools import count
@@ -8,6 +8,7 @@ from attnshare.errors import AttnshareError
 from attnshare.question import Question
 from attnshare.readers.data.rows import Row
 from attnshare.readers.data.source import Data, Fields, answerable
+from attnshare.readers.tables import Record
 
 MOST_QUESTIONS = 10_000
 
@@ -33,6 +34,29 @@ def read_questions(source: Any, fields: Fields | None = None) -> list[Question]:
     if not questions:
         raise AttnshareError(f"{data.path or 'The list'} has no questions.")
     return questions
+
+
+def read_replies(data: Data, fields: Fields) -> tuple[list[Question], list[Record]]:
+    """Read replies with their questions and answers. Give the cells of each row too."""
+    cells: list[Record] = []
+
+    def understand(row: Row) -> Question:
+        if not row.layout.reply:
+            row.layout = replace(row.layout, reply=row.present(row.layout.usual_reply) or ("reply",))
+        answers = [answer.strip() for answer in row.answers()]
+        present = {
+            "answer": answers or row.is_unanswerable(),
+            "reply": "reply" in fields or row.present(row.layout.reply),
+        }
+        row.require(present, '{"question": "Who built it?", "answer": "Ada", "reply": "It was Ada."}')
+        cells.append(row.cells)
+        question = row.as_question(answers)
+        return row.with_choices(question) if row.has_choices(answers) else question
+
+    questions = data.read(fields, understand)
+    if not questions:
+        raise AttnshareError(f"{data} has no replies.")
+    return questions, cells
 
 
 def read_multiple_choice(data: Data, fields: Fields | None = None) -> list[Question]:

@@ -65,6 +65,10 @@ class Row:
     def answers(self) -> tuple[str, ...]:
         """List the answers. They may be one text, a list, or SQuAD's records with `text`."""
         cell = self.answer_cell()
+        if isinstance(cell, Mapping) and "spans" in cell:
+            return _answers_of_spans(cell["spans"])
+        if (self.column(self.layout.answer) or "").endswith("spans"):
+            return _answers_of_spans(cell)
         listed = _as_list(_text_member(cell)) + _as_list(self.value(self.layout.more_answers, is_list=True))
         texts = (cell_text(_text_member(answer)) for answer in listed)
         return tuple(text for text in texts if text.strip())
@@ -112,7 +116,8 @@ class Row:
         return self.layout.readings
 
     def as_question(self, answers: Sequence[str]) -> Question:
-        return Question(self.question(), answers=tuple(answers), id=self.number, where=self.where)
+        reply = cell_text(self.raw(self.layout.reply[0])) if self.layout.reply else None
+        return Question(self.question(), answers=tuple(answers), reply=reply, id=self.number, where=self.where)
 
     def labels(self, taken: Sequence[str] = ()) -> dict[str, Any]:
         """Keep the row's other fields, as long as they are numbers or short texts."""
@@ -141,13 +146,14 @@ class Row:
         message = f"it lacks {names} (it has {filled}). A good row is {good_row}"
         if self.layout.kind == "documents":
             sources = {"documents": (*self.layout.documents, *self.layout.context)}
-            absent = [name for name in missing if not self._has_any(sources.get(name) or getattr(self.layout, name))]
+            absent = [name for name in missing if not self.present(sources.get(name) or getattr(self.layout, name))]
             if absent:
                 message += f". It was read in the layout of {self.layout.name}. {field_advice(self.cells, absent)}"
         raise ValueError(message)
 
-    def _has_any(self, columns: Columns) -> bool:
-        return any(squashed(column) in self._by_name for column in columns)
+    def present(self, columns: Columns) -> Columns:
+        """Pick out the columns that the row has, whether or not they are filled in."""
+        return tuple(column for column in columns if squashed(column) in self._by_name)
 
 
 def _squashed_keys(record: Mapping[Any, Any]) -> Record:
@@ -158,6 +164,14 @@ def _as_list(value: Any) -> list[Any]:
     if isinstance(value, list):
         return value
     return [] if is_blank(value) else [value]
+
+
+def _answers_of_spans(spans: Any) -> tuple[str, ...]:
+    """Read DROP's spans, which together are one answer. The Hub's copy repeats them for each person who gave them."""
+    distinct: dict[str, str] = {}
+    for span in map(cell_text, _as_list(spans)):
+        distinct.setdefault(span.strip().lower(), span.strip())
+    return (" and ".join(filter(None, distinct.values())),) if any(distinct) else ()
 
 
 def _text_member(value: Any) -> Any:

@@ -9,7 +9,7 @@ from attnshare.errors import AttnshareError
 from attnshare.question import RULER_REPLY_TOKENS, Question, RulerTask, WholePrompt
 from attnshare.readers.cells import cell_text
 from attnshare.readers.data.rows import Row
-from attnshare.writing_systems import sentences
+from attnshare.sentences import sentences
 
 # Where a file is not in a folder named for its task, these words of the task's instruction tell which it is.
 INSTRUCTIONS = {

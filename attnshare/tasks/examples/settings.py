@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from attnshare.judging.judge import BY_WORDS, FunctionJudge, Judge, judge_of
+from attnshare.judging.judge import FunctionJudge, Judge, judge_of
 from attnshare.questions.style import DOCUMENT, EVIDENCE, FIELD, LEAD_IN, TEMPLATE
 from attnshare.readers.files import column_name
 from attnshare.results.columns import FLAG, LABEL_PREFIX, REAL, TEXT, WHOLE
@@ -33,10 +33,11 @@ class ExampleSettings(QuestionTask):
     columns = QuestionTask.columns | {
         **dict.fromkeys(["length", "documents", "golds", "most_decoded", "documents_with_reply"], WHOLE),
         **dict.fromkeys(["depth", "score", "share_top_document", "share_words", "share_words_short"], REAL),
-        **dict.fromkeys(["confidence", "source_support", "source_attention"], REAL),
+        **dict.fromkeys(["loss_reply", "confidence", "source_support", "source_attention"], REAL),
         **dict.fromkeys(["source_is_gold", "source_has_reply", "source_traced"], FLAG),
         **dict.fromkeys(["question_text", "expected", "expected_sha256", "top_document", "wording", "filler"], TEXT),
-        **dict.fromkeys(["judge", "diagnosis", "source", "evidence", "shaded_prompt"], TEXT),
+        **dict.fromkeys(["judge", "diagnosis", "source", "evidence", "shaded_prompt", "opening"], TEXT),
+        **dict.fromkeys(["answers", "choices"], pa.list_(TEXT)),
         "share_golds": pa.list_(REAL),
     }
     identity = ("question", "length", "expected_sha256", "most_decoded")
@@ -51,8 +52,10 @@ class ExampleSettings(QuestionTask):
     document_template: str = DOCUMENT
     max_new_tokens: Count | None = None
     fields: Fields = {}
-    judge: Annotated[Judge, PlainValidator(judge_of), PlainSerializer(str)] = BY_WORDS
-    lead_in: Annotated[str, Field(max_length=1000), AfterValidator(str.strip)] = LEAD_IN
+    judge: Annotated[Judge, PlainValidator(judge_of), PlainSerializer(str)] = Field(
+        default_factory=lambda: judge_of(None)
+    )
+    lead_in: Annotated[str, Field(max_length=1000), AfterValidator(str.strip)] = ""
     evidence: Annotated[str, choice(*EVIDENCE)] = "sentence"
     diagnose: bool = True
     keep_labels: Several[Annotated[str, AfterValidator(column_name)]] | None = None

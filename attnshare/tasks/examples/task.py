@@ -125,6 +125,8 @@ class Examples(ExampleSettings):
                 f"{tokenizer.name} has a {tokenizer.window:,}-token window; "
                 f"length {max(self.lengths):,} does not fit. Lower it."
             )
+        if any(unit.item.question.answers and not unit.item.question.ruler for unit in units):
+            self.judge.prepare()
         return super().check(tokenizer, units)
 
     def why_too_long(self, tokenizer: PromptTokenizer, posed: Posed) -> str | None:
@@ -219,23 +221,24 @@ class Examples(ExampleSettings):
             distractors.pop()
 
     def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
-        return [
-            ruler_score(answer.question, answer.reply) == 1
-            if answer.question.ruler
-            else self.judge.accepts(answer.question, answer.reply)
-            for answer in answers
-        ]
+        judged = iter(self.judge.verdicts([(one.question, one.reply) for one in answers if not one.question.ruler]))
+        return [ruler_score(one.question, one.reply) == 1 if one.question.ruler else next(judged) for one in answers]
 
     def finished_rows(self, answers: Sequence[Answer], rows: list[Row]) -> list[Row]:
         finished = [row | self._own_columns(answer, row) for answer, row in zip(answers, rows, strict=True)]
-        is_ruler = answers[0].question.ruler
-        return [row for row in finished if not is_ruler or row["condition"] != ORACLE.name]
+        gold_alone = next((row for row in finished if row["condition"] == ORACLE.name), None)
+        for row in finished:
+            if self.diagnose and row["correct"] is not None:
+                row["diagnosis"] = diagnose(row, gold_alone)
+        return [row for row in finished if not answers[0].question.ruler or row is not gold_alone]
 
     def _own_columns(self, answer: Answer, row: Row) -> Row:
         question = answer.question
         columns: Row = document_columns(answer, row.get("heads"), self.keep_outputs) | {
             "question_text": question.text or None,
             "expected": " | ".join(question.answers) or None,
+            "answers": list(question.answers) or None,
+            "choices": list(question.choices) or None,
             "expected_sha256": f"{haystack_number(question.answers):012x}",
             "most_decoded": self._reply_tokens(question),
             "wording": "published" if question.whole else self.wording_label,
@@ -247,8 +250,6 @@ class Examples(ExampleSettings):
             columns["evidence"] = self.evidence
         if answer.support:
             columns |= source_columns(answer, self.keep_outputs, is_right=bool(row["correct"]))
-        if answer.support and row["correct"] is not None:
-            columns["diagnosis"] = diagnose(row["correct"], row["correct_short"], columns.get("source_is_gold"))
         if question.ruler:
             columns["score"] = ruler_score(question, answer.reply)
             if "loss" not in row:  # without a needle there is no short prompt, so a perfect reader stands in
@@ -276,11 +277,11 @@ def _note_gold(questions: Sequence[Question], has_gold: Sequence[bool]) -> None:
     )
     if n_searched:
         log.warning(
-            f"{n_searched:,} of {len(questions):,} rows mark no gold, so the passages or sentences that hold the "
+            f"{n_searched:,} of {len(questions):,} rows mark no gold, so the passages or sentences that support the "
             "answer serve."
         )
     if not all(has_gold):
         log.warning(
             f"{list(has_gold).count(False):,} of {len(questions):,} rows have no gold: none is marked, or no passage "
-            "holds the answer. They run as given and closed-book, for accuracy alone."
+            "supports the answer. They run as given and closed-book, for accuracy alone."
         )

@@ -14,11 +14,11 @@ from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.model.user_prompt import locate, user_text
 from attnshare.question import SLOT, Document, Question, span_name
 from attnshare.questions.style import Style
+from attnshare.sentences import sentences
 from attnshare.tasks.filler_slots import PADDING, even_depths, filled, filled_within, pieces_for
 from attnshare.tasks.needle.filler import neutral_pieces
 from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.text import Characters, Text
-from attnshare.writing_systems import sentences
 
 TEMPLATE_TOKEN = re.compile(r"<\|\w+\|>|\[/?INST\]|<(?:start|end)_of_turn>")  # of the common chat templates
 NEEDLE = "needle "  # with its number, this names the span of one needle
@@ -34,12 +34,15 @@ def style_of(question: Question, tokenizer: PromptTokenizer, chat_template: bool
                 "--no-chat-template to take it as it is. Otherwise generate RULER's files with "
                 "--model_template_type base."
             )
-        return Style(tokenizer, tokenizer.uses_chat(chat_template), lead_in="", max_new_tokens=reply_tokens, stop=())
+        chat = tokenizer.uses_chat(chat_template)
+        return Style(tokenizer, chat, max_new_tokens=reply_tokens, stop=(), scores_own_words=False)
     prompt = question.whole.prompt
     if isinstance(prompt, str) and _has_template(tokenizer, prompt):
         chat_template = bool(chat_template)
     chat = tokenizer.uses_chat_only_if_needed(chat_template) or not isinstance(prompt, str)
-    return Style(tokenizer, chat, lead_in="", max_new_tokens=reply_tokens)
+    if not chat:  # the text is continued to the end of its line, and its last words lead up to the answer
+        return Style(tokenizer, chat, max_new_tokens=reply_tokens, stop=("\n",), scores_own_words=False)
+    return Style(tokenizer, chat, max_new_tokens=reply_tokens)
 
 
 def given_and_short(question: Question, style: Style) -> tuple[Question, Question | None]:

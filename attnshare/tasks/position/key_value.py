@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from attnshare.errors import AttnshareError
+from attnshare.judging.replies import without_thought
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question
 from attnshare.questions.ask import Answer
@@ -85,13 +86,13 @@ class KeyValue(PositionTask):
             template=QUERY_AWARE if question.labels["condition"] == "query_aware" else TEMPLATE,
             document_template="{text}",
             separator=",\n ",
-            lead_in="",
+            scores_own_words=False,
             max_new_tokens=self.max_new_tokens,
             stop=(),
         )
 
     def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
-        return [answer.question.answers[0].lower() in answer.reply.lower() for answer in answers]
+        return [answer.question.answers[0].lower() in without_thought(answer.reply).lower() for answer in answers]
 
 
 def _question(asked: Pair, pairs: Sequence[Pair], source: str) -> Question:

@@ -14,6 +14,7 @@ from pydantic import model_validator
 
 from attnshare.errors import AttnshareError
 from attnshare.judging.published_rule import contains, normalize
+from attnshare.judging.replies import without_thought
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question
 from attnshare.questions.ask import Answer
@@ -148,14 +149,14 @@ class MultiDocument(PositionTask):
             tokenizer,
             tokenizer.uses_chat(self.chat_template),
             template=QUERY_AWARE if question.labels["condition"] == "query_aware" else TEMPLATE,
-            lead_in="",
+            scores_own_words=False,
             max_new_tokens=self.max_new_tokens,
             stop=("\n",),
             skips_blank_lines=False,
         )
 
     def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
-        return [contains(answer.reply, answer.question.answers) for answer in answers]
+        return [contains(without_thought(answer.reply), answer.question.answers) for answer in answers]
 
 
 def _is_copy(passage: Document, gold: Document | None) -> bool:
