@@ -13,6 +13,7 @@ from attnshare.text import Characters
 
 THOUGHT = regex.compile(r"\A.*(?:</think>|\[/THINK\])|(?:<think>|\[THINK\]).*", regex.DOTALL)
 MARKUP = regex.compile(r"\\(?:boxed|text\w*|math\w+)\b|\\[()\[\],!]|\\(?=[%$])|\*\*|(?<=\d)\{(?=,\})|(?<=\d\{,)\}")
+COPIED_DOCUMENT = regex.compile(r"^ *Document \[\d+\] ?\(Title:.*", regex.MULTILINE)
 FORMULA = regex.compile(r"\$+(\\[^$]+|[^$\s]+)\$+")
 
 _NOT = r"(?:\bnot|n't|\bcannot|\bunable to|\bnever)\b"
@@ -66,7 +67,12 @@ def without_thought(reply: str) -> str:
 
 
 def plain(reply: str) -> str:
-    """Give the part of a reply that is judged, without the marks of Markdown and LaTeX."""
+    """Give the part of a reply that is judged, without the marks of Markdown and LaTeX.
+
+    A reply that copies out several documents has chosen none of them, so those lines do not count.
+    """
+    if len(COPIED_DOCUMENT.findall(reply)) > 1:
+        reply = COPIED_DOCUMENT.sub("", reply)
     return MARKUP.sub("", FORMULA.sub(r"\1", without_thought(reply))).replace("’", "'").strip()
 
 

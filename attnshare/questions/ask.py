@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from attnshare.judging.replies import has_answered
 from attnshare.prompt import Prompt, Reading, Span
 from attnshare.question import Document, OwnWords, Question, span_name
 from attnshare.questions.prompts import (
@@ -23,6 +24,8 @@ from attnshare.questions.source import Support, find_support
 from attnshare.questions.style import Style
 from attnshare.share import Head
 from attnshare.text import Text, Tokens
+
+FEWEST_TRACED = 48  # tokens
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,10 @@ def _trace(
     visible = [place for place, document in enumerate(question.documents) if not document.is_hidden]
     spans = {place: tokens.spans[span_name(place)] for place in visible}
     reply = reply_ids(style, replied.decoded)
+    n_traced = FEWEST_TRACED  # each knock-out runs these tokens again, so a long reply is traced until it has answered
+    while n_traced < len(reply) and not has_answered(question.text, style.tokenizer.decode(reply[:n_traced])):
+        n_traced *= 2
+    reply = reply[:n_traced]
     return (yield from find_support(replying, replied, reply, spans, style.tokenizer.seq2seq))
 
 

@@ -2,8 +2,8 @@
 
 Only the few documents that the reply attends to most are tried, so that the cost hardly grows with their number. A
 knock-out hides a document from every head, from the last query token on. All knock-outs share the prompt's prefill,
-so each costs one short branch. Two documents that say the same would each cover for the other, so each is also tried
-as the only one left. Where several suffice alone, the support of each is what it gives back then.
+so each costs one short branch. Two documents that say the same would each cover for the other, so if none is needed,
+each is also tried as the only one left. Where several suffice alone, the support of each is what it gives back then.
 """
 
 import math
@@ -17,6 +17,7 @@ from attnshare.questions.prompts import Spans
 from attnshare.questions.rounds import Step
 
 SUFFICES = 0.75  # a document suffices if it gives this part of what all of them together give the reply
+NEEDED = 0.5  # if the reply loses this part of all that without one document, no other can suffice
 LEAST_SUPPORT = 1.0  # nats, for a document to count as the source
 MOST_KNOCKED_OUT = 5
 
@@ -49,14 +50,16 @@ def find_support(
     most_attended = sorted(spans, key=lambda place: -attention[indices(spans[place])].sum())
     tried = sorted(most_attended[:MOST_KNOCKED_OUT])
     each_alone = [[spans[place]] for place in tried]
-    all_but_each = [[span for other, span in spans.items() if other != place] for place in tried]
-    hidden = [*each_alone, *all_but_each, list(spans.values())]
+    hidden = [*each_alone, list(spans.values())]
     whole, *knocked_out = yield [prompt, *(_without(prompt, some, is_seq2seq) for some in hidden)]
+    with_all, with_none = whole.log_probs[0], knocked_out[-1].log_probs[0]
+    lost = with_all - np.array([reading.log_probs[0] for reading in knocked_out[:-1]])
 
-    log_probs = np.array([reading.log_probs[0] for reading in knocked_out])
-    with_all, with_none = whole.log_probs[0], log_probs[-1]
-    lost = with_all - log_probs[: len(tried)]
-    regained = log_probs[len(tried) : -1] - with_none
+    regained = np.zeros(len(tried))
+    if lost.max() < NEEDED * (with_all - with_none):
+        all_but_each = [[span for other, span in spans.items() if other != place] for place in tried]
+        only_one = yield [_without(prompt, some, is_seq2seq) for some in all_but_each]
+        regained = np.array([reading.log_probs[0] for reading in only_one]) - with_none
     suffices = (regained >= SUFFICES * (with_all - with_none)) & (regained >= LEAST_SUPPORT)
     support = np.where(suffices, np.maximum(lost, regained), lost) if suffices.sum() > 1 else lost
 
