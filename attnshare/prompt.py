@@ -19,7 +19,17 @@ if TYPE_CHECKING:
 Ids = tuple[int, ...]
 Span = tuple[range, ...]  # one or more stretches of token indices
 SINK = {"sink": (range(1),)}  # the span of token 0, on which many heads rest their attention
+COPIES = "copies"  # the span of a thought's own copies of the answer
 MOST_SPANS_SHOWN = 10
+
+
+class Spans(dict[str, Span]):
+    """A prompt's spans. Where a question has no gold, its needle is empty, so a hook on the needle does nothing."""
+
+    def __missing__(self, name: str) -> Span:
+        if name != "needle":
+            raise KeyError(name)
+        return (range(0),)
 
 
 def indices(span: Span) -> np.ndarray:
@@ -40,6 +50,12 @@ def span_of(flags: np.ndarray, offset: int = 0) -> Span:
 def overlap(one: range, other: range) -> range:
     """Return the indices that two ranges have in common. The result may be empty."""
     return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
+def repeated_in(tokens: Sequence[str], n_thought: int) -> list[int]:
+    """Find the steps of a thought, which is the first `n_thought` of these tokens, whose words the rest repeats."""
+    said = {token.strip().lower() for token in tokens[n_thought:] if any(map(str.isalnum, token))}
+    return [step for step in range(n_thought) if tokens[step].strip().lower() in said]
 
 
 @dataclass(frozen=True)
@@ -67,6 +83,18 @@ class Sampling:
     seed: int
 
 
+@dataclass(frozen=True)
+class Thinking:
+    """The place in a prompt where the model first writes a thought. The mark that closes it stands there already."""
+
+    budget: int  # tokens
+    place: int
+    last_space: Ids  # these tokens follow a thought that is cut off
+    end_tokens: Callable[[Sequence[int]], int] = field(compare=False)  # how many of the last tokens end the thought
+    text_of: Callable[[Sequence[int]], str] = field(compare=False)
+    copies_in: Callable[[Sequence[int]], Span] = field(compare=False)  # the tokens that state the answer
+
+
 @dataclass(frozen=True, repr=False)
 class Prompt:
     """One input to a model, with what to measure on it. Prompts that are equal are run once."""
@@ -89,6 +117,8 @@ class Prompt:
     sharpening: Sharpening | None = None
     forced: Ids = ()  # the reply takes these tokens, whatever the model would write; `decode` is then their number
     likely_reply: Ids = field(default=(), compare=False)  # a guess at the reply, which can only save time
+    thinking: Thinking | None = None
+    changed_from: int | None = None  # edits and hooks begin at this token; by default at the last query token
 
     def __post_init__(self) -> None:
         for label, span in self.spans.items():
@@ -123,12 +153,14 @@ class Prompt:
     @property
     def n_tokens(self) -> int:
         """The room that the prompt needs in the model's window, together with its longest answer or its reply."""
-        return len(self.ids) + max([self.decode, *map(len, self.answers)])
+        for_thought = self.thinking.budget + len(self.thinking.last_space) if self.thinking else 0
+        return len(self.ids) + for_thought + max([self.decode, *map(len, self.answers)])
 
     def require_fit(self, model: str, window: int | None, remedy: str = "Shorten the prompt") -> None:
         if window is not None and self.n_tokens > window:
+            with_thought = f" with a thought of {self.thinking.budget:,}" if self.thinking else ""
             raise AttnshareError(
-                f"{self.name} needs {self.n_tokens:,} tokens, and {model} has a {window:,}-token window. "
+                f"{self.name} needs {self.n_tokens:,} tokens{with_thought}, and {model} has a {window:,}-token window. "
                 f"{remedy} or choose a model with a longer window."
             )
 
@@ -140,6 +172,29 @@ class Steps:
     mass: Mapping[str, Float[np.ndarray, "step layer head"]]  # for each span
     watched: Float[np.ndarray, "step token"]  # the watched heads' mean attention on each token of the prompt
     attention: Float[np.ndarray, "step layer head token"] | None  # on the prompt, and then on the reply so far
+
+    def after(self, earlier: "Steps") -> "Steps":
+        """Put the steps of a thought before these. `watched` then covers only the tokens before the thought."""
+        mass = {name: np.concatenate([before, self.mass[name]]) for name, before in earlier.mass.items()}
+        watched = np.concatenate([earlier.watched, self.watched[:, : earlier.watched.shape[1]]])
+        if self.attention is None or earlier.attention is None:
+            return Steps(mass, watched, None)
+        n_unseen = max(self.attention.shape[-1] - earlier.attention.shape[-1], 0)
+        padded = np.pad(earlier.attention, [(0, 0), (0, 0), (0, 0), (0, n_unseen)])[..., : self.attention.shape[-1]]
+        return Steps(mass, watched, np.concatenate([padded, self.attention]))
+
+
+@dataclass(frozen=True, repr=False)
+class Thought:
+    """What a model thought before it was read."""
+
+    text: str
+    ids: Ids  # without the mark that ended it
+    is_finished: bool  # whether the model ended it within the budget
+    log_probs: tuple[float, ...]  # for each token
+    steps: Steps
+    copies: Span  # the tokens that state the answer, counted from the thought's first
+    written: Prompt  # the prompt, with this thought in its place
 
 
 @dataclass(frozen=True, repr=False)
@@ -156,6 +211,7 @@ class Reading:
     decoded_log_probs: tuple[float, ...] = ()  # for each decoded token
     token_log_probs: tuple[float, ...] = ()  # for each token of the first answer
     steps: Steps | None = None  # only if the prompt has watched heads
+    thought: Thought | None = None  # with one, all the rest was read after it
 
     def top_heads(self, span: str, k: int = TOP_K) -> list[Head]:
         """Return the k (layer, head) pairs that put the most attention on a span, best first."""
@@ -193,7 +249,7 @@ class Reply:
     """What a model wrote after a prompt, and where it looked as it wrote each token."""
 
     text: str  # without the token or the words that ended it
-    tokens: list[str]  # the text of each generated token, including the one that ended the reply
+    tokens: list[str]  # the text of each generated token: any thought, the reply, and the token that ended it
     ids: Ids
     log_probs: tuple[float, ...]  # for each token, at temperature 1
     layers: tuple[int, ...]  # the model's number for each layer of `mass`; hybrid models skip some
@@ -201,6 +257,10 @@ class Reply:
     _spans: Mapping[str, Span]
     _steps: Steps
     _prompt_tokens: Callable[[], list[str]]  # it is called only for the view, since that takes a while
+    thought: str = ""
+    thought_finished: bool | None = None  # whether the model ended it within the budget; None if it had no budget
+    thought_tokens: int = 0  # so many of the first steps belong to the thought
+    copies: tuple[int, ...] = ()  # the steps of the thought that state the prompt's first answer
 
     @property
     def mass(self) -> Mapping[str, Float[np.ndarray, "step layer head"]]:
@@ -214,16 +274,18 @@ class Reply:
 
     @property
     def confidence(self) -> float:
-        """The probability of the whole reply."""
-        return float(np.exp(sum(self.log_probs)))
+        """The probability of the whole reply, given its thought."""
+        return float(np.exp(sum(self.log_probs[self.thought_tokens :])))
 
     @property
     def source(self) -> str | None:
         """The span that the reply attended to most, or None if there is no span or no text.
 
+        The steps of the thought whose words the reply repeats count too.
         Token 0 does not count. Heads rest there whatever it says, so a span that opens the prompt would always win.
         """
-        by_token = self._steps.watched.sum(axis=0)
+        steps = [*repeated_in(self.tokens, self.thought_tokens), *range(self.thought_tokens, len(self.tokens))]
+        by_token = self._steps.watched[steps].sum(axis=0)
         by_token[0] = 0
         totals = {name: float(by_token[indices(span)].sum()) for name, span in self._spans.items()}
         if not self.text.strip() or not any(totals.values()):
@@ -236,12 +298,16 @@ class Reply:
         return {name: mass[:, rows, columns].mean(axis=1, dtype=float) for name, mass in self.mass.items()}
 
     def to_frame(self) -> "pd.DataFrame":
-        """Return a table with one row for each step and span. Its columns are step, token, span and share."""
+        """Return a table with one row for each step and span. Its columns are step, token, span, share, phase."""
         import pandas as pd
 
         shares = self._shares()
-        rows = [(step, token, name, shares[name][step]) for step, token in enumerate(self.tokens) for name in shares]
-        return pd.DataFrame(rows, columns=["step", "token", "span", "share"])
+        rows = [
+            (step, token, name, shares[name][step], "thought" if step < self.thought_tokens else "reply")
+            for step, token in enumerate(self.tokens)
+            for name in shares
+        ]
+        return pd.DataFrame(rows, columns=["step", "token", "span", "share", "phase"])
 
     def __repr__(self) -> str:
         return f"Reply({self.text!r}, source={self.source!r}, confidence={self.confidence:.3g})"
@@ -249,7 +315,7 @@ class Reply:
     def _repr_html_(self) -> str:
         from attnshare.pages.view import reply_view
 
-        return reply_view(self._prompt_tokens(), self.tokens, self._steps.watched, self.log_probs)
+        return reply_view(self._prompt_tokens(), self.tokens, self._steps.watched, self.log_probs, self.thought_tokens)
 
 
 Read = Callable[[Sequence[Prompt]], list[Reading]]  # what a task calls to have its prompts run

@@ -5,7 +5,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "attnshare"
 ORDER = (
-    "errors defaults writing_systems output share prompt text sentences question readers results engine model judging"
+    "errors defaults writing_systems output share prompt text sentences question readers results judging engine model"
 )
 ORDER += " questions tasks inspection analysis sweep pages plot api cli"
 NOTEBOOK_VIEW = "_repr_html_"  # a value asks `pages` for its HTML

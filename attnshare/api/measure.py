@@ -60,6 +60,8 @@ def probe(
     control: bool = False,
     config: Mapping[str, Any] | None = None,
     hooks: Sequence[Hook] = (),
+    think: int | Sequence[int] | None = None,
+    chat_args: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     tokenizer: Any = None,
     revision: str | None = None,
@@ -76,9 +78,13 @@ def probe(
     Without `keep_outputs`, no text is stored, and only the labels that `keep_labels` names.
     `variant` names this version of the model, so that it can share a folder with others. `ablate` lists heads to
     silence, and `control` adds as many random ones. `hooks` are TransformerLens's (name, function) pairs.
+    `think` lists budgets for a thought, in tokens, and each becomes a variant. `chat_args` go to the chat template.
     """
     options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer, as_recorded(config))
-    changes = Variant.of(variant, ablate=ablate, control=control, hooks=hooks)
+    changes = Variant.of(variant, ablate=ablate, control=control, hooks=hooks, chat_args=chat_args)
+    variants = changes.for_each_budget(think)
+    if chat_template is None and data is None and (think is not None or chat_args):
+        chat_template = True  # so that every budget is asked in the same way
     if changes.hooks and out is not None and changes.name in (None, BASE):
         raise AttnshareError("Hooks change the model, so to store their trials, name them: pass variant= with out=.")
     task = probe_task(
@@ -109,10 +115,12 @@ def probe(
     from attnshare.sweep.run import Sweep
 
     opened = open_model(model, options)
-    entry = Entry(opened.name, task, opened.revision, replace(changes, config=opened.options.config))
+    entries = [
+        Entry(opened.name, task, opened.revision, replace(one, config=opened.options.config)) for one in variants
+    ]
     with TemporaryDirectory() as scratch:
-        folder = probe_folder(entry, dtype) if out is DEFAULT_FOLDER else Path(out or scratch)
-        planned = plan(Experiment(task, (entry,)), options, folder, ready=opened)
+        folder = probe_folder(entries[0], dtype) if out is DEFAULT_FOLDER else Path(out or scratch)
+        planned = plan(Experiment(task, tuple(entries)), options, folder, ready=opened)
         Sweep(audit=audit, keep_loaded=opened is model, is_scratch=out is None).run(planned)
         return stored_trials(folder, planned.arm_names)
 
@@ -173,6 +181,8 @@ def profile(
     trials: int | None = None,
     seed: int = 0,
     chat_template: bool | None = None,
+    think: int | Sequence[int] | None = None,
+    chat_args: Mapping[str, Any] | None = None,
     audit: bool = True,
     config: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
@@ -197,17 +207,21 @@ def profile(
     opened = [open_model(model, options) for model in models]
     if out is DEFAULT_FOLDER:
         out = RESULTS / "-".join(["profile", *(slug(Path(model.name).name) for model in opened)])[:120]
+    variants = Variant.of(chat_args=chat_args).for_each_budget(think)
+    if chat_template is None and (think is not None or chat_args):
+        chat_template = True
     settings: dict[str, Any] = {"kind": kind, "seed": seed, "chat_template": chat_template}
     if trials is not None:
         settings["trials"] = trials
     with TemporaryDirectory() as scratch:
         folder = Path(out or scratch)
-        profiles = [Profile(model, max_length, settings, folder) for model in opened]  # all are checked first
-        for given, of_model in zip(models, profiles, strict=True):
-            of_model.run(minutes, audit)
-            if of_model.model is not given:
-                of_model.model.unload()
-        return stored_trials(folder, [of_model.name for of_model in profiles])
+        profiles = [[Profile(model, one, max_length, settings, folder) for one in variants] for model in opened]
+        for given, model, of_model in zip(models, opened, profiles, strict=True):  # all have been checked by now
+            for of_variant in of_model:
+                of_variant.run(minutes / len(variants), audit)
+            if model is not given:
+                model.unload()
+        return stored_trials(folder, [of_variant.name for of_model in profiles for of_variant in of_model])
 
 
 def check(

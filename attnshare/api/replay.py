@@ -67,4 +67,5 @@ def _open_arm(name: str, variant: str, facts: Mapping[str, Any], options: LoadOp
     now = model.identity()
     if any(facts.get(key) not in (None, now[key]) for key in ("revision", "identity")):
         raise AttnshareError(f"The files or the tokenizer of {name} have changed since {label} was measured.")
-    return Arm(model, name, Variant.of(variant, ablate=facts.get("ablate")))
+    changes = Variant.of(variant, ablate=facts.get("ablate"), chat_args=facts.get("chat_args"))
+    return Arm(model, name, replace(changes, think=facts.get("think")))

@@ -14,9 +14,12 @@ from attnshare.cli.analyse import say_summary
 from attnshare.cli.options import (
     FIELD_HELP,
     All,
+    ChatArg,
     JudgeName,
     Loading,
     Model,
+    Think,
+    chat_args,
     field_mapping,
     listed,
     with_loading_options,
@@ -80,6 +83,8 @@ def probe(
     chat_template: Annotated[
         bool | None, Option(help="Ask in the model's chat format. With --data, this is the default.")
     ] = None,
+    think: Think = None,
+    chat_arg: ChatArg = None,
     attention: Annotated[bool, Option(help="Store every head's mass, so that other heads can be tried later.")] = True,
     audit: Audit = True,
     out: Out = None,
@@ -140,6 +145,8 @@ def probe(
             variant=variant,
             ablate=ablate,
             control=control,
+            think=listed(think),
+            chat_args=chat_args(chat_arg),
             out=out or DEFAULT_FOLDER,
             **loading,
         )
@@ -163,6 +170,8 @@ def profile(
     chat_template: Annotated[
         bool | None, Option(help="Ask in the model's chat format.", show_default="only if the model needs it")
     ] = None,
+    think: Think = None,
+    chat_arg: ChatArg = None,
     audit: Audit = True,
     out: Out = None,
     everything: All = False,
@@ -179,6 +188,8 @@ def profile(
             trials=trials,
             seed=seed,
             chat_template=chat_template,
+            think=listed(think),
+            chat_args=chat_args(chat_arg),
             audit=audit,
             out=out or DEFAULT_FOLDER,
             **loading,

@@ -20,6 +20,11 @@ Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 JudgeName = Annotated[
     str | None, Option(help="Judge replies by meaning, or by words, which needs no download.", show_default="meaning")
 ]
+Think = Annotated[
+    str | None,
+    Option(help="Let the model think first, for up to so many tokens. Each budget is a variant.", metavar="N,..."),
+]
+ChatArg = Annotated[list[str] | None, Option(help="Pass a variable to the chat template.", metavar="KEY=VALUE")]
 FIELD_HELP = "Say which column is the question, answer, documents, context, choices or reply. Repeat it for each."
 
 
@@ -79,9 +84,17 @@ def field_mapping(texts: Sequence[str] | None) -> dict[str, str]:
 
 
 def config_changes(texts: Sequence[str] | None) -> dict[str, Any]:
-    """Read --config flags. A value is taken as JSON if it is that, and otherwise as a word."""
+    return _values(texts, "A config change is KEY=VALUE, as in rope_theta=500000")
+
+
+def chat_args(texts: Sequence[str] | None) -> dict[str, Any]:
+    return _values(texts, "A variable for the chat template is KEY=VALUE, as in reasoning_effort=low")
+
+
+def _values(texts: Sequence[str] | None, form: str) -> dict[str, Any]:
+    """Read KEY=VALUE flags. A value is taken as JSON if it is that, and otherwise as a word."""
     changes: dict[str, Any] = {}
-    for key, value in assignments(texts, "A config change is KEY=VALUE, as in rope_theta=500000").items():
+    for key, value in assignments(texts, form).items():
         try:
             changes[key] = json.loads(value.lower() if value in ("True", "False") else value)
         except ValueError:

@@ -63,6 +63,8 @@ class Branch:
         start = min(self.prompt.reads[0].start, self.last_query)
         if self.prompt.sharpening:
             start = min(start, self.prompt.sharpening.start)
+        if self.prompt.changed_from is not None and self.hooked_layers:
+            start = min(start, self.prompt.changed_from)
         return range(start, self.last_query + max(len(self.answer), 1))
 
     @cached_property

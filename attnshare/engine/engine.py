@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from attnshare.engine import memory, traits
@@ -17,8 +17,9 @@ from attnshare.engine.hooks import Hooks
 from attnshare.engine.plain import CPU_SCORES, PlainPath
 from attnshare.engine.selfcheck import Distance, SelfCheck
 from attnshare.engine.seq2seq import Seq2SeqPath
+from attnshare.engine.thoughts import Thoughts
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
-from attnshare.prompt import Prompt, Reading
+from attnshare.prompt import Prompt, Reading, Thought
 from attnshare.share import Head
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ class Engine:
         self.window = traits.window(model.config)
         self.runner: FastPath | PlainPath | Seq2SeqPath
         self.distance: Distance | None = None
-        self._warned_of_masking = False
+        self._warned_of_masking = self._is_keeping = False
         try:
             if model.config.is_encoder_decoder:
                 self._prepare_seq2seq()
@@ -89,13 +90,19 @@ class Engine:
         """The number of layers of every kind. Only those in `layers` have attention that can be read."""
         return max(0 if self.path == "encoder-decoder" else traits.n_layers(self.model.config), len(self.layers))
 
-    @property
-    def batch_tokens(self) -> int:
-        """The number of tokens that is a few seconds' work on this device."""
+    def batch_tokens(self, decodes: bool) -> int:
+        """Give the number of tokens that is a few seconds' work on this device.
+
+        A step of decoding reads all the weights, however few replies it serves. So work that decodes takes as many
+        prompts as can wait in memory.
+        """
         if traits.input_device(self.model).type != "cpu" and isinstance(self.runner, FastPath):
             return 4 * self.runner.sizes.pass_tokens
         per_token = Arithmetic.of(self.model, len(self.layers)).per_token
-        return min(max(10**12 // per_token, 4096), 2**17)
+        tokens = min(max(10**12 // per_token, 4096), 2**17)
+        if decodes and isinstance(self.runner, FastPath):
+            return max(tokens, min(self.runner.sizes.waiting_bytes // max(self.runner.token_bytes, 1), 2**15))
+        return tokens
 
     def describe(self, length: int | None = None) -> dict[str, Any]:
         """Gather what `check` reports. The memory is for `length` tokens, which by default fill the window."""
@@ -130,6 +137,25 @@ class Engine:
         Those of the `unhooked` prompts, which skip `hooks`, follow.
         """
         self._require_possible(prompts, hooks, ablate)
+        if not any(prompt.thinking for prompt in prompts):
+            return self._read(prompts, hooks, ablate, unhooked)
+        with self.keeping_prefill():
+            thoughts: list[Thought | None] = []
+            for some, their_hooks in ((prompts, hooks), (unhooked, ())):
+                read = partial(self._read, hooks=their_hooks, ablate=ablate)
+                thoughts += self._thoughts.of(some, (id(their_hooks), tuple(ablate)), read)
+            pairs = zip([*prompts, *unhooked], thoughts, strict=True)
+            written = [thought.written if thought else prompt for prompt, thought in pairs]
+            readings = self._read(written[: len(prompts)], hooks, ablate, written[len(prompts) :])
+        return [replace(reading, thought=thought) for reading, thought in zip(readings, thoughts, strict=True)]
+
+    @cached_property
+    def _thoughts(self) -> Thoughts:
+        return Thoughts(any_head=(self.layers[0], 0))
+
+    def _read(
+        self, prompts: Sequence[Prompt], hooks: Sequence[Hook], ablate: Sequence[Head], unhooked: Sequence[Prompt] = ()
+    ) -> list[Reading]:
         with_hooks, without_hooks = Hooks(self.layers, hooks, ablate), Hooks(self.layers, (), ablate)
         requests = [(prompt, with_hooks) for prompt in prompts] + [(prompt, without_hooks) for prompt in unhooked]
         distinct: dict[tuple[Prompt, Hooks], int] = {}
@@ -139,20 +165,25 @@ class Engine:
             if self._fits_memory(self._run, [branch for branches in by_prompt for branch in branches]):
                 readings = [reading_of(branches, self.layers) for branches in by_prompt]
                 return [readings[number] for number in numbers]
-            self._shrink_passes(max(prompt.n_tokens for prompt in prompts))
+            self._shrink_passes(max(prompt.n_tokens for prompt, _ in distinct))
 
     @contextmanager
     def keeping_prefill(self) -> Iterator[None]:
-        """While this is entered, a later `read` does not prefill the longest prompts again, as far as memory allows."""
-        if not isinstance(self.runner, FastPath):
-            yield
-            return
-        self.runner.keeps_prefill = True
+        """While this is entered, a later `read` does not think again, nor prefill again as far as memory allows."""
+        was_keeping = self._is_keeping
+        self._keep(True)
         try:
             yield
         finally:
-            self.runner.keeps_prefill = False
-            self.runner.prefill = None
+            self._keep(was_keeping)
+
+    def _keep(self, keeps: bool) -> None:
+        self._is_keeping = keeps
+        if not keeps:
+            self._thoughts.forget()
+        if isinstance(self.runner, FastPath):
+            self.runner.keeps_prefill = keeps
+            self.runner.prefill = self.runner.prefill if keeps else None
 
     def _require_possible(self, prompts: Sequence[Prompt], hooks: Sequence[Hook], ablate: Sequence[Head]) -> None:
         for prompt in prompts:

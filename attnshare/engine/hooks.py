@@ -131,7 +131,8 @@ def _matching_points(wanted: str | Callable[[str], bool], layers: Sequence[int])
 
 
 def _apply_edits(layer: int, scores: Scores, prompt: Prompt, tokens: range) -> None:
-    first_row = max(len(prompt.ids) - 1 - tokens.start, 0)
+    first_token = len(prompt.ids) - 1 if prompt.changed_from is None else prompt.changed_from
+    first_row = max(first_token - tokens.start, 0)
     if first_row >= len(tokens):
         return
     for edit in prompt.edits:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 CPU_PASS_BYTES = 350 * 2**20  # for one pass's activations, keys and values
+CPU_WAITING_BYTES = 2 * 2**30
 SMALLEST_PASS, LARGEST_PASS = 256, 2**16  # tokens
 NARROW = 32  # in a model that is narrower than this, a call of the kernel costs more than its arithmetic
 
@@ -19,7 +20,7 @@ class Sizes:
     stretch: int = 256  # from this many rows on, a stretch of one path goes without a mask
     batched: bool = False  # whether groups of a like shape share a call of the kernel
     over_prefix: bool = False  # whether the kernel takes a stretch after a long prefix with no mask, too
-    waiting_bytes: int = CPU_PASS_BYTES  # for the keys and values of the branches that wait to be decoded
+    waiting_bytes: int = CPU_WAITING_BYTES  # for the keys and values of the branches that wait to be decoded
 
     @classmethod
     def for_cpu(cls, token_bytes: int, width: int) -> "Sizes":

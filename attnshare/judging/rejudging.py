@@ -7,6 +7,7 @@ from typing import Any
 from attnshare.errors import AttnshareError
 from attnshare.judging.diagnosis import diagnose
 from attnshare.judging.judge import Case, Judge
+from attnshare.judging.thoughts import settled_outcome
 from attnshare.output import brief
 from attnshare.question import Question
 from attnshare.readers.verdicts import Verdicts, text_key
@@ -61,6 +62,7 @@ def rejudge(trials: Sequence[Trial], judge: Judge | None, verdicts: Verdicts | N
     for trial in judged:
         alone = gold_alone.get(_unit(trial))
         trial["correct_short"] = alone["correct"] if alone else None
+        trial |= settled_outcome(trial)
         if trial.get("diagnosis"):
             trial["diagnosis"] = diagnose(trial, alone)
 

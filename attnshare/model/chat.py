@@ -1,28 +1,35 @@
-"""Render a model's chat template, so that a prompt is the same on any day and ends where the answer starts."""
+"""Render a model's chat template, so that a prompt is the same on any day and ends where the answer starts.
 
-import json
+For a model that is to think, the prompt holds an empty thought. The engine writes the thought into it.
+"""
+
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
+from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateError
 
 from attnshare.errors import AttnshareError, first_line
-from attnshare.text import Characters
+from attnshare.model.messages import (
+    Message,
+    PlacedMessage,
+    argument_texts,
+    find,
+    in_parts,
+    with_parsed_arguments,
+    with_text_content,
+)
+from attnshare.model.thought_marks import REPLY, Marks, Switch, ends_in_open_thought, marks_of, switch_of
 
 TEMPLATE_DATE = date(2025, 1, 1)  # what a template gets when it asks for today's date
 TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 # A template is rendered with these in place of real text, to see what it puts around them.
-USER, REPLY, CONTENT = "<<the user's turn>>", "<<the reply>>", "<<message {}>>"
-# A template may write a message as it is, or as a JSON string.
-ESCAPES: tuple[Callable[[str], str], ...] = (
-    str,
-    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
-    lambda text: json.dumps(text)[1:-1],
-)
+USER, CONTENT = "<<the user's turn>>", "<<message {}>>"
+QUESTION = {"role": "user", "content": USER}
 
 
 @dataclass(frozen=True)
@@ -35,53 +42,21 @@ class Turn:
     end: str  # what follows the reply
 
 
-@dataclass(frozen=True)
-class PlacedMessage:
-    """Where one message's content stands in the rendered prompt. The template may have trimmed or escaped it."""
-
-    content: str  # as the user gave it
-    kept: range = range(0)  # the characters of it that the prompt has
-    start: int = 0  # where the first of those is in the prompt
-    escape: Callable[[str], str] = str
-
-    def in_prompt(self, start: int, stop: int) -> Characters:
-        """Translate characters of the content into characters of the prompt. The result is empty if they were cut."""
-        return self._position(start), self._position(stop)
-
-    @property
-    def place(self) -> Characters:
-        return self.in_prompt(0, len(self.content))
-
-    def _position(self, character: int) -> int:
-        return self.start + len(self.escape(self.content[self.kept.start : min(character, self.kept.stop)]))
-
-
 @dataclass
 class Chat:
     name: str
     tokenizer: Any
-
-    def _render(self, messages: Sequence[Mapping[str, Any]], **options: bool) -> str:
-        return self._apply(list(map(_in_parts, messages)) if self._needs_parts else messages, **options)
+    thinks: bool = False
+    args: Mapping[str, Any] = field(default_factory=dict)  # the user's variables for the template
 
     @cached_property
-    def _needs_parts(self) -> bool:
-        """Whether the template shows a message only if its content is a list of parts, as those for images may."""
+    def _template(self) -> str:
+        return TODAY.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), self.tokenizer.get_chat_template())
 
-        def shows(message: Mapping[str, Any]) -> bool:
-            try:
-                return USER in self._apply([message], add_generation_prompt=True)
-            except AttnshareError:
-                return False
-
-        message = {"role": "user", "content": USER}
-        return not shows(message) and shows(_in_parts(message))
-
-    def _apply(self, messages: Sequence[Mapping[str, Any]], **options: bool) -> str:
-        template = TODAY.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), self.tokenizer.get_chat_template())
+    def _apply(self, messages: Sequence[Mapping[str, Any]], values: Mapping[str, Any]) -> str:
         try:
             text = self.tokenizer.apply_chat_template(
-                list(messages), chat_template=template, tokenize=False, enable_thinking=False, **options
+                list(messages), chat_template=self._template, tokenize=False, **values
             )
         except (TemplateError, ValueError, TypeError) as error:
             raise AttnshareError(
@@ -89,74 +64,160 @@ class Chat:
             ) from None
         return str(text)
 
+    def _shows(self, words: str, messages: Sequence[Mapping[str, Any]]) -> bool:
+        try:
+            return words in self._apply(messages, {"add_generation_prompt": True})
+        except AttnshareError:
+            return False
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Whether the template shows a message only if its content is a list of parts, as those for images may."""
+        return not self._shows(USER, [QUESTION]) and self._shows(USER, [in_parts(QUESTION)])
+
+    def _shaped(self, messages: Sequence[Mapping[str, Any]]) -> Sequence[Mapping[str, Any]]:
+        return list(map(in_parts, messages)) if self._needs_parts else messages
+
+    def _render(self, messages: Sequence[Mapping[str, Any]], **options: bool) -> str:
+        setting = self._switch.on if self.thinks else self._switch.off
+        return self._apply(self._shaped(messages), {**setting, **self.args, **options})
+
+    def _with_question(self, later: Sequence[Mapping[str, Any]], values: Mapping[str, Any]) -> str | None:
+        try:
+            return self._apply([*self._shaped([QUESTION]), *later], {**values, "add_generation_prompt": not later})
+        except AttnshareError:
+            return None
+
+    @cached_property
+    def _switch(self) -> Switch:
+        return switch_of(self._template, self._with_question)
+
+    @cached_property
+    def marks(self) -> Marks | None:
+        def after_question(later: Sequence[Mapping[str, Any]], values: Mapping[str, Any]) -> str:
+            return (self._with_question(later, values) or "").partition(USER)[2]
+
+        added = [token.content for token in self.tokenizer.added_tokens_decoder.values()]
+        return marks_of(self._template, added, after_question, self._switch)
+
     @cached_property
     def _around_question(self) -> list[str]:
         """The template's text before a lone question, and after it up to the end of the generation prompt."""
-        pieces = self._render([{"role": "user", "content": USER}], add_generation_prompt=True).split(USER)
+        for name in self.args:
+            if not re.search(rf"\b{re.escape(name)}\b", self._template):
+                raise AttnshareError(f"The chat template of {self.name} has no variable named {name!r}.")
+        pieces = self._render([QUESTION], add_generation_prompt=True).split(USER)
         if len(pieces) != 2:
             raise AttnshareError(f"The chat template of {self.name} rewrites the user's turn. Run it without one.")
         return pieces
 
     @cached_property
     def turn(self) -> Turn:
-        before, after = self._around_question
-        finished = self._render([{"role": "user", "content": USER}, {"role": "assistant", "content": REPLY}])
+        before, cue = self._around_question
+        finished = self._render([QUESTION, {"role": "assistant", "content": REPLY}])
         before_reply, _, end = finished.partition(USER)[2].partition(REPLY)
-        if after.rfind("<think>") > after.rfind("</think>"):  # close the thought, so that the answer is scored
-            return Turn(before, after + "\n</think>\n\n", "", end)
-        if not before_reply.startswith(after):
-            return Turn(before, after, "", end)
-        # A finished turn shows whatever stands between the generation prompt and the answer, such as an empty thought.
-        after = max(before_reply.rstrip(" "), after, key=len)
-        return Turn(before, after, before_reply[len(after) :], end)
+        marks = self.marks
+        if self.thinks:
+            if marks is None:
+                raise AttnshareError(f"The chat template of {self.name} shows no thought, so think must be 0.")
+            return Turn(before, marks.opened + marks.closing, "", end)
 
-    def conversation(self, messages: Sequence[Any]) -> tuple[str, list[PlacedMessage]]:
+        after, gap = cue, ""
+        if before_reply.startswith(cue):  # a finished turn shows what follows the cue, such as an empty thought
+            after = max(before_reply.rstrip(" "), cue, key=len)
+            gap = before_reply[len(after) :]
+        if marks is None and ends_in_open_thought(after):
+            raise AttnshareError(
+                f"The chat template of {self.name} opens a thought, and shows no way to close it. Run it without one."
+            )
+        if marks and self._would_think(after, marks):
+            return Turn(before, marks.opened + marks.last_space + marks.closing, "", end)
+        if marks and after.endswith(marks.end) and marks.closing.strip() != marks.end:  # a mark opens the reply too
+            return Turn(before, after + marks.closing.removeprefix(marks.end), "", end)
+        return Turn(before, after, gap, end)
+
+    def _would_think(self, after: str, marks: Marks) -> bool:
+        """Tell whether the model is in a thought after this text, or is free to begin one."""
+        is_switched_off = bool(self._switch.off) and not self._switch.off.keys() & self.args.keys()
+        if is_switched_off:
+            return after.rstrip() == marks.opened.rstrip()
+        return marks.opened.startswith(after.rstrip())
+
+    def conversation(self, given: Sequence[Any]) -> tuple[str, list[PlacedMessage]]:
         """Render messages, and find each one's content in the text. A last message of the assistant's is continued."""
-        messages = [_with_text_content(message, number) for number, message in enumerate(messages, 1)]
-        is_continued = messages[-1]["role"] == "assistant"
-        options = {"continue_final_message": True} if is_continued else {"add_generation_prompt": True}
-        text = self._render(messages, **options)
+        messages = self._understood([with_text_content(message, number) for number, message in enumerate(given, 1)])
+        if messages[-1]["role"] != "assistant":
+            text, placed = self._placed(messages, add_generation_prompt=True)
+            return self._up_to_reply(text), placed
 
+        words = messages[-1]["content"]
+        if self.marks and len(messages) > 1 and (opening := self._opening_in(words, self.marks)):
+            return self._with_own_thought(messages[:-1], words, opening)
+        if not self.thinks:
+            return self._placed(messages, continue_final_message=True)
+        text, placed = self.conversation(messages[:-1])
+        return text + words, [*placed, PlacedMessage(words, range(len(words)), len(text))]
+
+    @staticmethod
+    def _opening_in(words: str, marks: Marks) -> str:
+        """Return the mark with which these words open a thought, if they do."""
+        opened = marks.opened.rstrip()
+        return next((words[:n] for n in range(min(len(words), len(opened)), 2, -1) if opened.endswith(words[:n])), "")
+
+    def _with_own_thought(
+        self, earlier: Sequence[Message], words: str, opening: str
+    ) -> tuple[str, list[PlacedMessage]]:
+        """Continue a thought that the user has begun. Its mark is the template's, so it is no part of their words."""
+        thinking = Chat(self.name, self.tokenizer, True, self.args)
+        assert self.marks
+        text, placed = thinking.conversation(earlier)
+        text = text.removesuffix(self.marks.closing)
+        if words != opening:
+            text = text.rstrip() + words.removeprefix(opening)
+        return text + (self.marks.closing if self.thinks else ""), [*placed, PlacedMessage(words, start=len(text))]
+
+    def _understood(self, messages: list[Message]) -> list[Message]:
+        """Put the roles and the tool calls into the form that this template knows."""
+        developer = self._shaped([{"role": "developer", "content": REPLY}, QUESTION])
+        if any(message["role"] == "developer" for message in messages) and not self._shows(REPLY, developer):
+            messages = [{**one, "role": "system"} if one["role"] == "developer" else one for one in messages]
+        arguments = [text for message in messages for text in argument_texts(message)]
+        shaped = self._shaped(messages)
+        if all(self._shows(text, shaped) and not self._shows(f"{{{text}}}", shaped) for text in arguments):
+            return messages
+        return list(map(with_parsed_arguments, messages))
+
+    def _placed(self, messages: Sequence[Message], **options: bool) -> tuple[str, list[PlacedMessage]]:
+        text = self._render(messages, **options)
         marked = [message | {"content": CONTENT.format(number)} for number, message in enumerate(messages)]
         pieces = re.split(CONTENT.format(r"(\d+)"), self._render(marked, **options))
+        for number, message in enumerate(messages):
+            if message["content"] and message["role"] != "assistant" and str(number) not in pieces[1::2]:
+                raise AttnshareError(
+                    f"The chat template of {self.name} leaves out message {number + 1}, whose role is "
+                    f"{message['role']!r}. Put its words into another message."
+                )
         placed = [PlacedMessage(message["content"]) for message in messages]
         position = 0
         for template_words, number in zip(pieces[::2], map(int, pieces[1::2]), strict=False):
             if text.startswith(template_words, position):
                 position += len(template_words)
-            if found := _find(messages[number]["content"], text, position):
+            if found := find(messages[number]["content"], text, position):
                 placed[number] = found
                 position = found.place[1]
-        if not is_continued:
-            text += self.turn.after.removeprefix(self._around_question[1])
         return text, placed
 
-
-def _in_parts(message: Mapping[str, Any]) -> dict[str, Any]:
-    return {**message, "content": [{"type": "text", "text": message["content"]}]}
-
-
-def _find(content: str, text: str, position: int) -> PlacedMessage | None:
-    """Find a message's content in the text, at `position` or as soon after it as can be."""
-    first, last = len(content) - len(content.lstrip()), len(content.rstrip())
-    found = []
-    for kept in (range(len(content)), range(first, len(content)), range(last), range(first, last)):
-        for escape in ESCAPES:
-            start = text.find(escape(content[kept.start : kept.stop]), position)
-            if start >= 0:
-                found.append(PlacedMessage(content, kept, start, escape))
-    return min(found, key=lambda placed: placed.start, default=None)
-
-
-def _with_text_content(message: Any, number: int) -> dict[str, Any]:
-    """Check a message, and join its content into one string if it is given as a list of text parts."""
-    if not isinstance(message, Mapping):
-        message = {}
-    content = message.get("content")
-    if isinstance(content, list) and all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
-        content = "".join(part["text"] for part in content)
-    if content is None and message.get("tool_calls"):
-        content = ""
-    if not isinstance(content, str) or not isinstance(message.get("role"), str):
-        raise AttnshareError(f'Message {number} needs a role and text, as in {{"role": "user", "content": "Hello"}}.')
-    return {**message, "content": content}
+    def _up_to_reply(self, text: str) -> str:
+        """Add what stands between the generation prompt and the reply. A message may have set the switch itself."""
+        without_cue = self._render([QUESTION]).partition(USER)[2]
+        cue = self._around_question[1]
+        n_shared = len(commonprefix([without_cue, cue]))  # these characters end the user's turn
+        if text.endswith(cue[n_shared:]):
+            return text.removesuffix(cue[n_shared:]) + self.turn.after[n_shared:]
+        if self.thinks:
+            raise AttnshareError(f"After these messages, the chat template of {self.name} lets no thought begin.")
+        thinking_cue = (self._with_question([], self._switch.on) or "").partition(USER)[2][n_shared:]
+        if self.marks and thinking_cue and text.endswith(thinking_cue):
+            empty_thought = self.marks.opened + self.marks.last_space + self.marks.closing
+            return text.removesuffix(thinking_cue) + empty_thought[n_shared:]
+        return text

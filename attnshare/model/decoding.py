@@ -9,7 +9,7 @@ import numpy as np
 
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer, StopAt
-from attnshare.prompt import Prompt, Reading, Reply, Sampling
+from attnshare.prompt import Prompt, Reading, Reply, Sampling, indices
 
 REPLY_TOKENS = 64
 MOST_REPLY_TOKENS = 100_000
@@ -59,7 +59,7 @@ class Decoding:
         assert reading.steps
         text = self.tokenizer.reply_text(reading.decoded)
         end = min((text.index(stop) for stop in self.stop if stop in text), default=len(text))
-        return Reply(
+        reply = Reply(
             text=text[:end],
             tokens=self.tokenizer.token_texts(reading.decoded),
             ids=reading.decoded,
@@ -69,6 +69,21 @@ class Decoding:
             _spans=prompt.spans,
             _steps=reading.steps,
             _prompt_tokens=partial(self.tokenizer.token_texts, prompt.ids),
+        )
+        thought = reading.thought
+        if thought is None:
+            return reply
+        return replace(
+            reply,
+            tokens=self.tokenizer.token_texts(thought.ids) + reply.tokens,
+            ids=thought.ids + reply.ids,
+            log_probs=thought.log_probs + reply.log_probs,
+            _steps=reading.steps.after(thought.steps),
+            _prompt_tokens=partial(self.tokenizer.token_texts, prompt.ids[: thought.steps.watched.shape[1]]),
+            thought=thought.text,
+            thought_finished=thought.is_finished,
+            thought_tokens=len(thought.ids),
+            copies=tuple(indices(thought.copies).tolist()),
         )
 
 

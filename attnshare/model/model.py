@@ -14,7 +14,7 @@ from attnshare.errors import AttnshareError
 from attnshare.model import identity, loading
 from attnshare.model.decoding import REPLY_TOKENS, Decoding, is_whole
 from attnshare.model.devices import may_fall_back, resolve
-from attnshare.model.options import LoadOptions, as_recorded, model_name
+from attnshare.model.options import LoadOptions, as_recorded, model_name, thought_budget
 from attnshare.model.retrieval_heads import cached_ranking
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.model.user_prompt import Content, user_prompt
@@ -63,13 +63,17 @@ class Model:
         answers: str | Iterable[str] = (),
         masked: str | Iterable[str] = (),
         read_at: str = "query",
+        think: int = 0,
+        chat_args: Mapping[str, Any] | None = None,
     ) -> Prompt:
         """Build a prompt from a string, which is taken as it is, or from chat messages, which get the model's template.
 
         A span is a substring that occurs once, a (start, stop) of characters, or a list of those. An answer is the
         exact text that follows. `masked` names spans to hide. `read_at` is "query", "answer" or a span's name.
+        With `think`, the model first thinks for up to so many tokens. `chat_args` go to the template.
         """
-        return user_prompt(self.prompt_tokenizer, text, spans or {}, _as_list(answers), _as_list(masked), read_at)
+        tokenizer = self.prompt_tokenizer.with_chat(thought_budget(think), chat_args)
+        return user_prompt(tokenizer, text, spans or {}, _as_list(answers), _as_list(masked), read_at)
 
     @overload
     def read(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from attnshare.errors import AttnshareError, suggest
 
 DTYPES = ("auto", "float32", "float16", "bfloat16")
+MOST_THOUGHT_TOKENS = 100_000
 DEVICE_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 
 
@@ -45,3 +47,11 @@ def model_name(name: str | PathLike[str]) -> str:
     if not text:
         raise AttnshareError("The model's name is empty.")
     return str(Path(text) if Path(text).expanduser().exists() else PurePosixPath(text))
+
+
+def thought_budget(think: Any) -> int:
+    if isinstance(think, str) and think.strip().isdecimal():
+        think = int(think)
+    if isinstance(think, bool) or not isinstance(think, Integral) or not 0 <= int(think) <= MOST_THOUGHT_TOKENS:
+        raise AttnshareError(f"think is a number of tokens from 0 to {MOST_THOUGHT_TOKENS:,}; got {think!r:.40}.")
+    return int(think)

@@ -6,7 +6,7 @@ whole. Spans come from the tokenizer's offsets, and never from searching ids.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise
@@ -18,7 +18,8 @@ import numpy as np
 
 from attnshare.errors import AttnshareError
 from attnshare.model.chat import Chat
-from attnshare.prompt import Ids
+from attnshare.model.thinking import Thinker
+from attnshare.prompt import Ids, Prompt
 from attnshare.text import Part, Text, Tokens, token_span
 from attnshare.writing_systems import SURROGATE, space_after
 
@@ -45,15 +46,43 @@ class StopAt:
 class PromptTokenizer:
     """Wraps a transformers tokenizer. With `specials`, a method reads a special token's name in text as that token."""
 
-    def __init__(self, name: str, tokenizer: Any, window: int | None = None, seq2seq: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        tokenizer: Any,
+        window: int | None = None,
+        seq2seq: bool = False,
+        think: int = 0,
+        chat_args: Mapping[str, Any] | None = None,
+    ) -> None:
         self.name, self.tokenizer, self.window, self.seq2seq = name, tokenizer, window, seq2seq
         self.vocabulary = len(tokenizer)
-        self.chat = Chat(name, tokenizer)
+        self.think = think  # the budget of a thought, in tokens
+        self.room_for_thought = think + 2 if think else 0  # white space follows a thought that is cut off
+        self.chat = Chat(name, tokenizer, think > 0, chat_args or {})
         self.piece = lru_cache(2**15)(self.alone)  # `alone`, for short texts that recur
         self.warn_once = lru_cache(None)(log.warning)
         self._is_blank = lru_cache(4096)(lambda token: not self.decode([token]).strip())
         self._has_backend = hasattr(tokenizer, "backend_tokenizer")
         self._lock = Lock()  # each call sets options on the tokenizer, and one thread prepares while another measures
+        self._with_other_chat: dict[str, PromptTokenizer] = {}
+
+    def with_chat(self, think: int | None, chat_args: Mapping[str, Any] | None) -> "PromptTokenizer":
+        """Give this tokenizer with a budget for thoughts, and with the user's variables for its template."""
+        if not think and not chat_args:
+            return self
+        key = repr((think, chat_args))
+        if key not in self._with_other_chat:
+            self.uses_chat(True)
+            other = PromptTokenizer(self.name, self.tokenizer, self.window, self.seq2seq, think or 0, chat_args)
+            other._lock = self._lock
+            _ = other.chat.turn  # this refuses what the template cannot do
+            self._with_other_chat[key] = other
+        return self._with_other_chat[key]
+
+    def thinking(self, prompt: Prompt, answers: Sequence[str]) -> Prompt:
+        """Give a prompt its thought, if there is a budget for one."""
+        return Thinker(self, self.think).applied_to(prompt, answers) if self.think else prompt
 
     def _encode(self, text: str, specials: bool) -> Any:
         """Call the Rust tokenizer itself, since transformers' wrapper costs more than a short text does."""
@@ -109,9 +138,9 @@ class PromptTokenizer:
         words = together.word_ids
         return all(words[edge - 1] != words[edge] for edge in np.cumsum(list(map(len, apart)))[:-1])
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def decode(self, ids: Sequence[int], specials: bool = False) -> str:
         with self._lock:
-            return str(self.tokenizer.decode(list(ids), skip_special_tokens=True))
+            return str(self.tokenizer.decode(list(ids), skip_special_tokens=not specials))
 
     def token_texts(self, ids: Sequence[int]) -> list[str]:
         """Give the text of each token, with special ones by name. A character of several tokens goes to its last."""
@@ -160,11 +189,14 @@ class PromptTokenizer:
         """Decide whether to use the chat template. Where the experiment does not say, a model that has one uses it."""
         if wanted and not self.tokenizer.chat_template:
             raise AttnshareError(f"{self.name} has no chat template. Run it without one.")
+        if wanted is False and (self.think or self.chat.args):
+            raise AttnshareError("think and chat_args are for the chat template, so it cannot be left out.")
         return bool(self.tokenizer.chat_template) if wanted is None else wanted
 
     def uses_chat_only_if_needed(self, wanted: bool | None) -> bool:
         """Decide as `uses_chat` does, for a text that is meant to stand without a template wherever it can."""
-        return self.uses_chat(self._has_bos_only_in_template if wanted is None else wanted)
+        is_needed = bool(self.think or self.chat.args) or self._has_bos_only_in_template
+        return self.uses_chat(is_needed if wanted is None else wanted)
 
     @cached_property
     def _has_bos_only_in_template(self) -> bool:

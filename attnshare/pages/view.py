@@ -23,8 +23,12 @@ def reply_view(
     reply_tokens: Sequence[str],
     attention: Float[np.ndarray, "step token"],
     log_probs: Sequence[float],
+    n_thought: int = 0,
 ) -> str:
-    """Write the view. Until the reader points at a token, the prompt is shaded by the mean over the whole reply."""
+    """Write the view. Until the reader points at a token, the prompt is shaded by the mean over the whole reply.
+
+    The first `n_thought` of the reply's tokens are its thought.
+    """
     rows = _on_visible_tokens(np.vstack([attention, attention.mean(axis=0)]), prompt_tokens)
     shades = list(map(_shades, rows))
     captions = [
@@ -43,6 +47,7 @@ def reply_view(
     return render_page(
         "view.html",
         reply_tokens=reply_tokens,
+        n_thought=n_thought,
         pieces=pieces,
         at_rest=steps[-1],
         steps=json.dumps(steps, separators=(",", ":")),

@@ -5,22 +5,13 @@ from dataclasses import replace
 
 from attnshare.judging import matching, replies
 from attnshare.model.tokenizer import StopAt
-from attnshare.prompt import SINK, Ids, Prompt, Sharpening, Span
+from attnshare.prompt import SINK, Ids, Prompt, Sharpening, Spans
 from attnshare.question import OwnWords, Question, span_name
 from attnshare.questions.gold import evidence_in
 from attnshare.questions.style import Style, start_of
 from attnshare.text import Characters, Text, Tokens
 
 ANSWER_WORDS = "answer words"  # the span of the answer's own words in the gold
-
-
-class Spans(dict[str, Span]):
-    """A prompt's spans. Where a question has no gold, its needle is empty, so a hook on the needle does nothing."""
-
-    def __missing__(self, name: str) -> Span:
-        if name != "needle":
-            raise KeyError(name)
-        return (range(0),)
 
 
 def marked_text(question: Question, style: Style) -> Text:
@@ -45,7 +36,7 @@ def reply_prompt(question: Question, style: Style, tokens: Tokens) -> Prompt:
     """Make the prompt that decodes a reply. `tokens` are those of the question's text, without any answer."""
     stops = style.stop_texts
     is_finished = StopAt(style.tokenizer, stops, after_text=style.skips_blank_lines) if stops else None
-    prompt = _prompt(question, tokens)
+    prompt = _prompt(question, style, tokens)
     prompt = replace(prompt, likely_reply=question.own_words.reply if question.own_words else ())
     return replace(prompt, decode=style.max_new_tokens, stop=style.tokenizer.end_of_turn, is_finished=is_finished)
 
@@ -62,10 +53,11 @@ def scoring_prompt(question: Question, style: Style, answers: Sequence[str], ope
     tokens = tokenizer.tokens(text, [answer if answer[0].isspace() else gap + answer for answer in answers])
     if tokenizer.has_unknown(tokens.answers[0]):
         tokenizer.warn_once(f"{tokenizer.name} lacks tokens for some answers. Their loss is that of its unknown token.")
-    return replace(_prompt(question, tokens), answers=tokens.answers, deciding=tokenizer.deciding(tokens.answers[0]))
+    prompt = _prompt(question, style, tokens)
+    return replace(prompt, answers=tokens.answers, deciding=tokenizer.deciding(tokens.answers[0]))
 
 
-def _prompt(question: Question, tokens: Tokens) -> Prompt:
+def _prompt(question: Question, style: Style, tokens: Tokens) -> Prompt:
     spans = Spans()
     masked: list[range] = []
     for place, document in enumerate(question.documents):
@@ -87,7 +79,8 @@ def _prompt(question: Question, tokens: Tokens) -> Prompt:
     condition = question.labels.get("condition")
     name = f"question {question.id} ({condition})" if condition else "The prompt"
     length = question.labels.get("length")
-    return Prompt(name, tokens.ids, spans, tuple(masked), nominal_length=length, sharpening=sharpening)
+    prompt = Prompt(name, tokens.ids, spans, tuple(masked), nominal_length=length, sharpening=sharpening)
+    return style.tokenizer.thinking(prompt, question.answers_in_words)
 
 
 def reply_text(style: Style, decoded: Ids) -> str:

@@ -12,8 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attnshare.prompt import Edit, Ids, Prompt, Reading, Span, indices, span_of
-from attnshare.questions.prompts import Spans
+from attnshare.prompt import Edit, Ids, Prompt, Reading, Span, Spans, indices, span_of
 from attnshare.questions.rounds import Step
 
 SUFFICES = 0.75  # a document suffices if it gives this part of what all of them together give the reply

@@ -11,16 +11,35 @@ OF_EVERY_TASK = {
     "heads": pa.list_(pa.list_(WHOLE)),
 }
 
+OF_THOUGHTS = {  # only a run with a budget for thoughts has these
+    **dict.fromkeys(["think", "thought_tokens"], WHOLE),
+    **dict.fromkeys(["share_peak", "share_copies"], REAL),
+    **dict.fromkeys(["thought", "thought_outcome"], TEXT),
+    "thought_finished": FLAG,
+}
+
 # The analysis reads these from any table, ours or somebody else's.
 SHARES = {"share", "share_short", "share_distractors", "share_filler", "share_sink", "share_rivals", "share_answer"}
-SHARES |= {"share_words", "share_words_short"}
+SHARES |= {"share_words", "share_words_short", "share_peak", "share_copies"}
 REALS = SHARES | {"loss", "lp_short", "lp_long", "lp_rival", "depth", "dose", "score", "loss_reply"}
-COUNTS = {"length", "n_tokens", "distractors", "needles", "needle_index", "rivals", "top_k"}
+COUNTS = {"length", "n_tokens", "distractors", "needles", "needle_index", "rivals", "top_k", "thought_tokens"}
 FLAGS = {"correct", "correct_short", "retokenized", "chat_template", "empty", "gold_first", "gold_first_short"}
-FLAGS |= {"source_is_gold", "source_has_reply", "source_traced", "verdict_by_judge", "verdict_by_user"}
-KEYWORDS = {"task", "condition", "filler", "intervention", "rival_style", "prefers"}
+FLAGS |= {
+    "source_is_gold",
+    "source_has_reply",
+    "source_traced",
+    "verdict_by_judge",
+    "verdict_by_user",
+    "thought_finished",
+}
+KEYWORDS = {"task", "condition", "filler", "intervention", "rival_style", "prefers", "thought_outcome"}
 COMMON = REALS | COUNTS | FLAGS | KEYWORDS | {"seed", "target", "judge"}
-RESERVED = COMMON | {"tokens_run", "reply_source", "left_out"}  # a label of one of these names gets the prefix
+RESERVED = COMMON | {
+    "tokens_run",
+    "reply_source",
+    "left_out",
+    *OF_THOUGHTS,
+}  # a label of one of these names gets the prefix
 
 # These have a meaning only in the trials of a task that declares this design. Elsewhere they are labels.
 OF_DESIGN = {"length": (), "gap": ("gap", "options", "choice"), "position": ("size", "position", "source", "recall")}

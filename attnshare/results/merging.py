@@ -13,13 +13,14 @@ import pandas as pd
 from attnshare.errors import AttnshareError
 from attnshare.results.column_types import given
 from attnshare.results.folder import BASE, RunRecord, arm_name, fixed_variant, without_fix
+from attnshare.results.record import CHANGES
 from attnshare.results.task_designs import DECLARATIONS, NEEDLE
 
 log = logging.getLogger(__name__)
 # How far two float32 runs of one trial lie apart when their batches differ, with a margin.
 ROUNDING = {"lp_short": 5e-4, "lp_long": 5e-4, "loss": 5e-4, "share": 1e-4}
 EXACT = ("ids_sha256", "correct")
-FACTS = ("revision", "dtype", "checkpoint", "config", "ablate", "hooks")  # in a record, these say what an arm is
+FACTS = ("revision", "dtype", *CHANGES)  # in a record, these say what an arm is
 # These settings only choose which trials are run, or what is stored of them. Any other changes the trials themselves.
 CHOOSING = {"trials", "control_trials", "lengths", "conditions", "sizes", "positions", "gaps", "only", "fix"}
 CHOOSING |= {"attention", "skip_long", "keep_labels"}

@@ -28,6 +28,7 @@ OUR_WORDS = {
     "judge",
     "settings",
     "source",
+    "thought_outcome",
     "top_document",
 }
 # These are made from the user's text, and stay as keyed digests.
@@ -77,11 +78,15 @@ def _holds_text(kind: pa.DataType) -> bool:
     return _holds_text(kind.value_type) if pa.types.is_list(kind) else kind == TEXT
 
 
+def _has_text(value: object) -> bool:
+    return any(map(_has_text, value)) if isinstance(value, list) else isinstance(value, str | dict)
+
+
 def private_settings(settings: Mapping[str, Any], defaults: Mapping[str, Any], key: bytes) -> dict[str, Any]:
     """Put a keyed digest in place of each setting that holds a text of the user's, or a digest of one."""
 
     def is_plain(name: str, value: object) -> bool:
-        return name in PLAIN_SETTINGS or value == defaults.get(name) or not isinstance(value, str)
+        return name in PLAIN_SETTINGS or value == defaults.get(name) or not _has_text(value)
 
     keyed = {name: value if is_plain(name, value) else KEYED + _digest(key, value) for name, value in settings.items()}
     if "code" in settings:

@@ -15,7 +15,14 @@ from attnshare.results.folder import FORMAT_VERSION, RunRecord, arm_name
 from attnshare.results.privacy import KEYED, key_file
 
 PACKAGES = ("attnshare", "torch", "transformers", "tokenizers", "numpy", "pyarrow")
-CHANGES = ("checkpoint", "config", "ablate", "hooks")  # these are absent from an arm that makes no such change
+CHANGES = (
+    "checkpoint",
+    "config",
+    "ablate",
+    "hooks",
+    "think",
+    "chat_args",
+)  # these are absent from an arm that makes no such change
 MAY_VARY = ("device", "engine_path")  # from one run of a folder to the next
 
 

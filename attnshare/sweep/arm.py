@@ -14,6 +14,7 @@ from attnshare.engine.traits import input_device
 from attnshare.errors import AttnshareError
 from attnshare.model.model import Model
 from attnshare.model.retrieval_heads import WindowTooSmall
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt, Reading
 from attnshare.results.folder import BASE, arm_name
 from attnshare.share import Head
@@ -54,6 +55,10 @@ class Arm:
     def name(self) -> str:
         return arm_name(self.model_name, self.variant.name)
 
+    @property
+    def tokenizer(self) -> PromptTokenizer:
+        return self.model.prompt_tokenizer.with_chat(self.variant.think, self.variant.chat_args)
+
     def with_control(self, seed: int) -> list["Arm"]:
         """Check that the heads to ablate exist, and return this arm, followed by its random control if it has one."""
         ablate, name = self.variant.ablate, self.model.name
@@ -85,14 +90,19 @@ class Arm:
             "checkpoint": self.variant.checkpoint,
             "ablate": [list(head) for head in self.variant.ablate] or None,
             "hooks": bool(self.variant.hooks) or None,
+            "think": self.variant.think or None,
+            "chat_args": dict(self.variant.chat_args) or None,
         }
 
     @property
     def read(self) -> Reader:
         return ArmReader(self)
 
+    def batch_tokens(self, task: Task) -> int:
+        return self.model.engine.batch_tokens(decodes=task.decodes or bool(self.variant.think))
+
     def measure(self, task: Task, units: Sequence[Unit]) -> Result:
-        return self.deferred_result(task, task.measure(self.model.prompt_tokenizer, units, self.read))()
+        return self.deferred_result(task, task.measure(self.tokenizer, units, self.read))()
 
     def deferred_result(self, task: Task, rows: Sequence[Row]) -> Callable[[], Result]:
         """Return a function that builds the Result of the batch that has just been measured."""
@@ -103,6 +113,8 @@ class Arm:
         return partial(self._result, task, rows, facts, self.auditor.take_tally() if self.auditor else None)
 
     def _result(self, task: Task, rows: Sequence[Row], facts: Facts, audit: Tally | None) -> Result:
+        if self.variant.think is not None:
+            rows = [row | {"think": self.variant.think} for row in rows]
         trials = task.table(rows, self.model_name, self.variant_name)
         return Result(facts, trials, task.attention_table(rows, trials), audit)
 
@@ -135,12 +147,12 @@ def in_process(arm: Arm, task: Task, next_batch: NextBatch, on_start: Callable[[
 
     def prepare(tokens: int) -> Measure | None:
         units = next_batch(tokens)
-        return task.prepare(arm.model.prompt_tokenizer, units) if units else None
+        return task.prepare(arm.tokenizer, units) if units else None
 
     measure = prepare(0)
     if measure is None:
         return
-    batch_tokens = arm.model.engine.batch_tokens  # this loads the model, which must not count as time spent measuring
+    batch_tokens = arm.batch_tokens(task)  # this loads the model, which must not count as time spent measuring
     on_start()
     with ThreadPoolExecutor(1) as helper:
         while measure is not None:

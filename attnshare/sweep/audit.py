@@ -144,6 +144,8 @@ class Auditor:
         return samples
 
     def _audit(self, engine: Engine, prompt: Prompt, reading: Reading, of_reply: bool) -> None:
+        if reading.thought:
+            prompt = reading.thought.written
         if of_reply:
             log_prob = sum(reading.decoded_log_probs)
             again = replace(prompt, answers=(reading.decoded,), decode=0, deciding=None)

@@ -127,7 +127,7 @@ def _measure_on_worker(remote: RemoteArm, task: Task, units: Sequence[Unit]) -> 
         except AttnshareError as error:
             _resident_auditor.clear()
             return error, 0
-        return replace(result, facts=arm.identity() | result.facts), arm.model.engine.batch_tokens
+        return replace(result, facts=arm.identity() | result.facts), arm.batch_tokens(task)
 
 
 def _model_on_worker(remote: RemoteArm) -> Model:

@@ -18,7 +18,7 @@ from attnshare.tasks import TASKS
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Task
 
-OTHER_KEYS = ("task", "models", "filler_file")
+OTHER_KEYS = ("task", "models", "filler_file", "think", "chat_args")
 RESULTS = Path("results")  # default folders lie under this one
 
 
@@ -47,9 +47,12 @@ class Experiment:
             raise AttnshareError("A revision belongs to one model. Name it with --model.")
         if variant and variant != Variant():
             listed = [entry for entry in entries if variant == Variant(entry.variant.label(entry.revision))]
-            for_each_model: dict[str, Entry] = {}
-            for entry in entries:
-                for_each_model.setdefault(entry.name, replace(entry, variant=variant))
+            for_each_model: dict[tuple[str, str | None], Entry] = {}
+            for entry in entries:  # the file's budgets and variables for the template still hold
+                budgets = list(dict.fromkeys(one.variant.think for one in entries if one.name == entry.name))
+                changed = replace(variant, chat_args=entry.variant.chat_args)
+                for one in changed.for_each_budget(None if budgets == [None] else [each or 0 for each in budgets]):
+                    for_each_model.setdefault((entry.name, one.label(None)), replace(entry, variant=one))
             entries = tuple(listed or for_each_model.values())
         return Experiment(self.task, tuple(replace(entry, revision=revision or entry.revision) for entry in entries))
 
@@ -77,17 +80,24 @@ def read_experiment(path: Path) -> Experiment:
         raise AttnshareError(f"{path}: unknown task {name!r}. {suggest(name, TASKS)}")
     models = values.pop("models", None)
     _require_known(values, [*TASKS[name].model_fields, *OTHER_KEYS], str(path))
+    for_every_model = {key: values.pop(key) for key in ("think", "chat_args") if key in values}
+    if models and not isinstance(models, list):
+        models = [models]
+    if for_every_model or any(isinstance(model, dict) and model.get("think") for model in models or ()):
+        values.setdefault("chat_template", True)  # so that every budget is asked in the same way
     task = validate(TASKS[name], values, str(path), path.parent)
     if not models:
         raise AttnshareError(f'{path}: models is missing. Add a line such as models = ["gpt2"].')
 
-    entries = [_entry(model, task, values, path) for model in (models if isinstance(models, list) else [models])]
+    entries = [entry for model in models for entry in _entries(model, for_every_model, task, values, path)]
     if len({(entry.name, entry.variant.label(entry.revision)) for entry in entries}) < len(entries):
         raise AttnshareError(f"{path}: a model is listed twice. Give one of them a variant's name.")
     return Experiment(task, tuple(entries))
 
 
-def _entry(model: Any, task: Task, task_values: Mapping[str, Any], path: Path) -> Entry:
+def _entries(
+    model: Any, shared: Mapping[str, Any], task: Task, task_values: Mapping[str, Any], path: Path
+) -> list[Entry]:
     """Read one item of `models`. It is a name, or a table with a name, a variant, and the model's own counts."""
     values = _in_any_case(model, f"{path}, models") if isinstance(model, dict) else {"name": model}
     _require_known(values, ["name", "revision", *VARIANT_KEYS, *task.growing_settings], f"{path}, models")
@@ -95,12 +105,14 @@ def _entry(model: Any, task: Task, task_values: Mapping[str, Any], path: Path) -
     if not isinstance(name, str) or not isinstance(revision, str | None):
         raise AttnshareError(f"{path}: each model needs a name in quotes, and so does a revision.")
     try:
-        variant = Variant.of(**{key: values.pop(key) for key in VARIANT_KEYS if key in values})
+        changes = {**shared, **{key: values.pop(key) for key in VARIANT_KEYS if key in values}}
+        think = changes.pop("think", None)
+        variants = Variant.of(**changes).for_each_budget(think)
     except AttnshareError as error:
         raise AttnshareError(f"{path}, {name}: {error}") from None
     if values:
         task = validate(type(task), {**task_values, **values}, f"{path}, {name}", path.parent)
-    return Entry(model_name(name), task, revision, variant)
+    return [Entry(model_name(name), task, revision, variant) for variant in variants]
 
 
 def _in_any_case(values: Mapping[str, Any], where: str) -> dict[str, Any]:

@@ -82,7 +82,7 @@ def plan(
             continue
         variant = replace(entry.variant, name=_variant_name(entry, model, out))
         arms = Arm(model, entry.name, variant).with_control(entry.task.seed)
-        runnable = entry.task.check(model.prompt_tokenizer, units)
+        runnable = entry.task.check(arms[0].tokenizer, units)
         jobs += [Job(arm.name, entry.task, shard.select(runnable), runnable, arm) for arm in arms]
     names = [name for job in jobs for name in job.arm_names]
     for name in names:

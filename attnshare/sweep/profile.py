@@ -31,26 +31,29 @@ PRESET = {"conditions": ["masked", "neutral", "lookalike", "conflict"], "needles
 WITHOUT_WINDOW = 2**15  # the longest length for a model that has no window
 
 
-def doubling_lengths(model: Model, longest: int | None) -> list[int]:
+def doubling_lengths(model: Model, longest: int | None, think: int = 0) -> list[int]:
     """List the lengths of a profile. They double from 256, and end at `longest` or at the model's window."""
     if longest is not None and longest < SHORTEST // 2:
         raise AttnshareError(
             f"A profile needs a length of {SHORTEST // 2} or more, to hold its records; got {longest}."
         )
-    last = min(filter(None, [longest, model.checkpoint.window]), default=WITHOUT_WINDOW)
+    window = model.checkpoint.window
+    last = min(filter(None, [longest, window and max(window - think, SHORTEST // 2)]), default=WITHOUT_WINDOW)
     return [*(SHORTEST * 2**step for step in range(32) if SHORTEST * 2**step < 0.9 * last), last]
 
 
 class Profile:
     """One model's profile. Its time is counted over all runs on the folder, so the same command again adds nothing."""
 
-    def __init__(self, model: Model, longest: int | None, settings: Mapping[str, Any], out: Path) -> None:
+    def __init__(
+        self, model: Model, variant: Variant, longest: int | None, settings: Mapping[str, Any], out: Path
+    ) -> None:
         self.model, self.out = model, out
-        self.lengths = doubling_lengths(model, longest)
+        self.lengths = doubling_lengths(model, longest, variant.think or 0)
         self.task = validate(Needle, PRESET | dict(settings) | {"lengths": self.lengths[:1]})
         self.kinds = [kind for kind in KIND_NAMES if kind in self.task.kind]
         self.most_haystacks = math.ceil(self.task.trials / self.task.needles) if "trials" in settings else None
-        entry = Entry(model.name, self.task, model.revision, Variant.of(config=model.options.config))
+        entry = Entry(model.name, self.task, model.revision, replace(variant, config=model.options.config))
         self.plan = plan(Experiment(self.task, (entry,)), model.options, out, ready=model)
         (self.job,) = self.plan.jobs
         self.name = self.job.name
@@ -113,7 +116,8 @@ class Profile:
         kinds = {*self.counts.get("kind", []), *(unit.item[0] for unit in units)}
         self.counts = {"lengths": tuple(sorted(lengths)), "trials": max(n_trials), "kind": tuple(sorted(kinds))}
         task = self.task.model_copy(update=self.counts)
-        task.check(self.model.prompt_tokenizer, units)
+        assert self.job.arm
+        task.check(self.job.arm.tokenizer, units)
         # A resumed folder is checked on haystacks that every profile begins with.
         firsts = [task.unit(kind, min(self.lengths), 0, one) for kind in kinds for one in (None, *task.conditions)]
         job = replace(self.job, task=task, units=units, all_units=firsts)

@@ -147,7 +147,7 @@ class NeedleReplay(Replay):
             self._trials(self.arms[names], [max(numbers, key=lambda number: self.rows[number].length)])
 
     def _trials(self, arm: Arm, numbers: Sequence[int]) -> list[NeedleTrial]:
-        tokenizer = arm.model.prompt_tokenizer
+        tokenizer = arm.tokenizer
         haystack = cache(lambda recipe, chat: haystack_of(tokenizer, self.wording, recipe, tokenizer.uses_chat(chat)))
         trials = []
         for row in (self.rows[number] for number in numbers):
@@ -166,7 +166,7 @@ class NeedleReplay(Replay):
             (trial,) = self._trials(arm, [number])
             marks = {"filler": "masked" if trial.long.masked else "filler", "distractors": "distractor"}
             marks |= {"rivals": "rival", "needle": "needle"}
-            yield f"# {row.model}, {trial.long.name}\n{_marked(trial.long, arm.model.prompt_tokenizer, marks)}\n"
+            yield f"# {row.model}, {trial.long.name}\n{_marked(trial.long, arm.tokenizer, marks)}\n"
 
 
 class QuestionReplay(Replay):
@@ -185,7 +185,7 @@ class QuestionReplay(Replay):
         if "tokens_run" in self.task.stored_columns():
             cell.append("fix")
         for question, of_question in groupby(numbers, key=lambda number: int(self.stored[number]["question"])):
-            rows = self.task.measure(arm.model.prompt_tokenizer, [self.units[question]], arm.read)
+            rows = self.task.measure(arm.tokenizer, [self.units[question]], arm.read)
             by_cell = {tuple(map(row.get, cell)): row for row in self._as_stored(rows, arm)}
             for number in of_question:
                 row = by_cell.get(tuple(map(self.stored[number].get, cell)))

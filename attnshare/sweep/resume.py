@@ -40,7 +40,7 @@ def units_to_rebuild(stored_units: Sequence[Unit]) -> Sequence[Unit]:
 
 def require_same_tokens(arm: Arm, task: Task, units: Sequence[Unit], stored: Sequence[Row], out: Path) -> None:
     """Refuse the run if today's prompts for these units differ from the stored ones."""
-    rows = task.measure(arm.model.prompt_tokenizer, units, _BlankReader())
+    rows = task.measure(arm.tokenizer, units, _BlankReader())
     rebuilt = task.table(rows, arm.model_name, arm.variant_name).to_pylist()
     plain = [row for row in rebuilt if row["variant"] == arm.variant_name]  # a fix's prompt depends on the model
     if _by_trial(task, plain).keys() <= _by_trial(task, stored).keys():

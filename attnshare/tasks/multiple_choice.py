@@ -96,6 +96,10 @@ class MultipleChoice(Task):
         ]
 
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
+        if tokenizer.think:
+            raise AttnshareError(
+                "Multiple-choice rows follow a published protocol with no thought, so think must be 0."
+            )
         for unit in units:
             (longest,) = self._prompts(tokenizer, unit, self._cells(unit.index)[-1:])
             longest.require_fit(tokenizer.name, tokenizer.window)

@@ -11,7 +11,6 @@ import json
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -19,6 +18,7 @@ import pyarrow as pa
 from pydantic import PlainSerializer, PlainValidator, PrivateAttr
 
 from attnshare.errors import AttnshareError
+from attnshare.judging.thoughts import settled_outcome
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question, spaced
 from attnshare.questions.ask import Answer, ask, score, scored_answer
@@ -26,13 +26,14 @@ from attnshare.questions.fixes import Fix, fixes_of, with_controls
 from attnshare.questions.rounds import Step, run_to_end, together
 from attnshare.questions.style import Style
 from attnshare.results import privacy
-from attnshare.results.columns import FLAG, REAL, TEXT, WHOLE
+from attnshare.results.columns import FLAG, OF_THOUGHTS, REAL, TEXT, WHOLE
 from attnshare.results.folder import fixed_variant
 from attnshare.results.task_designs import CLOSED_BOOK, ORACLE
 from attnshare.share import REPLY_HEADS, TOP_K, Head, among_distractors
 from attnshare.tasks.question_columns import ShortPrompts, reply_columns, share_columns
 from attnshare.tasks.settings import Count
 from attnshare.tasks.task import MASSES, Measure, Reader, Row, Task, Unit, haystack_number
+from attnshare.tasks.thought_columns import thought_columns
 from attnshare.tasks.user_code import code_digest
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ class QuestionTask(Task):
         "share_distractors": REAL,
         **dict.fromkeys(["output", "settings"], TEXT),
     }
+    decodes = True
     harmless_settings: ClassVar[tuple[str, ...]] = ("attention", "skip_long")
 
     trials: Count | None = None
@@ -161,10 +163,13 @@ class QuestionTask(Task):
         for text in sorted(texts, key=lambda text: -len(text.text)):
             if surely_fits(tokenizer, text.text + answer, reply_tokens):
                 return None
-            needed = tokenizer.count(text) + max(reply_tokens, len(tokenizer.alone(answer)) + 1)
+            needed = (
+                tokenizer.count(text) + tokenizer.room_for_thought + max(reply_tokens, len(tokenizer.alone(answer)) + 1)
+            )
             if needed > tokenizer.window:
                 window = f"{tokenizer.name} has a {tokenizer.window:,}-token window"
-                return f"{question.where} needs {needed:,} tokens, and {window}."
+                with_thought = f" with a thought of {tokenizer.think:,}" if tokenizer.think else ""
+                return f"{question.where} needs {needed:,} tokens{with_thought}, and {window}."
             if needed < 0.95 * tokenizer.window:
                 return None  # the other prompts have less text
         return None
@@ -174,10 +179,9 @@ class QuestionTask(Task):
         shorts = [self.short_versions(tokenizer, unit.item) for unit in units]
 
         def measure(read: Reader) -> list[Row]:
-            has_later_rounds = self.traces or self.fix
-            heads = read.retrieval_heads() if has_later_rounds else ()
+            heads = read.retrieval_heads() if self.traces or self.fix else ()
             steps = [self._ask_all(tokenizer, *each, heads) for each in zip(units, versions, shorts, strict=True)]
-            with read.keeping_prefill() if has_later_rounds else nullcontext():
+            with read.keeping_prefill():
                 by_unit = run_to_end(together(steps), read)
             return self._judged(by_unit)
 
@@ -223,6 +227,7 @@ class QuestionTask(Task):
             if short:
                 gold_alone, selection = readings_by_style[style]
                 row |= share_columns(answer, ShortPrompts(gold_alone, selection, short[1]))
+            row |= thought_columns(answer.scored or answer.replied, row.get("heads"))
             if own_words and lp_reply_short is not None and answer.lp_reply is not None:
                 row |= {"loss_reply": lp_reply_short - answer.lp_reply, "opening": own_words.opening}
             if self.fix:
@@ -247,11 +252,11 @@ class QuestionTask(Task):
         for trials in by_unit:
             rows = [row | {"correct": next(verdicts) if answer.question.answers else None} for answer, row in trials]
             correct_short = next((row["correct"] for row in rows if row["condition"] == ORACLE.name), None)
-            rows = [row | {"correct_short": correct_short, "settings": settings} for row in rows]
+            rows = [row | settled_outcome(row) | {"correct_short": correct_short, "settings": settings} for row in rows]
             finished += self.finished_rows([answer for answer, _ in trials], rows)
         if self.keep_outputs:
             return finished
-        types, labels = self.stored_columns(), (*self.kept_labels(), MASSES)
+        types, labels = self.stored_columns() | OF_THOUGHTS, (*self.kept_labels(), MASSES)
         return [privacy.private_row(row, types, labels, self._key) for row in finished]
 
 
@@ -274,7 +279,7 @@ def surely_fits(tokenizer: PromptTokenizer, text: str, reply_tokens: int) -> boo
     most_tokens: float = len(raw)
     if raw.count(b" ") > len(raw) / 12 and tokenizer.vocabulary > 20_000:
         most_tokens -= len(raw.translate(None, NOT_LETTERS)) / 2
-    return most_tokens + reply_tokens + 8 <= (tokenizer.window or 0)
+    return most_tokens + tokenizer.room_for_thought + reply_tokens + 8 <= (tokenizer.window or 0)
 
 
 def haystack_numbers(questions: Sequence[Question], asked: Sequence[Question]) -> list[int]:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Ids, Prompt, Reading
-from attnshare.results.columns import OF_EVERY_TASK
+from attnshare.results.columns import OF_EVERY_TASK, OF_THOUGHTS
 from attnshare.results.conditions import Condition, Declaration, Design
 from attnshare.results.folder import BASE, fixed_variant
 from attnshare.share import Head
@@ -67,6 +67,7 @@ class Task(Settings):
     known_conditions: ClassVar[tuple[Condition, ...]] = ()  # in the order in which they are shown
     axes: ClassVar[tuple[str, ...]] = ()  # the columns that it varies on purpose
     design: ClassVar[Design] = "length"
+    decodes: ClassVar[bool] = False  # whether its trials have replies
     growing_settings: ClassVar[tuple[str, ...]] = ("trials",)  # raising one of these changes no unit
     harmless_settings: ClassVar[tuple[str, ...]] = ("attention",)  # these change no trial
 
@@ -125,6 +126,7 @@ class Task(Settings):
         # A notebook shows only the first columns of a wide table, so the most telling ones lead.
         leading = ["model", "variant", "condition", *self.axes, "correct", "loss", "share", "share_answer"]
         names = dict.fromkeys([*leading, *types, *(name for row in named for name in row if name != MASSES)])
+        types = OF_THOUGHTS | types
         return pa.table({name: pa.array([row.get(name) for row in named], types.get(name)) for name in names})
 
     def _with_id(self, row: Row) -> Row:

@@ -191,7 +191,9 @@ class Examples(ExampleSettings):
     def _padded(self, posed: Posed, given: Question, style: Style, length: int) -> Question:
         tokenizer = style.tokenizer
         most_tokens = length
-        reserved = max(style.max_new_tokens, len(tokenizer.alone(scored_answer(given))) + 1)
+        reserved = tokenizer.room_for_thought + max(
+            style.max_new_tokens, len(tokenizer.alone(scored_answer(given))) + 1
+        )
         if tokenizer.window and length > tokenizer.window - reserved:
             tokenizer.warn_once(f"At length {length:,} the padding is capped, to leave the reply room in the window.")
             most_tokens = tokenizer.window - reserved
@@ -215,7 +217,8 @@ class Examples(ExampleSettings):
         answer_tokens = len(tokenizer.alone(scored_answer(question)))
         while True:  # fewer distractors are taken if the window is too small
             selection = self.among_distractors(posed, question, distractors)
-            fits = tokenizer.window is None or style.count(selection) + answer_tokens + 2 <= tokenizer.window
+            room = tokenizer.room_for_thought + answer_tokens + 2
+            fits = tokenizer.window is None or style.count(selection) + room <= tokenizer.window
             if fits or not distractors:
                 return question.with_documents(spaced(question.golds)), selection
             distractors.pop()

@@ -81,7 +81,9 @@ class Haystack:
         if length > window:
             raise AttnshareError(f"{model} has a {window:,}-token window; length {length:,} does not fit. Lower it.")
         longest_ending = max(len(ids) + len(answers[0]) for ids, answers in map(self.question, range(len(self.facts))))
-        room = max(window - len(self.opening) - len(self.without_filler) - longest_ending, 0)
+        room = max(
+            window - self.tokenizer.room_for_thought - len(self.opening) - len(self.without_filler) - longest_ending, 0
+        )
         if room < length:
             self.tokenizer.warn_once(
                 f"At length {length:,} the filler is capped, so that the whole prompt fits the {window:,}-token "
@@ -216,7 +218,7 @@ class Haystack:
             "rivals": is_rival,
         }
         spans = {label: span for label in flags if (span := span_of(flags[label], len(self.opening)))}
-        return Prompt(
+        prompt = Prompt(
             name=f"{name} in {self.name}",
             ids=self.opening + tuple(ids.tolist()) + self.question(index)[0],
             spans=spans | SINK,
@@ -225,6 +227,7 @@ class Haystack:
             deciding=self.tokenizer.deciding(answers[0]),
             nominal_length=length,
         )
+        return self.tokenizer.thinking(prompt, [str(self.facts[index].value)])
 
 
 def _tokens(ids: Ids, role: int, rival_of: int = NOBODY) -> Body:

@@ -132,7 +132,8 @@ class RiddleHaystack:
                 f"At length {self.recipe.length:,} the filler is capped, so that the whole prompt fits the window of "
                 f"{self.tokenizer.name}. The n_tokens column has the true size."
             )
-        return filled_within(self.tokenizer, text, slots, pieces, depths, self.tokenizer.window - ANSWER_ROOM)
+        most_tokens = self.tokenizer.window - self.tokenizer.room_for_thought - ANSWER_ROOM
+        return filled_within(self.tokenizer, text, slots, pieces, depths, most_tokens)
 
     def _prompt(self, name: str, text: Text, answers: Sequence[str], length: int) -> Prompt:
         places = {label: text.spans[label] for label in ("needle", "distractors", "rivals") if label in text.spans}
@@ -144,7 +145,7 @@ class RiddleHaystack:
         tokens = self.tokenizer.tokens(replace(text, spans=places), [gap + answer for answer in answers])
         self.tokenizer.require_known(tokens.answers[0], answers[0])
         masked: Span = tokens.spans.get("filler", ()) if self.recipe.condition == "masked" else ()
-        return Prompt(
+        prompt = Prompt(
             name=f"{name} in {self.name}",
             ids=tokens.ids,
             spans=tokens.spans | SINK,
@@ -153,6 +154,7 @@ class RiddleHaystack:
             deciding=self.tokenizer.deciding(tokens.answers[0]),
             nominal_length=length,
         )
+        return self.tokenizer.thinking(prompt, answers[:1])
 
 
 def _distinct(rng: np.random.Generator, words: Sequence[str], count: int) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from attnshare.errors import AttnshareError
+from attnshare.judging.thoughts import settled_outcome
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Edit, Prompt, Read, Reading
 from attnshare.results.task_designs import LITERAL
@@ -16,6 +17,7 @@ from attnshare.tasks.needle.recipe import Recipe
 from attnshare.tasks.needle.riddle_haystack import HOP, RiddleHaystack
 from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.task import Row, ids_digest
+from attnshare.tasks.thought_columns import thought_columns
 
 INTERVENTIONS = ("none", "top_heads", "random_heads")
 TARGETS = ("needle", "rivals")
@@ -93,7 +95,8 @@ class NeedleTrial:
         if recipe.rival_style != "none" or recipe.n_planted:
             row["prefers"] = _preferred(long.top1)
             row["lp_rival"] = max(long.log_probs[1:], default=None)
-        return row
+        row |= thought_columns(long, row["heads"])
+        return row | settled_outcome(row)
 
 
 def _preferred(top1: Sequence[bool]) -> str:
