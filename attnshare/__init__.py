@@ -11,6 +11,8 @@ from attnshare.errors import AttnshareError
 if TYPE_CHECKING:
     from attnshare import plot
     from attnshare.api.analyse import figures, fit, read_attention, read_trials, report, summarize
+    from attnshare.api.compare import compare
+    from attnshare.api.fix import apply_fix
     from attnshare.api.inspect import inspect
     from attnshare.api.judge import judge
     from attnshare.api.lens import share_from_cache
@@ -21,7 +23,9 @@ if TYPE_CHECKING:
 __all__ = [
     "AttnshareError",
     "Model",
+    "apply_fix",
     "check",
+    "compare",
     "figures",
     "fit",
     "inspect",
@@ -42,6 +46,8 @@ __all__ = [
 _MODULE_OF = {
     **dict.fromkeys(["figures", "fit", "read_attention", "read_trials", "report", "summarize"], "api.analyse"),
     **dict.fromkeys(["check", "probe", "profile", "run"], "api.measure"),
+    "apply_fix": "api.fix",
+    "compare": "api.compare",
     "inspect": "api.inspect",
     "judge": "api.judge",
     "replay": "api.replay",

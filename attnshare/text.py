@@ -11,6 +11,10 @@ Characters = tuple[int, int]  # start, stop
 Part = str | tuple[str, str]  # some text, or some text and the name of its span
 
 
+class Literal(str):
+    """Words from a user's data. The name of a special token in them stays plain text."""
+
+
 def text_of(parts: Sequence[Part]) -> str:
     return "".join(part if isinstance(part, str) else part[0] for part in parts)
 
@@ -29,16 +33,26 @@ class Text:
     closing: Ids = ()  # and after it
 
     @classmethod
-    def of(cls, parts: Sequence[Part], before: str = "", after: str = "") -> "Text":
-        """Join parts, and note where each named one lies. `before` and `after` are a chat template's words."""
+    def of(cls, parts: Sequence[Part], before: str = "", after: str = "", whole_is_literal: bool = True) -> "Text":
+        """Join parts, and note where each named one lies. `before` and `after` are a chat template's words.
+
+        If the parts are not literal as a whole, only those of the class Literal are, and parts in a row that have one
+        name make one place.
+        """
         spans: dict[str, list[Characters]] = {}
+        literal = []
         start = len(before)
         for part in parts:
-            stop = start + len(text_of([part]))
-            if not isinstance(part, str):
-                spans.setdefault(part[1], []).append((start, stop))
+            words, name = (part, None) if isinstance(part, str) else part
+            stop = start + len(words)
+            if isinstance(words, Literal):
+                literal.append((start, stop))
+            if name is not None:
+                places = spans.setdefault(name, [])
+                goes_on = not whole_is_literal and places and places[-1][1] == start
+                places.append((places.pop()[0] if goes_on else start, stop))
             start = stop
-        return cls(before + text_of(parts) + after, spans, [(len(before), start)])
+        return cls(before + text_of(parts) + after, spans, [(len(before), start)] if whole_is_literal else literal)
 
     def without_spans(self) -> "Text":
         return replace(self, spans={})

@@ -24,7 +24,7 @@ torch.set_num_threads(1)  # tiny models lose more to threads than they gain
 @cache
 def _downloads():
     try:
-        hf_hub_download(meaning.MODEL, "model.safetensors", revision=meaning.REVISION)
+        hf_hub_download(meaning.MODEL.name, "model.safetensors", revision=meaning.MODEL.revision)
         return bool(hf_hub_download(MODEL, "model.safetensors"))
     except Exception:  # offline, and not cached
         return False

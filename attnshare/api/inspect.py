@@ -1,5 +1,6 @@
 """The public function that inspects a user's own documents or prompt."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -13,19 +14,19 @@ from attnshare.errors import AttnshareError
 from attnshare.inspection import cleaning, saving
 from attnshare.inspection.result import Inspection, as_row
 from attnshare.inspection.steps import Inspector
-from attnshare.inspection.user_prompt import question_in
 from attnshare.judging.judge import judge_of
-from attnshare.model.options import LoadOptions
+from attnshare.model.options import LoadOptions, thought_budget
 from attnshare.pages.inspection import write_inspection
 from attnshare.question import Question
 from attnshare.questions.ask import require_fit
 from attnshare.questions.fixes import Fix, fixes_of
 from attnshare.questions.rounds import run_to_end, together
 from attnshare.questions.style import Style
+from attnshare.questions.written import question_in
 from attnshare.readers.data.layouts import checked_fields
 from attnshare.readers.data.questions import read_questions
-from attnshare.readers.documents.chunks import Given, read_chunks
-from attnshare.readers.documents.prompt_file import is_prompt_file, messages_in, read_prompt
+from attnshare.readers.documents.chunks import Given, read_chunks, require_within_limits
+from attnshare.readers.documents.prompt_file import is_prompt_file, messages_in, read_prompt, without_last_reply
 from attnshare.share import REPLY_HEADS, TOP_K
 from attnshare.writing_systems import SURROGATE
 
@@ -43,6 +44,8 @@ def inspect(
     fields: Mapping[str, str] | None = None,
     judge: str | Callable[..., bool] | None = None,
     fix: Any = None,
+    think: int = 0,
+    chat_args: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     write: str | Path | None = None,
     keep: int | None = None,
@@ -60,7 +63,7 @@ def inspect(
     messages. With `questions`, a list or a file, the result is a DataFrame with a row for each. `fields` says which of
     its columns hold the question and the answer, and `judge` is "meaning", "words" or a function.
     `heads` are pairs, or a file of them, to read in place of the model's retrieval heads. `fix`, such as "keep:3",
-    asks again in another way.
+    asks again in another way. With `think`, the model first thinks for up to so many tokens.
     """
     options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer)
     given = [one for document in documents for one in (document if isinstance(document, list | tuple) else [document])]
@@ -94,19 +97,25 @@ def inspect(
     if any(one.answers for one in asked):
         chosen_judge.prepare()
     opened = open_model(model, options)
-    prompt_tokenizer = opened.prompt_tokenizer
+    prompt_tokenizer = opened.prompt_tokenizer.with_chat(thought_budget(think), chat_args)
     if content is None:
         style = Style(prompt_tokenizer, prompt_tokenizer.uses_chat(None))
         asked = [one.with_documents(chunks) for one in asked]
     else:
         style = Style(prompt_tokenizer, chat=not isinstance(content, str))
-        asked = [replace(question_in(content, prompt_tokenizer, asked[0].text or None), answers=asked[0].answers)]
+        asked = [_in_prompt(asked[0], content, style)]
+    if prompt_tokenizer.think and any(one.reply is not None for one in asked):
+        raise AttnshareError("A logged reply was written without this model's thought, so think must be 0.")
+    if chosen_fix:
+        chosen_fix.prepare()
     require_fit(max(asked, key=_size_in_bytes), style)
     if chosen_fix and chosen_fix.sharpens_by and prompt_tokenizer.seq2seq:
         raise AttnshareError(f"{opened.name} is an encoder-decoder, whose attention cannot be sharpened.")
     reply_heads = chosen_heads(opened, heads, REPLY_HEADS)
     question_heads = reply_heads[:TOP_K] if heads is None or is_ranking(heads) else reply_heads
-    inspector = Inspector(style, question_heads, reply_heads, chosen_judge, keep, prefer, chosen_fix)
+    inspector = Inspector(
+        style, question_heads, reply_heads, chosen_judge, opened.prompt_tokenizer, keep, prefer, chosen_fix
+    )
     found: list[Inspection] = []
     for start in range(0, len(asked), QUESTIONS_AT_ONCE):
         steps = list(map(inspector.inspect, asked[start : start + QUESTIONS_AT_ONCE]))
@@ -121,6 +130,19 @@ def inspect(
     if out is not None:
         write_inspection(found[0], prompt_tokenizer, Path(out))
     return found[0]
+
+
+def _in_prompt(asked: Question, content: Any, style: Style) -> Question:
+    """Find the question and the chunks of a user's own prompt. A log may end with the reply that is to be traced."""
+    require_within_limits(1, len(str(content)))
+    reply = None
+    if isinstance(content, list | tuple) and json.dumps(asked.text)[1:-1] in json.dumps(content, default=str):
+        content, reply = without_last_reply(content)
+    found = question_in(content, style.tokenizer, asked.text or None)
+    if not found.documents:
+        raise AttnshareError("The prompt has nothing but its question, so there is no source to find.")
+    require_within_limits(len(found.documents), 0)
+    return replace(found, answers=asked.answers, reply=reply)
 
 
 def _one_fix(given: Any, has_prompt: bool) -> Fix | None:

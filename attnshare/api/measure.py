@@ -21,6 +21,7 @@ from attnshare.results.sources import stored_trials
 from attnshare.sweep.batches import Shard
 from attnshare.sweep.experiment import RESULTS, Entry, Experiment, probe_folder, read_experiment
 from attnshare.sweep.variant import Variant
+from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.probing import probe_task
 
 if TYPE_CHECKING:
@@ -45,7 +46,10 @@ def probe(
     rivals: Sequence[int] | None = None,
     seed: int = 0,
     chat_template: bool | None = None,
-    template: str | None = None,
+    template: Any = None,
+    system: str | Path | None = None,
+    document_template: str | None = None,
+    show_prompt: bool = False,
     lead_in: str | None = None,
     evidence: str | None = None,
     fix: Any = None,
@@ -73,6 +77,8 @@ def probe(
     """Measure needle trials, or the rows of `data`, and return the trials. With `out` they are stored, and it resumes.
 
     `fields` says which columns of the data hold what, and `judge` is "meaning", "words" or a function.
+    `template` is text or messages, and `system` is a system message. Either may be a file. With `show_prompt`, nothing
+    is measured, and the result has the first question's `prompt` for each variant.
     `lead_in` opens the model's reply, and `evidence` says whether the needle is a "sentence" or a "document".
     `fix` lists other ways to ask, such as "keep:3,sort", or functions from (question, documents, scores) to documents.
     Without `keep_outputs`, no text is stored, and only the labels that `keep_labels` names.
@@ -101,6 +107,8 @@ def probe(
         seed=seed,
         chat_template=chat_template,
         template=template,
+        system=system,
+        document_template=document_template,
         lead_in=lead_in,
         evidence=evidence,
         fix=fix or None,
@@ -115,6 +123,11 @@ def probe(
     from attnshare.sweep.run import Sweep
 
     opened = open_model(model, options)
+    if show_prompt:
+        if not isinstance(task, Examples):
+            raise AttnshareError("show_prompt is for your own questions and documents. Give those as data.")
+        prompts = [task.first_prompt(opened.prompt_tokenizer.with_chat(one.think, one.chat_args)) for one in variants]
+        return pd.DataFrame({"variant": [one.label(None) for one in variants], "prompt": prompts})
     entries = [
         Entry(opened.name, task, opened.revision, replace(one, config=opened.options.config)) for one in variants
     ]

@@ -7,7 +7,16 @@ from typer import Argument, Option
 
 import attnshare
 from attnshare import defaults
-from attnshare.cli.options import FIELD_HELP, Json, JudgeName, Loading, field_mapping, with_loading_options
+from attnshare.cli.options import (
+    FIELD_HELP,
+    ChatArg,
+    chat_args,
+    Json,
+    JudgeName,
+    Loading,
+    field_mapping,
+    with_loading_options,
+)
 from attnshare.cli.terminal import say, say_json, say_table, warn
 from attnshare.output import brief
 
@@ -38,7 +47,11 @@ def inspect(
     heads: Annotated[
         Path | None, Option(help="Read attention in the heads that this file lists, and not in the retrieval heads.")
     ] = None,
-    fix: Annotated[str | None, Option(help="Also ask in this way: keep:N, sort or sharpen:X.", metavar="NAME")] = None,
+    fix: Annotated[
+        str | None, Option(help="Also ask in this way: keep:N, sort, highlight or sharpen:X.", metavar="NAME")
+    ] = None,
+    think: Annotated[int, Option(help="Let the model think first, for up to so many tokens.")] = 0,
+    chat_arg: ChatArg = None,
     as_json: Json = False,
     out: Annotated[
         Path | None, Option(help="Write an HTML page. With --questions, write their rows as .csv or .jsonl.")
@@ -62,6 +75,8 @@ def inspect(
         judge=judge,
         heads=heads,
         fix=fix,
+        think=think,
+        chat_args=chat_args(chat_arg),
         fields=field_mapping(field),
         out=out,
         write=write,
@@ -118,4 +133,4 @@ def _say_inspection(found: "Inspection", as_json: bool) -> None:
     say_table(title, list(table), list(zip(*table.values(), strict=True)))
     for group in (*found._conflicts.groups, *found._conflicts.possible):
         rows = [[member.id, brief(member.answer, WIDEST_CELL)] for member in group]
-        say_table("With each of these alone", ("id", "the model answers"), rows)
+        say_table("What each of these says", ("id", "its answer"), rows)

@@ -27,7 +27,6 @@ from attnshare.cli.options import (
 from attnshare.cli.terminal import progress_bar, say, say_table, warn
 from attnshare.errors import SomeModelsFailed
 from attnshare.model.options import LoadOptions
-from attnshare.readers.files import read_text
 from attnshare.results.folder import read_record
 from attnshare.sweep.watcher import Watcher, watching
 
@@ -91,14 +90,24 @@ def probe(
     everything: All = False,
     data: Annotated[Path | None, _data_option("Run your own rows, a benchmark's file, or a folder of RULER's.")] = None,
     field: Annotated[list[str] | None, _data_option(FIELD_HELP, metavar="NAME=COLUMN")] = None,
-    template: Annotated[str | None, _data_option("The prompt, with {documents} and {question}, or its file.")] = None,
+    template: Annotated[
+        str | None, _data_option("The prompt with {documents} and {question}, as text or JSON messages, or its file.")
+    ] = None,
+    system: Annotated[str | None, _data_option("A system message, or its file.")] = None,
+    document_template: Annotated[
+        str | None, _data_option("How each document is written, with {text}, {title} and {index}.")
+    ] = None,
+    show_prompt: Annotated[
+        bool, _data_option("Only print the first question as the model will see it.", "--show-prompt")
+    ] = False,
     judge: JudgeName = None,
     lead_in: Annotated[str | None, _data_option("Words that open the model's reply, such as 'The answer is:'.")] = None,
     evidence: Annotated[
         str | None, _data_option("The needle: the answer's sentence, or the whole document.", show_default="sentence")
     ] = None,
     fix: Annotated[
-        str | None, _data_option("Also ask in these ways: keep:N, sort, sharpen:X.", metavar="NAME,...")
+        str | None,
+        _data_option("Also ask in these ways: keep:N, sort, highlight, sharpen:X, keep-rerank:N.", metavar="NAME,..."),
     ] = None,
     keep_outputs: Annotated[bool, _data_option("Store the questions, the replies and the failures' prompts.")] = True,
     keep_labels: Annotated[
@@ -115,10 +124,8 @@ def probe(
     """Measure a model on needle trials or on your data, say what they show, draw figures and write a report."""
     from attnshare.api.measure import DEFAULT_FOLDER
 
-    if template is not None and "{question}" not in template:
-        template = read_text(Path(template)).removesuffix("\n")
     with _measuring() as watcher:
-        attnshare.probe(
+        trials = attnshare.probe(
             model,
             data=data,
             fields=field_mapping(field),
@@ -133,6 +140,9 @@ def probe(
             seed=seed,
             chat_template=chat_template,
             template=template,
+            system=system,
+            document_template=document_template,
+            show_prompt=show_prompt,
             lead_in=lead_in,
             evidence=evidence,
             fix=fix,
@@ -150,6 +160,9 @@ def probe(
             out=out or DEFAULT_FOLDER,
             **loading,
         )
+    if show_prompt:
+        say("\n\n".join(trials["prompt"].unique()))
+        return
     assert watcher.folder
     say_results(watcher.folder, everything)
 

@@ -1,12 +1,16 @@
 """Inspection, the value that `attnshare.inspect` returns, and the ways in which it is shown."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from attnshare.inspection.conflicts import Conflicts
+from attnshare.output import brief
 from attnshare.questions.ask import Answer
 from attnshare.readers.tables import Record
+
+LONGEST_THOUGHT = 400  # characters that are printed
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Inspection:
     _answer: Answer
     _conflicts: Conflicts
     fixed: Fixed | None = None
+    thought: str | None = None
+    sentences: Sequence[tuple[str, str | None]] = ()  # of a long answer, each with the id of its source or None
 
     @property
     def possible_conflicts(self) -> list[list[str]]:
@@ -61,6 +67,11 @@ class Inspection:
 def findings(found: Inspection) -> list[tuple[str, str]]:
     """Write what was found as lines, each with its heading."""
     lines = [("Answer", found.answer or "(nothing)")]
+    if thought := found._answer.replied.thought:
+        size = f"{len(thought.ids):,} tokens{'' if thought.is_finished else ', cut off at its budget'}"
+        lines.insert(0, ("Thought", f"{brief(thought.text, LONGEST_THOUGHT)} ({size})" if thought.text else "(empty)"))
+    if found._answer.question.reply is not None:
+        lines.append(("Traced by", f"{found.model}, which stands in for the model that wrote this logged reply"))
     support = found._answer.support
     assert support
     if support.source is None:
@@ -73,12 +84,14 @@ def findings(found: Inspection) -> list[tuple[str, str]]:
             )
         lines.append(("Source", f"{found._name_of(str(found.source))} ({details})"))
         lines.append(("Sentence", " ".join(str(found.sentence).split())))
+    for text, source in found.sentences:
+        lines.append(("From no document" if source is None else f"From {found._name_of(source)}", text))
     if found.loss is not None:
         verdict = "the model gave it" if found.correct else "the model did not give it: its answer differs"
         nats = f"log-probability {found.lp_long:.2f}; loss {found.loss:z.2f} nats against its best chunk alone"
         lines.append(("Your answer", f"{verdict} ({nats})"))
     for ids in found.conflicts:
-        lines.append(("Conflict", f"{', '.join(map(found._name_of, ids))} make the model give different answers"))
+        lines.append(("Conflict", f"{', '.join(map(found._name_of, ids))} give different answers"))
     if not found.conflicts:
         lines.append(("Conflict", found._conflicts.verdict))
     for ids in found.possible_conflicts:
@@ -103,6 +116,9 @@ def as_record(found: Inspection) -> Record:
     """Give the object that `inspect --json` prints."""
     record = {key: getattr(found, key) for key in ("model", "question", "answer", "source", "sentence")}
     record["chunks"] = found.chunks.to_dict("records")
+    if found.thought is not None:
+        record["thought"] = found.thought
+    record["sentences"] = [{"text": text, "source": source} for text, source in found.sentences]
     record["conflicts"] = found.conflicts
     record["possible_conflicts"] = found.possible_conflicts
     record["compared"] = found._conflicts.compared

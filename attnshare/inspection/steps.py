@@ -9,9 +9,9 @@ import pandas as pd
 from attnshare.inspection.cleaning import clean
 from attnshare.inspection.conflicts import find_conflicts
 from attnshare.inspection.result import Fixed, Inspection
-from attnshare.inspection.user_prompt import with_only
 from attnshare.judging.judge import Judge
 from attnshare.judging.rules import coverage
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import indices
 from attnshare.question import Question
 from attnshare.questions.ask import Answer, ask
@@ -20,6 +20,7 @@ from attnshare.questions.gold import with_gold
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, together
 from attnshare.questions.style import Style, start_of
+from attnshare.questions.written import with_only
 from attnshare.sentences import sentences
 from attnshare.share import Head
 
@@ -32,6 +33,7 @@ class Inspector:
     question_heads: tuple[Head, ...]  # in which the question's attention is read
     reply_heads: tuple[Head, ...]
     judge: Judge
+    plain_tokenizer: PromptTokenizer  # without a thought, since the rule for near-copies was set so
     keep: int | None = None
     prefer: str | None = None
     fix: Fix | None = None
@@ -40,12 +42,12 @@ class Inspector:
         steps: list[Step[Any]] = [
             self._ask_beside_gold_alone(question),
             relevance(question, self.style, self.question_heads),
-            find_conflicts(question, self.style.tokenizer),
+            find_conflicts(question, self.plain_tokenizer, self.judge),
         ]
         (answer, lp_short), shares, conflicts = yield from together(steps)
         fixed = None
         if self.fix:
-            fixed = yield from self._with_fix(self.fix, question, shares)
+            fixed = yield from self._with_fix(self.fix, replace(question, reply=None))
 
         chunks = question.documents
         table = {
@@ -55,6 +57,7 @@ class Inspector:
             "support": [answer.support.nats.get(place, np.nan) for place in range(len(chunks))],
         }
         lp_long = answer.scored.log_probs[0] if answer.scored else None
+        thought = answer.replied.thought
         return Inspection(
             model=self.style.tokenizer.name,
             question=question.text_with_options,
@@ -70,13 +73,17 @@ class Inspector:
             _answer=answer,
             _conflicts=conflicts,
             fixed=fixed,
+            thought=thought and thought.text,
+            sentences=[
+                (text, None if place is None else str(chunks[place].id)) for text, place in answer.support.sentences
+            ],
         )
 
     def _is_correct(self, answer: Answer) -> bool | None:
         return self.judge.verdicts([(answer.question, answer.reply)])[0] if answer.question.answers else None
 
-    def _with_fix(self, fix: Fix, question: Question, scores: np.ndarray) -> Step[Fixed]:
-        fixed = fix.with_scores(question, scores, seed=[0])
+    def _with_fix(self, fix: Fix, question: Question) -> Step[Fixed]:
+        fixed = yield from fix.apply(question, self.style, self.question_heads, seed=[0])
         named = [replace(one, id=one.id or f"new {place}") for place, one in enumerate(fixed.documents, 1)]
         answer = yield from ask(fixed.with_documents(named), self.style, self.reply_heads)
         source = str(answer.source.id) if answer.source else None
@@ -88,7 +95,8 @@ class Inspector:
             return (yield from ask(question, self.style, self.reply_heads)), None
         golds = [place for place, chunk in enumerate(with_gold(question).documents) if chunk.is_gold]
         coverages = [coverage("", question.answers_in_words[0], chunk.text) for chunk in question.documents]
-        alone = yield from ask(with_only(question, golds or [int(np.argmax(coverages))]), self.style)
+        gold_alone = with_only(question, golds or [int(np.argmax(coverages))])
+        alone = yield from ask(gold_alone, self.style)
         assert alone.scored
         answer = yield from ask(replace(question, own_words=alone.question.own_words), self.style, self.reply_heads)
         return answer, alone.scored.log_probs[0]

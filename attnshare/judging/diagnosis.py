@@ -26,9 +26,10 @@ def diagnose(trial: Trial, gold_alone: Trial | None) -> str:
         return "refused"
     if _is_unfinished(trial):
         return "unfinished"
-    if gold_alone is None:
+    is_logged_with_gold = trial.get("reply_logged") and trial.get("golds")  # its writer cannot be asked again
+    if gold_alone is None and not is_logged_with_gold:
         return "unknown"
-    if not gold_alone["correct"]:
+    if gold_alone and not gold_alone["correct"]:
         return "unknown" if _is_unfinished(gold_alone) else "fails_alone"
     if trial.get("source_is_gold") is None:
         return "ungrounded"

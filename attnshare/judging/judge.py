@@ -50,7 +50,7 @@ class MeaningJudge(Judge):
     name: str = "meaning"
 
     def prepare(self) -> None:
-        meaning.load()
+        meaning.MODEL.load()
 
     def _decide(self, comparisons: Sequence[Comparison]) -> list[bool]:
         return meaning.accepts(comparisons)

@@ -1,16 +1,21 @@
 """The meaning model, a small NLI cross-encoder. It tells whether a reply entails an answer to the same question."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy.special import expit
 
-from attnshare.errors import AttnshareError, first_line
+from attnshare.judging.helper_models import HelperModel, encodable
 
-MODEL, REVISION = "cross-encoder/nli-deberta-v3-small", "fa2804872c3b4bd748f38c0185cc85775361e735"
+MODEL = HelperModel(
+    "cross-encoder/nli-deberta-v3-small",
+    "fa2804872c3b4bd748f38c0185cc85775361e735",
+    "AutoModelForSequenceClassification",
+    "The judge's model",
+    "--judge words (in Python, judge='words') needs no download.",
+)
 BATCH, MOST_TOKENS = 16, 256
 LONGEST_QUESTION = 300  # characters; of a longer question, the end is kept
 # A logistic regression on `features`, which `python -m experiments.judge_agreement` fits.
@@ -30,28 +35,11 @@ class Comparison(NamedTuple):
     precision: float  # the part of the reply's own words that the answer has
 
 
-@cache
-def load() -> tuple[Any, Any]:
-    """Load the tokenizer and the model. They stay on the CPU, so that verdicts do not depend on the device."""
-    import torch
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=REVISION, split_special_tokens=True)
-        options = {"revision": REVISION, "dtype": torch.float32, "use_safetensors": True}
-        return tokenizer, AutoModelForSequenceClassification.from_pretrained(MODEL, **options).eval()
-    except Exception as error:  # the Hub's client and its HTTP library each raise their own
-        raise AttnshareError(
-            f"The judge's model, {MODEL}, cannot be loaded: {first_line(error)} "
-            "--judge words (in Python, judge='words') needs no download."
-        ) from None
-
-
 def features(comparisons: Sequence[Comparison]) -> Float[np.ndarray, "comparison feature"]:
     """Give the log-odds of entailment, the log-probability of contradiction, and the two overlaps of words."""
     import torch
 
-    tokenizer, model = load()
+    tokenizer, model = MODEL.load()
     labels = [model.config.label2id[name] for name in ("entailment", "contradiction", "neutral")]
     log_probs = np.zeros((len(comparisons), 3))
     by_length = sorted(range(len(comparisons)), key=lambda index: len("".join(comparisons[index][:3])))
@@ -71,7 +59,7 @@ def features(comparisons: Sequence[Comparison]) -> Float[np.ndarray, "comparison
 
 def _after_question(comparison: Comparison, words: str) -> str:
     question = comparison.question.strip().rstrip("?")[-LONGEST_QUESTION:]
-    return (f"{question}? {words}" if question else words).encode(errors="replace").decode()
+    return encodable(f"{question}? {words}" if question else words)
 
 
 def accepts(comparisons: Sequence[Comparison]) -> list[bool]:

@@ -6,6 +6,7 @@ whole. Spans come from the tokenizer's offsets, and never from searching ids.
 """
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -292,12 +293,20 @@ class PromptTokenizer:
     def _with_answer(self, text: Text, answer: str) -> tuple[Ids, np.ndarray]:
         """Tokenize a prompt and its answer in one go, as `apply_chat_template` would.
 
-        If the user's own words name a special token, they are tokenized apart from the rest, so that it stays text.
+        If the user's own words name a special token, the stretch between the template's special tokens around it is
+        tokenized apart from the rest, so that it stays text.
         """
         whole = text.text + answer
         if not any(self.names_special_token(whole[start:stop]) for start, stop in text.literal):
             return self.with_offsets(whole, specials=True)
-        cuts = [len(whole) if cut == len(text.text) else cut for place in sorted(text.literal) for cut in place]
+        names = sorted(self._special_names, key=len, reverse=True)
+        marks = [mark.span() for mark in re.finditer("|".join(map(re.escape, names)), text.text)]
+        users = {mark for mark in marks if any(start < mark[1] and mark[0] < stop for start, stop in text.literal)}
+        edges = [0, *(edge for mark in marks if mark not in users for edge in mark), len(whole)]
+        between = zip(edges[::2], edges[1::2], strict=True)
+        cuts = [
+            cut for start, stop in between if any(start <= mark[0] < stop for mark in users) for cut in (start, stop)
+        ]
         ids: Ids = ()
         offsets = []
         for number, (start, stop) in enumerate(pairwise([0, *cuts, len(whole)])):

@@ -15,8 +15,11 @@ def findings_html(found: Inspection) -> str:
 def write_inspection(found: Inspection, tokenizer: PromptTokenizer, out: Path) -> None:
     replied = found._answer.replied
     assert replied.steps
-    prompt_tokens = tokenizer.token_texts(found._answer.tokens.ids)
-    reply_tokens = tokenizer.token_texts(replied.decoded)
+    steps, ids, log_probs = replied.steps, replied.decoded, replied.decoded_log_probs
+    if thought := replied.thought:
+        steps, ids, log_probs = steps.after(thought.steps), thought.ids + ids, thought.log_probs + log_probs
+    prompt_tokens = tokenizer.token_texts(found._answer.tokens.ids[: steps.watched.shape[1]])
+    n_thought = len(ids) - len(replied.decoded)
     write_page(
         "inspection.html",
         out,
@@ -24,6 +27,6 @@ def write_inspection(found: Inspection, tokenizer: PromptTokenizer, out: Path) -
         findings=findings(found),
         ranked=ranked_chunks(found),
         groups={"Conflict": found._conflicts.groups, "Possible conflict": found._conflicts.possible},
-        view=reply_view(prompt_tokens, reply_tokens, replied.steps.watched, replied.decoded_log_probs),
+        view=reply_view(prompt_tokens, tokenizer.token_texts(ids), steps.watched, log_probs, n_thought),
         script_hash=script_hash(script_named("view.js")),
     )

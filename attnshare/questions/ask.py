@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from attnshare.judging.replies import has_answered
 from attnshare.prompt import Prompt, Reading, Span
 from attnshare.question import Document, OwnWords, Question, span_name
 from attnshare.questions.prompts import (
@@ -24,8 +23,6 @@ from attnshare.questions.source import Support, find_support
 from attnshare.questions.style import Style
 from attnshare.share import Head
 from attnshare.text import Text, Tokens
-
-FEWEST_TRACED = 48  # tokens
 
 
 @dataclass(frozen=True)
@@ -62,11 +59,13 @@ def ask(question: Question, style: Style, heads: Sequence[Head] = ()) -> Step[An
     """Get the model's reply, and score the right answer. With `heads`, the reply is traced to its source in those.
 
     The answer is scored in the question's `own_words`. If it has none yet, they are taken from this reply.
+    A logged reply is read in place of the model's own, and nothing is decoded.
     """
     text = marked_text(question, style)
     tokens = style.tokenizer.tokens(text)
     replying = replace(reply_prompt(question, style, tokens), watched=tuple(heads))
     needs_own_words = bool(question.answers) and style.scores_own_words and question.own_words is None
+    needs_own_words &= question.reply is None
     replied, *scores = yield [replying, *([] if needs_own_words else _scoring_prompts(question, style, replying))]
 
     tracing = _trace(question, style, tokens, replying, replied)
@@ -77,7 +76,7 @@ def ask(question: Question, style: Style, heads: Sequence[Head] = ()) -> Step[An
     else:
         support = yield from tracing
         lp_reply = scores[1].log_probs[0] if question.own_words else None
-    reply = reply_text(style, replied.decoded)
+    reply = reply_text(style, replied.decoded) if question.reply is None else question.reply
     is_finished = has_ended(replying, replied.decoded)
     return Answer(question, text, tokens, reply, is_finished, replied, next(iter(scores), None), lp_reply, support)
 
@@ -98,11 +97,8 @@ def _trace(
     visible = [place for place, document in enumerate(question.documents) if not document.is_hidden]
     spans = {place: tokens.spans[span_name(place)] for place in visible}
     reply = reply_ids(style, replied.decoded)
-    n_traced = FEWEST_TRACED  # each knock-out runs these tokens again, so a long reply is traced until it has answered
-    while n_traced < len(reply) and not has_answered(question.text, style.tokenizer.decode(reply[:n_traced])):
-        n_traced *= 2
-    reply = reply[:n_traced]
-    return (yield from find_support(replying, replied, reply, spans, style.tokenizer.seq2seq))
+    is_finished = has_ended(replying, replied.decoded)
+    return (yield from find_support(question.text, replying, replied, reply, spans, style.tokenizer, is_finished))
 
 
 def require_fit(question: Question, style: Style) -> None:

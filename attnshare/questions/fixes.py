@@ -12,6 +12,8 @@ import numpy as np
 
 from attnshare.errors import AttnshareError, first_line, suggest
 from attnshare.question import Document, Question, spaced
+from attnshare.questions import reranking
+from attnshare.questions.highlighting import highlighted
 from attnshare.questions.pool import Pool
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step
@@ -20,8 +22,10 @@ from attnshare.results.folder import BASE
 from attnshare.share import Head
 
 KEEP, BM25, RANDOM, SORT, SHARPEN = "keep", "keep-bm25", "keep-random", "sort", "sharpen"
-CONTROLS = (BM25, RANDOM)
+HIGHLIGHT, RERANK = "highlight", "keep-rerank"
+CONTROLS = (BM25, RANDOM)  # these join each keep:N unasked, since they need no download
 FORMS = {KEEP: "keep:3", SORT: "sort", SHARPEN: "sharpen:1.2", BM25: "keep-bm25:3", RANDOM: "keep-random:3"}
+FORMS |= {HIGHLIGHT: "highlight", RERANK: "keep-rerank:3"}
 LARGEST_FACTOR = 10
 MOST_FIXES = 32
 Function = Callable[[str, list[str], list[float]], Any]
@@ -35,23 +39,34 @@ class Fix:
     function: Function | None = None
 
     @property
-    def needs_scores(self) -> bool:
-        return self.method not in (*CONTROLS, SHARPEN)
+    def reads_question(self) -> bool:
+        """Whether the documents are scored by the attention from the question's tokens."""
+        return self.method not in (*CONTROLS, RERANK, SHARPEN, HIGHLIGHT)
+
+    @property
+    def needs_pass(self) -> bool:
+        """Whether the model must read the plain prompt first."""
+        return self.reads_question or self.method == HIGHLIGHT
 
     @property
     def sharpens_by(self) -> float | None:
         return self.amount if self.method == SHARPEN else None
 
+    def prepare(self) -> None:
+        """Load whatever the fix needs besides the model, so that a failure comes before any work."""
+        if self.method == RERANK:
+            reranking.MODEL.load()
+
     def apply(self, question: Question, style: Style, heads: Sequence[Head], seed: Sequence[int]) -> Step[Question]:
         """Give the question as this fix asks it. The documents are scored in `heads`, if the fix needs that."""
-        scores = None
-        if self.needs_scores:
-            scores = yield from relevance(question, style, heads)
+        if self.method == SHARPEN:
+            return replace(question, sharpening=self.amount)
+        if self.method == HIGHLIGHT:
+            return question.with_documents((yield from highlighted(question, style)))
+        scores = (yield from relevance(question, style, heads)) if self.reads_question else None
         return self.with_scores(question, scores, seed)
 
     def with_scores(self, question: Question, scores: np.ndarray | None, seed: Sequence[int]) -> Question:
-        if self.method == SHARPEN:
-            return replace(question, sharpening=self.amount)
         chosen = self._choose(question, scores, seed)
         return question if chosen == list(question.documents) else question.with_documents(spaced(chosen))
 
@@ -59,6 +74,8 @@ class Fix:
         documents = question.documents
         if self.method == BM25:
             scores = Pool(documents).scores(question.text_with_options)
+        elif self.method == RERANK:
+            scores = reranking.rerank_scores(question)
         elif self.method == RANDOM:
             scores = np.random.default_rng(seed).random(len(documents))
         assert scores is not None
@@ -138,9 +155,9 @@ def _named(name: str) -> Fix:
     method, amount = method_of(name), name.partition(":")[2].strip()
     if method not in FORMS:
         raise AttnshareError(f"there is no fix named {name!r:.40}. {suggest(method, FORMS.values())}")
-    if method == SORT:
+    if method in (SORT, HIGHLIGHT):
         if amount:
-            raise AttnshareError(f"sort takes no number; got {name!r:.40}")
+            raise AttnshareError(f"{method} takes no number; got {name!r:.40}")
         return Fix(name, method)
     if method == SHARPEN:
         if not amount.replace(".", "", 1).isdecimal() or not 0 < float(amount) <= LARGEST_FACTOR:

@@ -37,6 +37,10 @@ def reply_prompt(question: Question, style: Style, tokens: Tokens) -> Prompt:
     stops = style.stop_texts
     is_finished = StopAt(style.tokenizer, stops, after_text=style.skips_blank_lines) if stops else None
     prompt = _prompt(question, style, tokens)
+    if question.reply is not None:
+        forced = style.tokenizer.alone(style.tokenizer.gap(style.write(question), style.chat) + question.reply.strip())
+        forced = forced or style.tokenizer.piece("\n") or (0,)  # an empty reply still needs a step
+        return replace(prompt, decode=len(forced), forced=forced)
     prompt = replace(prompt, likely_reply=question.own_words.reply if question.own_words else ())
     return replace(prompt, decode=style.max_new_tokens, stop=style.tokenizer.end_of_turn, is_finished=is_finished)
 
@@ -97,7 +101,8 @@ def reply_text(style: Style, decoded: Ids) -> str:
 def has_ended(replying: Prompt, decoded: Ids) -> bool:
     """Tell whether a reply came to its own end, and was not cut off at its limit."""
     is_stopped = replying.is_finished is not None and replying.is_finished(decoded)
-    return len(decoded) < replying.decode or decoded[-1] in replying.stop or is_stopped
+    is_logged = bool(replying.forced)
+    return is_logged or len(decoded) < replying.decode or decoded[-1] in replying.stop or is_stopped
 
 
 def reply_ids(style: Style, decoded: Ids) -> Ids:

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from attnshare.prompt import Prompt
+from attnshare.prompt import Prompt, Spans
 from attnshare.question import Question, span_name
-from attnshare.questions.prompts import Spans
 from attnshare.questions.rounds import Step
 from attnshare.questions.style import BLANK_QUESTION, Style
 from attnshare.share import Head

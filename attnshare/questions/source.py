@@ -4,21 +4,38 @@ Only the few documents that the reply attends to most are tried, so that the cos
 knock-out hides a document from every head, from the last query token on. All knock-outs share the prompt's prefill,
 so each costs one short branch. Two documents that say the same would each cover for the other, so if none is needed,
 each is also tried as the only one left. Where several suffice alone, the support of each is what it gives back then.
+
+A reply may copy its answer from the thought before it. So a knock-out starts before the thought, and what is lost on
+the thought's words that the reply repeats counts too.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from attnshare.prompt import Edit, Ids, Prompt, Reading, Span, Spans, indices, span_of
+from attnshare.judging.replies import has_answered
+from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.prompt import Edit, Ids, Prompt, Reading, Span, Spans, indices, repeated_in, span_of
 from attnshare.questions.rounds import Step
+from attnshare.sentences import sentences
+from attnshare.text import token_span
 
 SUFFICES = 0.75  # a document suffices if it gives this part of what all of them together give the reply
 NEEDED = 0.5  # if the reply loses this part of all that without one document, no other can suffice
 LEAST_SUPPORT = 1.0  # nats, for a document to count as the source
-MOST_KNOCKED_OUT = 5
+LEAST_A_TOKEN = 0.3  # nats; a sentence needs this much too, since any passage on its subject helps it a little
+MOST_KNOCKED_OUT = 5  # for the answer; each further sentence adds the one that it attends to most
+MOST_IN_ALL = 10
+FEWEST_TRACED = 48  # tokens; the source of a longer reply is that of its words until it has answered
+
+
+class SentenceSource(NamedTuple):
+    text: str
+    source: int | None
 
 
 @dataclass(frozen=True)
@@ -28,11 +45,61 @@ class Support:
     nats: Mapping[int, float]  # for each document that was tried
     source: int | None
     twins: tuple[int, ...]  # other documents that would give the reply alone
-    attention: np.ndarray  # of the whole reply on each token of the prompt, in the retrieval heads
+    attention: np.ndarray  # of the reply on each token of the prompt, in the retrieval heads
+    sentences: tuple[SentenceSource, ...] = ()  # only for a finished reply of several
+
+
+@dataclass(frozen=True)
+class _Traced:
+    """All that a model wrote after a prompt: any thought, the words that close it, and the reply."""
+
+    prompt: Prompt  # it scores those tokens as its answer
+    log_probs: Float[np.ndarray, "step"]
+    attention: Float[np.ndarray, "step token"]
+    thought: list[str]  # the text of each token
+    reply: list[str]
+
+    @classmethod
+    def of(cls, replying: Prompt, replied: Reading, reply: Ids, tokenizer: PromptTokenizer) -> "_Traced":
+        assert replied.steps
+        thought, n_prompt = replied.thought, replying.thinking.place if replying.thinking else len(replying.ids)
+        written = (thought.written.ids[n_prompt:] if thought else ()) + reply
+        log_probs = np.zeros(len(written))
+        attention = np.zeros((len(written), len(replying.ids)), dtype=np.float32)
+        log_probs[-len(reply) :] = replied.decoded_log_probs[: len(reply)]
+        attention[-len(reply) :, :n_prompt] = replied.steps.watched[: len(reply), :n_prompt]
+        if thought:
+            log_probs[: len(thought.ids)] = thought.log_probs
+            attention[: len(thought.ids), :n_prompt] = thought.steps.watched
+        attention[:, 0] = 0  # heads rest on token 0, whatever it says
+        prompt = replace(
+            replying, ids=replying.ids[:n_prompt], answers=(written,), decode=0, watched=(), forced=(), thinking=None
+        )
+        texts = tokenizer.token_texts(thought.ids if thought else ()), tokenizer.token_texts(reply)
+        return cls(prompt, log_probs, attention, *texts)
+
+    def steps_of(self, tokens: range) -> list[int]:
+        """List the steps that count for these tokens of the reply: their own, and their likes in the thought."""
+        first = len(self.log_probs) - len(self.reply)
+        in_thought = repeated_in([*self.thought, *self.reply[tokens.start : tokens.stop]], len(self.thought))
+        return [*in_thought, *(first + token for token in tokens)]
+
+    def sentences(self) -> list[tuple[str, range]]:
+        text = "".join(self.reply)
+        stops = np.cumsum([0, *map(len, self.reply)])
+        offsets = np.column_stack([stops[:-1], stops[1:]])
+        places = [place for place in sentences(text) if any(map(str.isalpha, text[slice(*place)]))]
+        return [(text[slice(*place)], token_span(offsets, [place])[0]) for place in places]
 
 
 def find_support(
-    replying: Prompt, replied: Reading, reply: Ids, spans: Mapping[int, Span], is_seq2seq: bool
+    question: str,
+    replying: Prompt,
+    replied: Reading,
+    reply: Ids,
+    spans: Mapping[int, Span],
+    tokenizer: PromptTokenizer,
+    by_sentence: bool,
 ) -> Step[Support]:
     """Measure the support that the documents with these spans give the tokens of a reply.
 
@@ -40,31 +107,62 @@ def find_support(
     """
     if not reply:
         return Support(dict.fromkeys(spans, 0.0), None, (), np.zeros(len(replying.ids)))
-    assert replied.steps
-    attention = replied.steps.watched[: len(reply)].mean(axis=0)
-    attention[0] = 0  # heads rest on token 0, whatever it says
+    n_answering = FEWEST_TRACED
+    while n_answering < len(reply) and not has_answered(question, tokenizer.decode(reply[:n_answering])):
+        n_answering *= 2
+    traced = _Traced.of(replying, replied, reply if by_sentence else reply[:n_answering], tokenizer)
+    parts = traced.sentences() if by_sentence else []
+    parts = parts if len(parts) > 1 else []
+    groups = [traced.steps_of(tokens) for tokens in (range(min(n_answering, len(reply))), *(part for _, part in parts))]
+    least = [LEAST_SUPPORT, *(max(LEAST_SUPPORT, LEAST_A_TOKEN * len(tokens)) for _, tokens in parts)]
+    attention = traced.attention[groups[0]].mean(axis=0)
     if not spans:
         return Support({}, None, (), attention)
-    prompt = replace(replying, answers=(reply,), decode=0, watched=())
-    most_attended = sorted(spans, key=lambda place: -attention[indices(spans[place])].sum())
-    tried = sorted(most_attended[:MOST_KNOCKED_OUT])
-    each_alone = [[spans[place]] for place in tried]
-    hidden = [*each_alone, list(spans.values())]
-    whole, *knocked_out = yield [prompt, *(_without(prompt, some, is_seq2seq) for some in hidden)]
-    with_all, with_none = whole.log_probs[0], knocked_out[-1].log_probs[0]
-    lost = with_all - np.array([reading.log_probs[0] for reading in knocked_out[:-1]])
 
-    regained = np.zeros(len(tried))
-    if lost.max() < NEEDED * (with_all - with_none):
+    def nats_without(hidden: Sequence[Sequence[Span]]) -> Step[Float[np.ndarray, "group knockout"]]:
+        readings = yield [_without(traced.prompt, some, tokenizer.seq2seq) for some in hidden]
+        lost = traced.log_probs - np.array([reading.token_log_probs for reading in readings])
+        return np.array([lost[:, steps].sum(axis=1) for steps in groups])
+
+    tried = _most_attended(traced.attention, groups, spans)
+    losses = yield from nats_without([*([spans[place]] for place in tried), list(spans.values())])
+    lost, given_by_all = losses[:, :-1], losses[:, -1]
+    regained = np.zeros_like(lost)
+    is_covered = (lost.max(axis=1) < NEEDED * given_by_all) & (given_by_all >= least)
+    if is_covered.any():
         all_but_each = [[span for other, span in spans.items() if other != place] for place in tried]
-        only_one = yield [_without(prompt, some, is_seq2seq) for some in all_but_each]
-        regained = np.array([reading.log_probs[0] for reading in only_one]) - with_none
-    suffices = (regained >= SUFFICES * (with_all - with_none)) & (regained >= LEAST_SUPPORT)
-    support = np.where(suffices, np.maximum(lost, regained), lost) if suffices.sum() > 1 else lost
+        regained = (given_by_all[:, None] - (yield from nats_without(all_but_each))) * is_covered[:, None]
+    whole, *of_parts = (
+        _weighed(tried, *each, attention) for each in zip(lost, regained, given_by_all, least, strict=True)
+    )
+    found = (SentenceSource(text, support.source) for (text, _), support in zip(parts, of_parts, strict=True))
+    return replace(whole, sentences=tuple(found))
 
+
+def _most_attended(attention: np.ndarray, groups: Sequence[list[int]], spans: Mapping[int, Span]) -> list[int]:
+    tokens = {place: indices(span) for place, span in spans.items()}
+    tried: list[int] = []
+    for steps in groups:
+        by_token = attention[steps].sum(axis=0)
+        totals = {place: by_token[tokens[place]].sum() for place in spans}
+        tried += sorted(totals, key=totals.__getitem__, reverse=True)[: 1 if tried else MOST_KNOCKED_OUT]
+    return sorted(list(dict.fromkeys(tried))[:MOST_IN_ALL])
+
+
+def _weighed(
+    tried: Sequence[int],
+    lost: np.ndarray,
+    regained: np.ndarray,
+    given_by_all: float,
+    least: float,
+    attention: np.ndarray,
+) -> Support:
+    """Name the source, from what is lost without each document and what each gives back alone."""
+    suffices = (regained >= SUFFICES * given_by_all) & (regained >= LEAST_SUPPORT)
+    support = np.where(suffices, np.maximum(lost, regained), lost) if suffices.sum() > 1 else lost
     nats = dict(zip(tried, support.tolist(), strict=True))
     best = int(support.argmax())
-    if support[best] < LEAST_SUPPORT:
+    if support[best] < least:
         return Support(nats, None, (), attention)
     # A near-copy with another value gives most of a long reply too, and must not be said to hold it.
     is_twin = suffices & suffices[best] & (regained >= regained[best] - LEAST_SUPPORT)

@@ -31,6 +31,7 @@ FLAGS |= {
     "verdict_by_judge",
     "verdict_by_user",
     "thought_finished",
+    "reply_logged",
 }
 KEYWORDS = {"task", "condition", "filler", "intervention", "rival_style", "prefers", "thought_outcome"}
 COMMON = REALS | COUNTS | FLAGS | KEYWORDS | {"seed", "target", "judge"}

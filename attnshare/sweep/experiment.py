@@ -80,7 +80,7 @@ def read_experiment(path: Path) -> Experiment:
         raise AttnshareError(f"{path}: unknown task {name!r}. {suggest(name, TASKS)}")
     models = values.pop("models", None)
     _require_known(values, [*TASKS[name].model_fields, *OTHER_KEYS], str(path))
-    for_every_model = {key: values.pop(key) for key in ("think", "chat_args") if key in values}
+    for_every_model: dict[str, Any] = {key: values.pop(key) for key in ("think", "chat_args") if key in values}
     if models and not isinstance(models, list):
         models = [models]
     if for_every_model or any(isinstance(model, dict) and model.get("think") for model in models or ()):

@@ -82,6 +82,11 @@ def source_columns(answer: Answer, keeps_text: bool, is_right: bool) -> Row:
         row["source_has_reply"] = source in holders
         row["source_support"] = support.nats[support.source]
         row["source_attention"] = float(support.attention[indices(answer.span_of(support.source))].sum())
+    if support.sentences:
+        documents = [None if place is None else answer.question.documents[place] for _, place in support.sentences]
+        row["sentences"] = [text for text, _ in support.sentences]
+        row["sentence_sources"] = [document and document.name for document in documents]
+        row["unsupported_sentences"] = documents.count(None)
     if keeps_text and not is_right:
         row["shaded_prompt"] = shaded_prompt(answer)
     return row

@@ -131,6 +131,8 @@ class QuestionTask(Task):
 
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
         tokenizer.uses_chat(self.chat_template)
+        for fix in self.fix:
+            fix.prepare()
         if tokenizer.seq2seq and any(fix.sharpens_by for fix in self.fix):
             raise AttnshareError(f"{tokenizer.name} is an encoder-decoder, whose attention cannot be sharpened.")
         faults = {unit.id: fault for unit in units if (fault := self.why_too_long(tokenizer, unit.item))}
@@ -264,7 +266,7 @@ def _fix_columns(fix: Fix | None, plain: Question, answer: Answer, style: Style)
     tokens_run = len(answer.tokens.ids)
     if fix is None:
         return {"fix": None, "tokens_run": tokens_run}
-    if fix.needs_scores:
+    if fix.needs_pass:
         tokens_run += style.count(plain)
     kept = [-1 if document.id is None else document.id for document in answer.question.documents]
     return {"fix": fix.name, "tokens_run": tokens_run, "kept": kept}

@@ -48,7 +48,7 @@ def test_a_template_that_prints_the_date_prints_a_fixed_one():
 @pytest.mark.parametrize(
     ("template", "ending"),
     [
-        (CHAT + "{% if add_generation_prompt %}<think>{% endif %}", "<think>\n</think>\n\n"),
+        (CHAT + "{% if add_generation_prompt %}<think>{% endif %}{# </think> #}", "<think>\n</think>\n\n"),
         (CHAT + "{% if add_generation_prompt and enable_thinking is false %}[no thought]{% endif %}", "[no thought]"),
         (CHAT.replace("{{ m.role }}: ", "{{ m.role }}:[final]"), "assistant:[final]"),
     ],

@@ -46,6 +46,9 @@ class Layout:
 
 OURS = Layout("attnshare", signs=(("question",),))
 WHOLE_PROMPT = Layout("whole prompt", signs=(("prompt",),), kind="prompt")
+CHAT_LOG = Layout(
+    "chat logs", signs=(("messages",),), answer=("answers", "answer", "reference", "ideal"), kind="prompt"
+)
 LAYOUTS = (
     Layout("RULER", signs=(("input", "outputs"),), question=("input",), answer=("outputs",), kind="ruler"),
     Layout(
@@ -64,6 +67,13 @@ LAYOUTS = (
     ),
     # Its files list the correct documents first.
     Layout("RAMDocs", (("gold_answers", "documents"),), answer=("gold_answers",), gold_type="correct", shuffle=True),
+    Layout(
+        "FlashRAG",
+        signs=(("question", "golden_answers"),),
+        answer=("golden_answers",),
+        documents=("output.retrieval_result", "retrieval_result", "documents"),
+        usual_reply=("output.pred", "pred"),
+    ),
     Layout("Lost in the Middle or HELMET", signs=(("ctxs",),), documents=("ctxs",)),
     # Its `answer` and `response` are the reply of the system under test.
     Layout(
@@ -97,6 +107,7 @@ LAYOUTS = (
     OURS,
     Layout("LongBench", signs=(("input", "context"), ("input", "documents")), question=("input",)),
     WHOLE_PROMPT,
+    CHAT_LOG,
 )
 # For a file that matches no layout: the names by which other people call each field.
 USUAL_NAMES = {
@@ -151,7 +162,8 @@ def _layout_of(columns: frozenset[str], fields: tuple[tuple[str, str], ...]) -> 
     layout = next(fitting, None)
     if not fields:
         return layout
-    if layout is None or layout.kind != "documents":
+    keeps_prompt = layout and layout.kind == "prompt" and {name for name, _ in fields} <= {"answer", "reply"}
+    if layout is None or not (layout.kind == "documents" or keeps_prompt):
         layout = OURS
     changes: dict[str, Any] = {name: (column,) for name, column in fields}
     for reading in changes.keys() & READINGS.keys():

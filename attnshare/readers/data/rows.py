@@ -10,13 +10,15 @@ from attnshare.question import SLOT, Document, Question, WholePrompt
 from attnshare.readers.cells import cell_text, flag, is_blank, looks_structured, structured
 from attnshare.readers.data import choices
 from attnshare.readers.data.layouts import Columns, Layout, field_advice, squashed
+from attnshare.readers.documents.prompt_file import without_last_reply
 from attnshare.readers.tables import Record
 
+PROMPT_COLUMNS = ("prompt", "messages")
 DOCUMENTS_ROW = '{"question": "Who built it?", "answer": "Ada", "documents": ["Ada built it.", "It is red."]}'
 PROMPT_ROW = '{"prompt": "x=7; y=2; x=", "short": "x=7; x=", "answer": "7", "needle": "x=7"}'
 LONGEST_LABEL = 300  # characters
 NEVER_LABELS = {"question", "answer", "answers", "documents", "context", "prompt", "short", "needle", "ctxs"}
-TEXT_KEYS = ("text", "pagecontent", "paragraphtext", "content", "sentences")  # in a document's record
+TEXT_KEYS = ("text", "pagecontent", "paragraphtext", "content", "contents", "sentences")  # in a document's record
 GOLD_KEYS = ("gold", "isgold", "issupporting")
 
 
@@ -180,8 +182,13 @@ def _text_member(value: Any) -> Any:
 
 def whole_prompt_question(row: Row) -> Question:
     answers = row.answers()
-    prompt = _content(row.raw("prompt"))
+    prompt = _content(row.raw(row.column(PROMPT_COLUMNS) or ""))
     short = _content(row.raw("short")) if row.column(("short",)) else None
+    if isinstance(prompt, list) and not row.present(("short", "needle")):  # a log, whose gold is to be found
+        question = row.as_question([answer.strip() for answer in answers])
+        messages, reply = without_last_reply(prompt)
+        reply = reply if question.reply is None else question.reply
+        return replace(question, whole=WholePrompt(messages, None, []), reply=reply, labels=row.labels(PROMPT_COLUMNS))
     row.require(
         {"answer": answers, "short": short or SLOT in str(prompt), "needle": row.column(("needle",))}, PROMPT_ROW
     )

@@ -15,7 +15,7 @@ from attnshare.question import Question
 from attnshare.readers.cells import is_blank, plain, structured
 from attnshare.readers.data.choices import with_right_letters
 from attnshare.readers.data.layouts import OURS, WHOLE_PROMPT, field_advice, header_names, layout_of, squashed
-from attnshare.readers.data.rows import Row, documents_question, whole_prompt_question
+from attnshare.readers.data.rows import PROMPT_COLUMNS, Row, documents_question, whole_prompt_question
 from attnshare.readers.data.ruler import ruler_files, ruler_question, with_one_length
 from attnshare.readers.delimited import NoHeader
 from attnshare.readers.files import column_name, read_text, sha256_of, suffix_of
@@ -118,7 +118,7 @@ class Data:
         """Pass each row of one file to `understand`. A note tells the user how the first row was understood."""
         questions: list[Question] = []
         readings: dict[str, None] = {}
-        first_layout = ""
+        first_row = None
         for row in self.rows(fields, path, bare):
             try:
                 questions.append(understand(row))
@@ -128,14 +128,19 @@ class Data:
                 raise AttnshareError(
                     f"{row.where}: it has the columns of {row.layout.name}, but a cell has another shape."
                 ) from None
-            first_layout = first_layout or row.layout.name
+            first_row = first_row or row
             if questions[-1].choices:
                 readings |= dict.fromkeys(row.readings())
         if readings:
             questions = with_right_letters(questions, list(readings))
-        if questions and not self._announced:
+        if first_row and not self._announced:
             self._announced = True
-            log.warning(f"{questions[0].where}, read in the layout of {first_layout}: {_describe(questions[0])}.")
+            layout = first_row.layout
+            log.warning(f"{questions[0].where}, read in the layout of {layout.name}: {_describe(questions[0])}.")
+            if questions[0].documents and not layout.reply and (column := first_row.column(layout.usual_reply)):
+                log.warning(
+                    f"To judge and trace the replies in {column}, and get no new ones, pass --field reply={column}."
+                )
         return questions
 
     def questions(self, fields: Fields | None = None, may_lack_answers: bool = False) -> list[list[Question]]:
@@ -148,7 +153,7 @@ class Data:
             def understand(row: Row) -> Question:
                 if row.layout.kind == "ruler":
                     return ruler_question(row, path)
-                if row.layout.kind == "prompt" and row.column(("prompt",)):
+                if row.layout.kind == "prompt" and row.column(PROMPT_COLUMNS):
                     return whole_prompt_question(row)
                 return documents_question(row, lambda text: texts.setdefault(text, text), needs_answer)
 
@@ -156,6 +161,11 @@ class Data:
 
         with self.unchanged():
             return [of_file(path) for path in self._files()] if self.path else [of_file(None)]
+
+    def lone_question(self) -> Question:
+        """Read the one row that a program has built, with no note on how it was understood."""
+        self._announced = True
+        return self.questions(may_lack_answers=True)[0][0]
 
     def _has_answers(self, fields: Fields, path: Path | None) -> bool:
         for row in self.rows(fields, path):

@@ -1,6 +1,7 @@
 """Read a whole prompt that a user has saved: as plain text, or as chat messages in JSON."""
 
 import json
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -52,3 +53,13 @@ def read_prompt(path: Path) -> str | list[Any]:
             f'{path} is not valid JSON with chat messages, as in [{{"role": "user", "content": "..."}}].'
         )
     return read_text(path).removesuffix("\n")  # an editor's last line break is no part of the prompt
+
+
+def without_last_reply(messages: Sequence[Any]) -> tuple[list[Any], str | None]:
+    """Take the assistant's reply off the end of a log, if it has one."""
+    match messages:
+        case [*earlier, {"role": "assistant", "content": str(reply)}] if earlier:
+            return earlier, reply
+        case [*earlier, {"role": "assistant", "content": list(parts)}] if earlier:
+            return earlier, "\n\n".join(part.get("text", "") for part in parts if isinstance(part, dict)).strip()
+    return list(messages), None

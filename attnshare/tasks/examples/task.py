@@ -17,7 +17,7 @@ from attnshare.questions.ask import Answer, scored_answer
 from attnshare.questions.gold import with_gold
 from attnshare.questions.padding import fillers, padded_to, padding_for, pool_of, with_padding_hidden
 from attnshare.questions.pool import Pool
-from attnshare.questions.style import LEAD_IN, REPLY_TOKENS, Style
+from attnshare.questions.style import LEAD_IN, REPLY_TOKENS, Style, words_of
 from attnshare.readers.data.source import answerable
 from attnshare.results.task_designs import CLOSED_BOOK, ORACLE
 from attnshare.share import SELECTION_DISTRACTORS
@@ -62,6 +62,7 @@ class Examples(ExampleSettings):
             raise AttnshareError(f"{self.data} has no answers, so padding could hold them unseen. Drop lengths.")
         pool = pool_of(every) if self.lengths else ()  # without lengths, a row's results depend on that row alone
         chosen = every[:n_to_run]
+        self._require_fit_for_logs(chosen)
         rows = [
             Posed(question, haystack, seed_of(question), pool)
             for question, haystack in zip(chosen, haystack_numbers(chosen, every), strict=True)
@@ -76,6 +77,19 @@ class Examples(ExampleSettings):
             )
         return [self._unit(index, posed, has_gold[index]) for index, posed in enumerate(rows)]
 
+    def _require_fit_for_logs(self, questions: Sequence[Question]) -> None:
+        """Refuse whatever would put logged replies beside this model's own, as if one model had written them all."""
+        unlogged = [question for question in questions if question.reply is None]
+        if len(unlogged) == len(questions):
+            return
+        if unlogged:
+            raise AttnshareError(f"{unlogged[0].where} has no logged reply, and other rows do. Run them apart.")
+        if self.lengths or self.fix:
+            raise AttnshareError(
+                "lengths and fix get new replies from this model, which cannot be compared with logged ones. "
+                "Run them without the logged replies."
+            )
+
     def _unit(self, index: int, posed: Posed, has_gold: bool) -> Unit:
         question = posed.question
         if question.whole:
@@ -84,7 +98,7 @@ class Examples(ExampleSettings):
             raise AttnshareError(f"{question.where} is padded with other rows' passages, so filler is random or bm25.")
         size = sum(len(document.text) for document in question.documents) // CHARACTERS_A_TOKEN
         lengths = self.lengths if has_gold and self.lengths else ()
-        n_baselines = (2 if has_gold else 1) if question.answers else 0
+        n_baselines = (2 if has_gold else 1) if question.answers and question.reply is None else 0
         n_fixable = 1 + len(lengths) if "padded" in self.conditions else 1
         trials = n_baselines + 1 + len(lengths) * len(self.conditions) + n_fixable * len(self.fix)
         tokens = 2 * size + sum(lengths) + 200 + len(self.fix) * (size + sum(lengths)) // 2
@@ -107,7 +121,11 @@ class Examples(ExampleSettings):
         lengths = self.lengths or ()
         size = len(str(whole.prompt)) // CHARACTERS_A_TOKEN
         tokens = size + len(str(whole.short)) // CHARACTERS_A_TOKEN + sum(lengths)
-        trials = 1 if ruler else 2 + len(lengths) * len(self.conditions)
+        trials = (
+            1
+            if ruler or posed.question.reply is not None or not posed.question.answers
+            else 2 + len(lengths) * len(self.conditions)
+        )
         return Unit(0, index, trials, tokens, posed, per_group=2, length=max([size, *lengths]))
 
     def with_padding(self, unit: Unit) -> Unit:
@@ -125,6 +143,8 @@ class Examples(ExampleSettings):
                 f"{tokenizer.name} has a {tokenizer.window:,}-token window; "
                 f"length {max(self.lengths):,} does not fit. Lower it."
             )
+        if tokenizer.think and units[0].item.question.reply is not None:
+            raise AttnshareError("A logged reply was written without this model's thought, so think must be 0.")
         if any(unit.item.question.answers and not unit.item.question.ruler for unit in units):
             self.judge.prepare()
         return super().check(tokenizer, units)
@@ -135,10 +155,12 @@ class Examples(ExampleSettings):
             return super().why_too_long(tokenizer, posed)
         # Most rows are far from the limit, which their words show without being laid out.
         style = self.style(tokenizer, question)
-        asked = question.text_with_options * self.template.count("{question}")
-        words = [self.template, asked, *question.answers[:1], self.lead_in]
+        template = words_of(self.template)
+        asked = question.text_with_options * template.count("{question}")
+        words = [template, self.system, asked, *question.answers[:1], self.lead_in]
         if style.chat:
-            words += [tokenizer.chat.turn.before, tokenizer.chat.turn.after]
+            n_messages = 1 if isinstance(self.template, str) else len(self.template)
+            words += [tokenizer.chat.turn.before, tokenizer.chat.turn.after * (n_messages + bool(self.system))]
         n_titles = self.document_template.count("{title}")
         words += [f"{self.document_template}{one.title * n_titles} {one.text}\n" for one in question.documents]
         if surely_fits(tokenizer, "".join(words), style.max_new_tokens):
@@ -149,17 +171,28 @@ class Examples(ExampleSettings):
         return self.max_new_tokens or (RULER_REPLY_TOKENS[question.ruler.kind] if question.ruler else REPLY_TOKENS)
 
     def style(self, tokenizer: PromptTokenizer, question: Question) -> Style:
+        reply_tokens = (
+            self._reply_tokens(question) if question.reply is None else len(tokenizer.alone(question.reply)) + 2
+        )
         if question.whole:
-            return whole_prompts.style_of(question, tokenizer, self.chat_template, self._reply_tokens(question))
+            return whole_prompts.style_of(question, tokenizer, self.chat_template, reply_tokens)
         return Style(
             tokenizer,
             tokenizer.uses_chat(self.chat_template),
             self.template,
             self.document_template,
-            lead_in=self.lead_in,
-            max_new_tokens=self._reply_tokens(question),
+            system=self.system,
+            lead_in=self.lead_in if question.reply is None else "",
+            max_new_tokens=reply_tokens,
             evidence=self.evidence,
         )
+
+    def first_prompt(self, tokenizer: PromptTokenizer) -> str:
+        """Write the first question as the model will see it."""
+        posed = self.units()[0].item._replace(others=())
+        versions = self.model_copy(update={"lengths": None}).in_each_condition(tokenizer, posed)
+        given = next(one for one in versions if one.labels["condition"] != CLOSED_BOOK.name)
+        return tokenizer.decode(tokenizer.tokens(self.style(tokenizer, given).write(given)).ids, specials=True)
 
     def _as_given(self, posed: Posed) -> Question:
         question = with_gold(posed.question)
@@ -177,9 +210,11 @@ class Examples(ExampleSettings):
         else:
             given = self._as_given(posed)
             alone = given.with_documents(spaced(given.golds)) if given.golds else None
-            versions = [_in(CLOSED_BOOK.name, given.with_documents([]))] if given.answers else []
+            versions = (
+                [_in(CLOSED_BOOK.name, given.with_documents([]))] if given.answers and given.reply is None else []
+            )
             versions.append(_in("given", given))
-        if alone is None or not given.answers:
+        if alone is None or not given.answers or given.reply is not None:
             return versions
         versions.append(_in(ORACLE.name, alone))
         for length in self.lengths or ():
@@ -247,6 +282,7 @@ class Examples(ExampleSettings):
             "wording": "published" if question.whole else self.wording_label,
             "judge": None if question.ruler else self.judge.name,
             "source_traced": self.diagnose,
+            "reply_logged": True if question.reply is not None else None,
         }
         if not question.whole:
             columns |= {"documents": len(passages(question.documents)), "depth": _depth_of_gold(question)}

@@ -1,7 +1,7 @@
 """Write the prompts of a row that is a whole prompt: a user's own, or one of RULER's.
 
 Such a prompt becomes a Question that is written out already. Its documents are its needles, its filler, and each
-sentence that its short prompt lacks.
+sentence that its short prompt lacks. Those of a chat log, which marks no needle, are its chunks.
 """
 
 import re
@@ -13,7 +13,9 @@ from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.model.user_prompt import locate, user_text
 from attnshare.question import SLOT, Document, Question, span_name
+from attnshare.questions.gold import with_gold
 from attnshare.questions.style import Style
+from attnshare.questions.written import question_in, with_only
 from attnshare.sentences import sentences
 from attnshare.tasks.filler_slots import PADDING, even_depths, filled, filled_within, pieces_for
 from attnshare.tasks.needle.filler import neutral_pieces
@@ -21,6 +23,7 @@ from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.text import Characters, Text
 
 TEMPLATE_TOKEN = re.compile(r"<\|\w+\|>|\[/?INST\]|<(?:start|end)_of_turn>")  # of the common chat templates
+INSTRUCTING = ("system", "developer")  # the short prompt of a log keeps the messages of these roles
 NEEDLE = "needle "  # with its number, this names the span of one needle
 
 
@@ -47,11 +50,27 @@ def style_of(question: Question, tokenizer: PromptTokenizer, chat_template: bool
 
 def given_and_short(question: Question, style: Style) -> tuple[Question, Question | None]:
     """Write a row's prompt without any filler, and its short prompt. Without a needle, there is no short prompt."""
+    assert question.whole
+    if not question.ruler and not question.whole.needles:
+        return _log_and_its_gold(question, style)
     long = _long_text(question, style)
     long = long if question.ruler else _without_slots(long)
     short = _short_text(question, style, long)
     given = _written_out(question, long, short)
     return given, _written_out(question, short, short) if given.golds else None
+
+
+def _log_and_its_gold(question: Question, style: Style) -> tuple[Question, Question | None]:
+    """Cut a chat log into chunks as `inspect` does. Its short prompt keeps only those that support the answer."""
+    assert question.whole
+    try:
+        found = question_in(question.whole.prompt, style.tokenizer, None)
+    except AttnshareError as error:
+        raise AttnshareError(f"{question.where}: {error}") from None
+    documents = [replace(one, id=number, title=str(one.id)) for number, one in enumerate(found.documents)]
+    given = with_gold(replace(question, text=found.text, documents=tuple(documents), prompt=found.prompt))
+    kept = [place for place, one in enumerate(given.documents) if one.is_gold or one.record["role"] in INSTRUCTING]
+    return given, with_only(given, kept) if given.golds else None
 
 
 def padded_to(length: int, question: Question, style: Style, filler: str, seed: int) -> Question:
