@@ -118,6 +118,8 @@ class Prompt:
     forced: Ids = ()  # the reply takes these tokens, whatever the model would write; `decode` is then their number
     likely_reply: Ids = field(default=(), compare=False)  # a guess at the reply, which can only save time
     thinking: Thinking | None = None
+    is_attributed: bool = False  # its one answer is one token, whose logit is split among the parts of the model
+    against: int | None = None  # the token whose logit is taken off that one; by default the likeliest other
     changed_from: int | None = None  # edits and hooks begin at this token; by default at the last query token
 
     def __post_init__(self) -> None:
@@ -195,6 +197,21 @@ class Thought:
     steps: Steps
     copies: Span  # the tokens that state the answer, counted from the thought's first
     written: Prompt  # the prompt, with this thought in its place
+
+
+@dataclass(frozen=True, repr=False)
+class Attribution:
+    """What each part of a model wrote into one token's logit, less another's."""
+
+    heads: Float[np.ndarray, "layer head span"]  # the last span stands for all other tokens
+    mlp: Float[np.ndarray, "layer"]
+    bias: Float[np.ndarray, "part"]  # of each layer's attention, and then of the last norm and the output layer
+    embedding: float
+    against: int  # the other token
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.concatenate([[self.embedding], self.heads.ravel(), self.mlp, self.bias], dtype=float)
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,8 +9,8 @@ import pandas as pd
 from attnshare import defaults
 from attnshare.errors import AttnshareError
 from attnshare.model.options import LoadOptions
-from attnshare.questions.fixes import fixes_of
 from attnshare.question import Document, Question
+from attnshare.questions.fixes import fixes_of
 from attnshare.questions.gold import with_gold
 from attnshare.questions.rounds import run_to_end
 from attnshare.readers.data.layouts import squashed

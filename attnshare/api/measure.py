@@ -58,6 +58,7 @@ def probe(
     max_new_tokens: int | None = None,
     skip_long: bool = False,
     attention: bool = True,
+    attribute: bool = False,
     audit: bool = True,
     variant: str | None = None,
     ablate: Any = (),
@@ -84,6 +85,7 @@ def probe(
     Without `keep_outputs`, no text is stored, and only the labels that `keep_labels` names.
     `variant` names this version of the model, so that it can share a folder with others. `ablate` lists heads to
     silence, and `control` adds as many random ones. `hooks` are TransformerLens's (name, function) pairs.
+    With `attribute`, needle trials also store what each head writes into the answer's logit.
     `think` lists budgets for a thought, in tokens, and each becomes a variant. `chat_args` go to the chat template.
     """
     options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer, as_recorded(config))
@@ -116,6 +118,7 @@ def probe(
         keep_labels=keep_labels or None,
         max_new_tokens=max_new_tokens,
         skip_long=skip_long or None,
+        attribute=attribute or None,
         attention=attention and out is not None,
     )
     from attnshare.model.model import open_model

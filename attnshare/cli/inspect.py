@@ -10,10 +10,10 @@ from attnshare import defaults
 from attnshare.cli.options import (
     FIELD_HELP,
     ChatArg,
-    chat_args,
     Json,
     JudgeName,
     Loading,
+    chat_args,
     field_mapping,
     with_loading_options,
 )

@@ -85,6 +85,7 @@ def probe(
     think: Think = None,
     chat_arg: ChatArg = None,
     attention: Annotated[bool, Option(help="Store every head's mass, so that other heads can be tried later.")] = True,
+    attribute: Annotated[bool, Option("--attribute", help="Store what each head writes into the answer too.")] = False,
     audit: Audit = True,
     out: Out = None,
     everything: All = False,
@@ -125,7 +126,7 @@ def probe(
     from attnshare.api.measure import DEFAULT_FOLDER
 
     with _measuring() as watcher:
-        trials = attnshare.probe(
+        found = attnshare.probe(
             model,
             data=data,
             fields=field_mapping(field),
@@ -151,6 +152,7 @@ def probe(
             max_new_tokens=max_new_tokens,
             skip_long=skip_long,
             attention=attention,
+            attribute=attribute,
             audit=audit,
             variant=variant,
             ablate=ablate,
@@ -161,7 +163,7 @@ def probe(
             **loading,
         )
     if show_prompt:
-        say("\n\n".join(trials["prompt"].unique()))
+        say("\n\n".join(found["prompt"].unique()))
         return
     assert watcher.folder
     say_results(watcher.folder, everything)

@@ -189,6 +189,8 @@ class Masked:
         if first_key:
             scores = pad(scores, (first_key, 0), value=-torch.inf)
         pattern = self.readout.attend(spec.layer, scores, spec.sinks)
+        if self.readout.attributed:
+            self.readout.note_taken(pattern, values, first_key)
         if self.is_all_explicit or spec.layer in self.readout.hooked_layers:
             outputs = kernels.weighted_values(pattern[..., first_key:], values).contiguous()
             self.readout.hook_outputs(spec.layer, outputs.flatten(1, 2))

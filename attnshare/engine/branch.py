@@ -17,7 +17,7 @@ from torch import Tensor
 from attnshare.engine.drafts import Drafter
 from attnshare.engine.hooks import NO_HOOKS, HookedRows, Hooks
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Ids, Prompt, Reading, Steps, indices, overlap
+from attnshare.prompt import Attribution, Ids, Prompt, Reading, Steps, indices, overlap
 from attnshare.share import Mass
 
 NO_ENDS: frozenset[int] = frozenset()
@@ -38,6 +38,8 @@ class Branch:
     watched: list[Float[np.ndarray, "token"]] = field(default_factory=list)  # for each step of a watched reply
     decoded: list[int] = field(default_factory=list)
     decoded_log_probs: list[float] = field(default_factory=list)
+    taken: list[Float[Tensor, "head span dim"]] = field(default_factory=list)  # by each layer, if it is attributed
+    attribution: Attribution | None = None
     hook_contexts: dict[str, dict[str, Any]] = field(default_factory=dict)  # each hook point's `hook.ctx`
 
     @property
@@ -226,7 +228,7 @@ def branches_of(prompt: Prompt, hooks: Hooks = NO_HOOKS) -> list[Branch]:
     branches = [Branch(prompt, hooks, answer) for answer in prompt.answers]
     if prompt.decode or not branches:
         branches.append(Branch(prompt, hooks, decodes=prompt.decode > 0))
-    branches[0].is_read = bool(prompt.spans) or prompt.per_token
+    branches[0].is_read = bool(prompt.spans) or prompt.per_token or prompt.is_attributed
     branches[-1].is_read |= branches[-1].is_watched
     return branches
 

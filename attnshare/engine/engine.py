@@ -10,6 +10,7 @@ from typing import Any
 from attnshare.engine import memory, traits
 from attnshare.engine.anatomy import anatomy_of
 from attnshare.engine.arithmetic import Arithmetic
+from attnshare.engine.attribution import Attributor
 from attnshare.engine.branch import Branch, branches_of, reading_of
 from attnshare.engine.fast import FastPath
 from attnshare.engine.hook_list import Hook
@@ -19,7 +20,7 @@ from attnshare.engine.selfcheck import Distance, SelfCheck
 from attnshare.engine.seq2seq import Seq2SeqPath
 from attnshare.engine.thoughts import Thoughts
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
-from attnshare.prompt import Prompt, Reading, Thought
+from attnshare.prompt import Attribution, Prompt, Reading, Thought
 from attnshare.share import Head
 
 log = logging.getLogger(__name__)
@@ -166,6 +167,27 @@ class Engine:
                 readings = [reading_of(branches, self.layers) for branches in by_prompt]
                 return [readings[number] for number in numbers]
             self._shrink_passes(max(prompt.n_tokens for prompt, _ in distinct))
+
+    def attribute(self, prompts: Sequence[Prompt], ablate: Sequence[Head] = ()) -> list[Attribution]:
+        """Split the logit of each prompt's answer, which is one token, among the parts of the model."""
+        if not isinstance(self.runner, FastPath):
+            raise AttnshareError(f"Attribution needs the fast path, which {self.name} cannot take: {self.reason}.")
+        self._require_possible(prompts, (), ablate)
+        hooks = Hooks(self.layers, (), ablate)
+        self.runner.attributor = self._attributor
+        try:
+            with self._attributor.watching():
+                while True:
+                    branches = [branches_of(replace(prompt, is_attributed=True), hooks)[0] for prompt in prompts]
+                    if self._fits_memory(self._run, branches):
+                        return [branch.attribution for branch in branches if branch.attribution]
+                    self._shrink_passes(max(prompt.n_tokens for prompt in prompts))
+        finally:
+            self.runner.attributor = None
+
+    @cached_property
+    def _attributor(self) -> Attributor:
+        return Attributor(self.model, self.name, len(self.layers))
 
     @contextmanager
     def keeping_prefill(self) -> Iterator[None]:

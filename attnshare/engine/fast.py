@@ -13,6 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from attnshare.engine import forward, memory, traits, tree
+from attnshare.engine.attribution import Attributor
 from attnshare.engine.branch import Branch
 from attnshare.engine.cache import SPARE_SLOTS, Cache
 from attnshare.engine.kernels import to_device
@@ -50,6 +51,7 @@ class FastPath:
         self.tokens_run = 0
         self.keeps_prefill = False  # whether each call keeps its longest stems for the next call
         self.prefill: Prefill | None = None
+        self.attributor: Attributor | None = None  # while there is one, every branch is attributed
 
     def sizes_for(self, free_bytes: int | None) -> Sizes:
         """Choose the sizes of passes for a GPU with so much free memory, or for a CPU if `free_bytes` is None."""
@@ -152,6 +154,8 @@ class FastPath:
         self.head_shapes.update(forward.HeadShape(*shape) for shape in state.head_shapes)
 
         predicting = [piece for piece in pieces if piece.targets]
+        if self.attributor and predicting:
+            self.attributor.finish_pass([piece.branch for piece in predicting if piece.branch], logits)
         _record(plan, predicting, logits, self.end_of_text)
         return [piece for piece in predicting if piece.branch and piece.branch.has_more_to_decode(self.end_of_text)]
 

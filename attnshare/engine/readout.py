@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from attnshare.engine.branch import Branch
-from attnshare.engine.kernels import Scores, Sinks, softmax, to_device
+from attnshare.engine.kernels import Batch, Scores, Sinks, softmax, to_device, weighted_values
 from attnshare.prompt import overlap
 
 
@@ -83,6 +83,7 @@ class Readout:
             self.entries = to_device(np.concatenate(entries or [np.empty(0, dtype=np.int64)]), device)
             self.offsets = to_device(np.cumsum([0, *bag_sizes])[:-1], device)
         self._prepare_watching(n_keys, device)
+        self.attributed = [_with_spans(view) for view in views if view.branch.prompt.is_attributed]
 
     def _prepare_watching(self, n_keys: int, device: torch.device) -> None:
         """Note, for each layer, which heads are watched for which read."""
@@ -115,6 +116,19 @@ class Readout:
             heads, reads = self.watched_pairs[layer]
             self.watched.index_add_(0, reads, means.to(self.watched.device)[heads, reads])
 
+    def note_taken(self, pattern: Scores, values: Batch, first_key: int) -> None:
+        """Keep what each head takes from each span, and from the other tokens, on the rows that are attributed."""
+        totals = weighted_values(pattern[..., first_key:], values).flatten(1, 2).float()
+        rows_of_entry, heads_of_kv = pattern.shape[1] // values.shape[1], len(pattern) // len(values)
+        for view, columns, spans in self.attributed:
+            row = view.rows.stop - 1
+            in_spans = values[:, row // rows_of_entry, (columns - first_key).clamp(min=0)].float()
+            weighted = pattern[:, row, columns, None] * in_spans.repeat_interleave(heads_of_kv, 0)
+            taken = totals.new_zeros((len(pattern), len(view.branch.prompt.spans) + 1, totals.shape[-1]))
+            taken.index_add_(1, spans.to(taken.device), weighted)
+            taken[:, -1] = totals[:, row] - taken.sum(1)
+            view.branch.taken.append(taken)
+
     def hook_outputs(self, layer: int, outputs: Float[Tensor, "head query dim"]) -> None:
         """Let each branch's hooks on `hook_z` change its own rows of the heads' outputs, in place."""
         for view in self.views:
@@ -140,6 +154,14 @@ class Readout:
                 branch.add_attention(read.number, view.key_tokens, bags[:, n_spans:].swapaxes(1, 2))
             if watched is not None and branch.is_watched:
                 branch.add_watched(view.key_tokens, watched[index, view.columns])
+
+
+def _with_spans(view: View) -> tuple[View, Tensor, Tensor]:
+    """Give a view with every column that lies in a span, and the number of each one's span."""
+    by_span = view.span_columns()
+    columns = np.concatenate([np.empty(0, dtype=np.int64), *by_span])
+    spans = np.arange(len(by_span)).repeat(list(map(len, by_span)))
+    return view, torch.from_numpy(columns), torch.from_numpy(spans)
 
 
 def _through_hooks(layer: int, view: View, scores: Scores, sinks: Sinks | None) -> Scores:

@@ -16,7 +16,7 @@ import transformers
 
 from attnshare.engine import traits
 from attnshare.errors import AttnshareError, ModelUnavailable
-from attnshare.model import adapters, identity
+from attnshare.model import adapters, bridges, identity
 from attnshare.model.config_changes import apply_changes
 from attnshare.model.devices import has_room_in_float16, may_fall_back, resolve
 from attnshare.model.failures import explained
@@ -160,10 +160,12 @@ def checkpoint_of_loaded(model: Any, options: LoadOptions) -> Checkpoint:
 
     Its weights may differ from its source's, so they name the revision.
     """
+    tokenizer = options.tokenizer
+    if bridges.is_bridge(model):
+        model, tokenizer = bridges.model_in(model), model.tokenizer if tokenizer is None else tokenizer
     model = adapters.unwrapped(model)
     if not isinstance(model, transformers.PreTrainedModel):
         raise AttnshareError(f"model must be a Hub id, a folder or a transformers model, not {type(model).__name__}.")
-    tokenizer = options.tokenizer
     if tokenizer is None:
         if not model.name_or_path:
             raise AttnshareError("This model does not say where it came from. Pass its tokenizer too.")

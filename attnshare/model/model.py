@@ -12,6 +12,7 @@ from attnshare.engine.engine import Engine
 from attnshare.engine.hook_list import Hook, listed_hooks
 from attnshare.errors import AttnshareError
 from attnshare.model import identity, loading
+from attnshare.model.attributing import as_frame, at_deciding_token, require_attributable
 from attnshare.model.decoding import REPLY_TOKENS, Decoding, is_whole
 from attnshare.model.devices import may_fall_back, resolve
 from attnshare.model.options import LoadOptions, as_recorded, model_name, thought_budget
@@ -136,6 +137,31 @@ class Model:
         listed = [replace(prompt, watched=watched, per_token=per_token) for prompt in listed]
         replies = list(map(decoding.reply, listed, self.engine.read(listed, hooks, ablate)))
         return replies[0] if isinstance(prompts, Prompt) else replies
+
+    def attribute(self, prompts: Any, *, ablate: Any = ()) -> Any:
+        """Split the first answer's logit, less the second's, among the parts of the model. A list shares its prefixes.
+
+        Each prompt gives a table with the columns layer, component, head, span and logit. With one answer, the second
+        is the likeliest other token.
+        """
+        listed, ablate = _listed_prompts(prompts, "attribute"), parse_heads(ablate)
+        for prompt in listed:
+            require_attributable(prompt)
+        if not listed:
+            return []
+        with self.engine.keeping_prefill():
+            thinking = [prompt for prompt in listed if prompt.thinking]
+            thoughts = dict(zip(thinking, self.engine.read(thinking, (), ablate) if thinking else (), strict=True))
+            moved = []
+            for prompt in listed:
+                thought = thoughts[prompt].thought if prompt.thinking else None
+                written = replace(thought.written, spans=prompt.spans) if thought else prompt
+                moved.append(at_deciding_token(written, self.prompt_tokenizer.deciding(prompt.answers[0])))
+            found = self.engine.attribute(moved, ablate)
+        frames = [
+            as_frame(parts, list(one.spans), self.engine.layers) for parts, one in zip(found, listed, strict=True)
+        ]
+        return frames[0] if isinstance(prompts, Prompt) else frames
 
     def retrieval_heads(self, k: int = REPLY_HEADS) -> list[Head]:
         """Return the k (layer, head) pairs that best find the passage which answers a question, best first.

@@ -166,7 +166,7 @@ def _weighed(
         return Support(nats, None, (), attention)
     # A near-copy with another value gives most of a long reply too, and must not be said to hold it.
     is_twin = suffices & suffices[best] & (regained >= regained[best] - LEAST_SUPPORT)
-    twins = tuple(tried[index] for index in np.flatnonzero(is_twin) if index != best)
+    twins = tuple(tried[index] for index in np.flatnonzero(is_twin).tolist() if index != best)
     return Support(nats, tried[best], twins, attention)
 
 

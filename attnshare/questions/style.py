@@ -115,7 +115,7 @@ def words_of(template: Template) -> str:
 def passage_parts(template: str, index: int, passage: Sequence[Document], first_place: int = 0) -> list[Part]:
     """Write one passage. A whole document is one span with its header, and otherwise each sentence is a span."""
     first = passage[0]
-    header = {"index": [str(index)], "title": [Literal(first.title)]}
+    header: dict[str, list[Part]] = {"index": [str(index)], "title": [Literal(first.title)]}
     if not first.is_sentence:
         pieces = _filled(template, header | {"text": [Literal(first.text)]})
         return [(piece, span_name(first_place)) for piece in pieces if isinstance(piece, str)]

@@ -18,7 +18,7 @@ def text_or_file(given: Any, folder: Path | None = None) -> Any:
     if not isinstance(given, str | PathLike):
         return given
     path = (folder or Path()) / given
-    if isinstance(given, PathLike) or FILE_NAME.fullmatch(given) or isfile(path):
+    if isinstance(given, PathLike) or FILE_NAME.fullmatch(given) or isfile(path):  # noqa: PTH113 (Path raises on a long text)
         return read_text(path).removesuffix("\n")  # an editor's last line break is no part of the prompt
     return given
 

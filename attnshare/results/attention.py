@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 
 from attnshare.errors import AttnshareError, first_line
 from attnshare.results import migrations
-from attnshare.results.folder import ATTENTION, mass_column, parts, read_record
+from attnshare.results.folder import ATTENTION, WRITTEN, mass_column, parts, read_record
 from attnshare.results.sources import Source, folder_of
 from attnshare.share import READ_AT
 
 PROMPTS, SPANS = ("short", "long"), ("needle", "rivals")
+KINDS = (*READ_AT, WRITTEN)
 VALUES_AT_ONCE = 2**21
 
 
@@ -74,7 +75,7 @@ def _of_file(path: Path, columns: Sequence[str]) -> Iterator[StoredMasses]:
 
 def read_attention(sources: Sequence[Source], trials: Sequence[str] | None) -> pd.DataFrame:
     """Make a tidy table with a row for each trial, prompt, row of attention, span and head."""
-    labels_of = {mass_column(*labels): labels for labels in product(PROMPTS, READ_AT, SPANS)}
+    labels_of = {mass_column(*labels): labels for labels in product(PROMPTS, KINDS, SPANS)}
     wanted = None if trials is None else set(trials)
     codes: dict[str, int] = {}  # a number for each trial, since the column is categorical
     frames = []
@@ -94,12 +95,12 @@ def read_attention(sources: Sequence[Source], trials: Sequence[str] | None) -> p
         )
     tidy = pd.concat(frames, ignore_index=True)
     tidy["trial"] = pd.Categorical.from_codes(tidy["trial"], list(codes))
-    return tidy.assign(span=tidy["span"].cat.remove_unused_categories())
+    return tidy.assign(**{name: tidy[name].cat.remove_unused_categories() for name in ("read_at", "span")})
 
 
 def _tidy(trial_codes: np.ndarray, labels: tuple[str, str, str], heads: np.ndarray, mass: np.ndarray) -> pd.DataFrame:
     columns = {"trial": np.repeat(trial_codes, len(heads))}
-    for name, label, categories in zip(("prompt", "read_at", "span"), labels, (PROMPTS, READ_AT, SPANS), strict=True):
+    for name, label, categories in zip(("prompt", "read_at", "span"), labels, (PROMPTS, KINDS, SPANS), strict=True):
         columns[name] = pd.Categorical.from_codes(np.full(mass.size, categories.index(label), np.int8), categories)
     layer, head = np.tile(heads.astype(np.int16), (len(trial_codes), 1)).T
     return pd.DataFrame(columns | {"layer": layer, "head": head, "mass": mass.ravel()})

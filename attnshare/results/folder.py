@@ -58,6 +58,9 @@ def without_fix(variant: str, fix: str | None) -> str:
     return BASE if variant == fix else variant.removesuffix(f" + {fix}")
 
 
+WRITTEN = "written"  # in place of a row at which attention is read, it names what the heads write
+
+
 def mass_column(prompt: str, read_at: str, span: str) -> str:
     """Name a column of an attention file, such as long_query_needle."""
     return f"{prompt}_{read_at}_{span}"

@@ -23,7 +23,7 @@ EXACT = ("ids_sha256", "correct")
 FACTS = ("revision", "dtype", *CHANGES)  # in a record, these say what an arm is
 # These settings only choose which trials are run, or what is stored of them. Any other changes the trials themselves.
 CHOOSING = {"trials", "control_trials", "lengths", "conditions", "sizes", "positions", "gaps", "only", "fix"}
-CHOOSING |= {"attention", "skip_long", "keep_labels"}
+CHOOSING |= {"attention", "attribute", "skip_long", "keep_labels"}
 # These columns fix a trial of our own tasks. Two rows that agree in them must agree in their tokens and results too.
 PLACE = ["task", "haystack", "condition", "length", "filler", "wording", "chat_template", "judge", "evidence"]
 PLACE += ["kind", "needles", "needle_index", "distractors", "rival_style", "planted", "intervention", "target", "dose"]

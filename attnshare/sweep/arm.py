@@ -15,7 +15,7 @@ from attnshare.errors import AttnshareError
 from attnshare.model.model import Model
 from attnshare.model.retrieval_heads import WindowTooSmall
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Prompt, Reading
+from attnshare.prompt import Attribution, Prompt, Reading
 from attnshare.results.folder import BASE, arm_name
 from attnshare.share import Head
 from attnshare.sweep.audit import Auditor, Tally
@@ -137,6 +137,11 @@ class ArmReader:
         except WindowTooSmall:  # the run's own prompts fit, so it goes on with the heads of the last layer
             engine = self.arm.model.engine
             return tuple((engine.layers[-1], head) for head in range(engine.heads))
+
+    def attribute(self, prompts: Sequence[Prompt]) -> list[Attribution]:
+        if self.arm.variant.hooks:
+            raise AttnshareError("Attribution takes no hooks, since they could change what the parts add up to.")
+        return self.arm.model.engine.attribute(prompts, self.arm.variant.ablate)
 
     def keeping_prefill(self) -> AbstractContextManager[None]:
         return self.arm.model.engine.keeping_prefill()

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Prompt, Reading
+from attnshare.prompt import Attribution, Prompt, Reading
 from attnshare.share import Head
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.audit import SMALLEST_SHARE
@@ -69,6 +69,9 @@ class _BlankReader:
 
     def retrieval_heads(self) -> tuple[Head, ...]:
         return ((0, 0),)
+
+    def attribute(self, prompts: Sequence[Prompt]) -> list[Attribution]:
+        return [Attribution(np.zeros((1, 64, 3)), np.zeros(1), np.zeros(2), 0.0, 0) for _ in prompts]
 
     def keeping_prefill(self) -> AbstractContextManager[None]:
         return nullcontext()

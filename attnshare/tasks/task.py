@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Ids, Prompt, Reading
+from attnshare.prompt import Attribution, Ids, Prompt, Reading
 from attnshare.results.columns import OF_EVERY_TASK, OF_THOUGHTS
 from attnshare.results.conditions import Condition, Declaration, Design
 from attnshare.results.folder import BASE, fixed_variant
@@ -33,6 +33,9 @@ class Reader(Protocol):
 
     def retrieval_heads(self) -> tuple[Head, ...]:
         """Give the model's retrieval heads, the best first."""
+
+    def attribute(self, prompts: Sequence[Prompt]) -> list[Attribution]:
+        """Split the logit of each prompt's answer among the parts of the model."""
 
     def keeping_prefill(self) -> AbstractContextManager[None]:
         """While this is entered, a later call does not run the same prefixes again."""

@@ -11,7 +11,6 @@ import pyarrow as pa
 from pydantic import AfterValidator, Field, PlainSerializer, ValidationInfo, model_validator
 
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Read
 from attnshare.readers.files import read_text
 from attnshare.results.columns import REAL, TEXT, WHOLE
 from attnshare.results.task_designs import KIND_NAMES, LITERAL, NEEDLE_CONDITIONS
@@ -28,7 +27,7 @@ from attnshare.tasks.needle.trial import (
 )
 from attnshare.tasks.needle.wording import PUBLISHED_NEEDLE, NeedleWording
 from attnshare.tasks.settings import MOST_TRIALS, Count, Several, Whole, choice
-from attnshare.tasks.task import Measure, Row, Task, Unit, haystack_number
+from attnshare.tasks.task import Measure, Reader, Row, Task, Unit, haystack_number
 
 GROUP_TOKENS = 4096
 SERIES_STEP = 10**7  # this is above every length
@@ -71,6 +70,7 @@ class Needle(NeedleWording, Task):
     rival_styles: Several[Annotated[str, choice(*RIVAL_STYLES)]] = ("plain",)
     doses: Several[Dose] | None = None
     targets: Several[Annotated[str, choice(*TARGETS)]] = ("needle",)
+    attribute: bool = False  # whether to store what each head writes into the answer's logit
     # Left unset, it is off, as in the study, unless the model needs its template. Each trial has what was used.
     chat_template: Annotated[bool | None, PlainSerializer(bool)] = None
 
@@ -108,6 +108,16 @@ class Needle(NeedleWording, Task):
         if len(self.kind) * sum(self._haystack_counts()) > MOST_TRIALS:
             raise ValueError(f"that is over the limit of {MOST_TRIALS:,} haystacks a model")
         return self
+
+    @model_validator(mode="after")
+    def _attribution_is_stored(self) -> Self:
+        if self.attribute and not self.attention:
+            raise ValueError("attribute stores its parts beside the attention, so it needs out, and attention left on")
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        """Leave `attribute` out where it is off, so that it does not tell such a run from one that never had it."""
+        return {key: value for key, value in super().settings().items() if key != "attribute" or value}
 
     def _haystack_counts(self) -> list[int]:
         """Give the number of haystacks at each length."""
@@ -177,8 +187,8 @@ class Needle(NeedleWording, Task):
             for trial in NeedleTrial.for_each(haystack, index, steerings)
         ]
 
-        def measure(read: Read) -> list[Row]:
-            rows = measure_trials([trial for _, trial in trials], read)
+        def measure(read: Reader) -> list[Row]:
+            rows = measure_trials([trial for _, trial in trials], read, self.attribute)
             return [{**row, "unit": unit.id} for (unit, _), row in zip(trials, rows, strict=True)]
 
         return measure

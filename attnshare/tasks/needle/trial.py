@@ -1,14 +1,17 @@
 """One needle trial: its two prompts, the steering that it may get, and its row."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from attnshare.errors import AttnshareError
 from attnshare.judging.thoughts import settled_outcome
+from attnshare.model.attributing import at_deciding_token
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Edit, Prompt, Read, Reading
+from attnshare.prompt import Edit, Prompt, Reading
+from attnshare.results.folder import WRITTEN, mass_column
 from attnshare.results.task_designs import LITERAL
 from attnshare.share import TOP_K
 from attnshare.tasks.contrast import contrast
@@ -16,7 +19,7 @@ from attnshare.tasks.needle.haystack import Haystack
 from attnshare.tasks.needle.recipe import Recipe
 from attnshare.tasks.needle.riddle_haystack import HOP, RiddleHaystack
 from attnshare.tasks.needle.wording import NeedleWording
-from attnshare.tasks.task import Row, ids_digest
+from attnshare.tasks.task import MASSES, Reader, Row, ids_digest
 from attnshare.tasks.thought_columns import thought_columns
 
 INTERVENTIONS = ("none", "top_heads", "random_heads")
@@ -106,12 +109,33 @@ def _preferred(top1: Sequence[bool]) -> str:
     return "rival" if any(top1[1:]) else "neither"
 
 
-def measure_trials(trials: Sequence[NeedleTrial], read: Read) -> list[Row]:
-    short_prompts = [trial.short for trial in trials]
-    if any(trial.steering.target for trial in trials):  # steering needs the heads, so it takes a second round
-        shorts = read(short_prompts)
-        longs = read([trial.steered(short) for trial, short in zip(trials, shorts, strict=True)])
-    else:
-        readings = read(short_prompts + [trial.long for trial in trials])
-        shorts, longs = readings[: len(trials)], readings[len(trials) :]
-    return [trial.row(short, long) for trial, short, long in zip(trials, shorts, longs, strict=True)]
+def measure_trials(trials: Sequence[NeedleTrial], read: Reader, attributes: bool = False) -> list[Row]:
+    prompts = [trial.short for trial in trials]
+    with read.keeping_prefill() if attributes else nullcontext():
+        if any(trial.steering.target for trial in trials):  # steering needs the heads, so it takes a second round
+            readings = read(prompts)
+            prompts += [trial.steered(short) for trial, short in zip(trials, readings, strict=True)]
+            readings += read(prompts[len(trials) :])
+        else:
+            prompts += [trial.long for trial in trials]
+            readings = read(prompts)
+        rows = list(map(NeedleTrial.row, trials, readings[: len(trials)], readings[len(trials) :]))
+        if attributes:
+            _add_written(rows, list(map(_to_attribute, prompts, readings)), read)
+    return rows
+
+
+def _to_attribute(prompt: Prompt, reading: Reading) -> Prompt:
+    """Set the needle's value against the likeliest other token, where the answer is decided."""
+    prompt = reading.thought.written if reading.thought else prompt
+    spans = {name: prompt.spans[name] for name in TARGETS if name in prompt.spans}
+    return at_deciding_token(replace(prompt, answers=prompt.answers[:1], spans=spans), prompt.deciding or 0)
+
+
+def _add_written(rows: Sequence[Row], prompts: Sequence[Prompt], read: Reader) -> None:
+    """Store what each head writes from the needle and from its rivals. The short prompts come first."""
+    for number, (prompt, parts) in enumerate(zip(prompts, read.attribute(prompts), strict=True)):
+        by_span = dict(zip(prompt.spans, np.moveaxis(parts.heads, -1, 0), strict=False))
+        for span in TARGETS:
+            column = mass_column("short" if number < len(rows) else "long", WRITTEN, span)
+            rows[number % len(rows)][MASSES].columns[column] = by_span.get(span, np.zeros_like(by_span["needle"]))
