@@ -1,4 +1,4 @@
-"""One function for each figure. It draws on `ax` or the current axes, in your matplotlib settings, and returns them.
+"""One function for each figure. It draws on `ax` or the current axes, in your seaborn theme, and returns them.
 
 `trials` is a DataFrame of trials, a result folder, or a list of those. `hue` names the column that colour follows.
 Models, variants and conditions are never pooled: those that `hue` does not tell apart differ in their dashes.
@@ -15,7 +15,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from attnshare.analysis.analysis import Results
 from attnshare.analysis.display.numbers import short_names
-from attnshare.analysis.plots import curves, maps, regression
+from attnshare.analysis.plots import curves, maps, readings, regression
 from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import as_text
 from attnshare.analysis.statistics.groups import ARM, DESIGN, groups, has, untreated, varying
@@ -29,6 +29,7 @@ __all__ = [
     "accuracy_by_length",
     "accuracy_by_position",
     "across_variants",
+    "attribution",
     "depth_by_length",
     "dose_response",
     "heads",
@@ -184,7 +185,16 @@ def _span_of(reading: Reading, span: str | None) -> str:
 
 
 def reply(reply: Reply, *, ax: Axes | None = None) -> Axes:
-    """Draw a heat map of a reply's tokens against the spans of its prompt."""
+    """Draw a heat map of a reply's tokens against the spans of its prompt. A thought is drawn as a line a span."""
     if not isinstance(reply, Reply) or not reply.mass:
         raise AttnshareError("This plot needs one reply from Model.generate, to a prompt that has spans.")
+    if reply.thought_tokens:
+        return _on(ax, lambda ax: readings.thought(reply.to_frame(), reply.copies, ax))
     return _on(ax, lambda ax: maps.reply(reply.to_frame(), ax))
+
+
+def attribution(parts: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draw what the strongest heads write from each span: to the right for the first answer, to the left against it."""
+    if not isinstance(parts, pd.DataFrame) or not {"layer", "component", "head", "span", "logit"} <= set(parts):
+        raise AttnshareError("This plot needs one table from Model.attribute.")
+    return _on(ax, lambda ax: readings.attribution(parts, ax))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 import attnshare
 from attnshare import plot
@@ -17,7 +18,7 @@ from attnshare.analysis.display.shown import laid_out
 from attnshare.analysis.plots import regression
 from attnshare.analysis.plots.layout import canvas, finished, save_figures
 from attnshare.analysis.plots.series import Panel
-from attnshare.analysis.plots.style import curve, length_axis, paper_style, series_style, y_axis
+from attnshare.analysis.plots.style import curve, paper_style, series_style
 from attnshare.analysis.selection import Selection
 from attnshare.results.declarations import Declarations
 from attnshare.share import READ_AT
@@ -29,6 +30,12 @@ HEAD_COUNTS = (1, 2, 4, 8, 16, 32, 128)
 EVERY_HEAD = {"paper-olmo": 256, "deciding-token": 768}
 REAL_TEXT = ("real-text-360m", "real-text-olmo")
 PREDICTORS = {"r2_ratio": "on the log share ratio", "r2_share": "on log(1/share)", "r2_length": "on log length"}
+RULER_TASKS = {
+    "niah_single_1": "one needle",
+    "niah_multikey_2": "one needle among\nits look-alikes",
+    "vt": "tracking variables",
+    "fwe": "frequent words",
+}
 TITLES = {"paper-olmo": "OLMo-2-1B, 1 needle", "deciding-token": "SmolLM2-1.7B, 24 needles"}
 
 
@@ -99,23 +106,23 @@ def real_text() -> Figure:
     return finished(figure, "Known questions of NaturalQuestions, XQuAD and HotpotQA, with BM25 padding")
 
 
-def diagnoses() -> Figure:
-    results = Results([DATA / folder for folder in REAL_TEXT], heads=False)
-    return results.figures["diagnoses"].figure
-
-
-def causes() -> Figure:
+def of_literal_needles(name: str) -> Figure:
     literal = opened("profile").trials.query("kind == 'literal'")
-    return Results([literal], heads=False).figures["causes"].figure
+    return Results([literal], heads=False).figures[name].figure
 
 
 def ruler() -> Figure:
     figure, (ax,) = canvas(1, 2.3)
-    for number, (task, rows) in enumerate(opened("ruler-small").table("lengths").groupby("condition")):
-        curve(ax, rows["length"] * 1.02 ** (number - 1.5), rows, "score", str(task), **series_style(number))
-    length_axis(ax, [1024, 2048])
-    y_axis(ax, "accuracy")
-    ax.set_ylabel("RULER's score (%)")
+    table = opened("ruler-small").table("lengths")
+    places = {task: place for place, task in enumerate(RULER_TASKS)}
+    for number, (length, rows) in enumerate(table.groupby("length")):
+        errors = [rows["score"] - rows["score_low"], rows["score_high"] - rows["score"]]
+        heights = rows["condition"].map(places) + 0.36 * (number - 0.5)
+        look = {"color": series_style(number)["color"], "error_kw": {"elinewidth": 0.7, "capsize": 1.5}}
+        ax.barh(heights, rows["score"], 0.36, xerr=errors, label=f"{length:,} tokens", **look)
+    ax.set_yticks(range(len(places)), RULER_TASKS.values())
+    ax.set(xlabel="RULER's score (%)", xlim=(0, 1.02), ylim=(len(places) - 0.5, -0.5))
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
     return finished(figure, "SmolLM2-360M-Instruct")
 
 
@@ -131,11 +138,13 @@ FIGURES: dict[str, Callable[[], Figure]] = {
     "09_number_of_heads": number_of_heads,
     "10_position": partial(drawn, "qa-small", "position"),
     "11_real_text": real_text,
-    "12_diagnoses": diagnoses,
+    "12_diagnoses": partial(drawn, "diagnoses", "diagnoses"),
     "13_fixes": partial(drawn, "fixes-360m", "fixes"),
     "14_ruler": ruler,
-    "15_usable_lengths": partial(drawn, "profile", "usable_length"),
-    "16_causes": causes,
+    "15_usable_lengths": partial(of_literal_needles, "usable_length"),
+    "16_causes": partial(of_literal_needles, "causes"),
+    "17_thoughts": partial(drawn, "thoughts", "thoughts"),
+    "18_written": partial(drawn, "written", "written"),
 }
 TABLES = {
     "main_table": (("paper-olmo", "regression-small"), "regression"),

@@ -12,7 +12,8 @@ from hypothesis import settings
 from attnshare.cli.main import main
 from attnshare.defaults import MODEL
 from attnshare.engine.engine import Engine
-from attnshare.judging import meaning
+from attnshare.errors import AttnshareError
+from attnshare.judging import helper_models, meaning
 from attnshare.model.tokenizer import PromptTokenizer
 from tests.models import tiny, tiny_tokenizer
 
@@ -30,6 +31,13 @@ def _downloads():
         return False
 
 
+LOAD_HELPER = helper_models._loaded
+
+
+def _not_downloaded(helper):
+    raise AttnshareError(f"{helper.title} cannot be loaded. {helper.remedy}")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("hub") and not _downloads():
         pytest.skip(f"{MODEL} or the judge's model cannot be downloaded")
@@ -39,6 +47,7 @@ def pytest_runtest_setup(item):
 def judge_without_download():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("attnshare.judging.judge.DEFAULT", "words")
+        patch.setattr(helper_models, "_loaded", _not_downloaded)
         yield
 
 
@@ -46,6 +55,7 @@ def judge_without_download():
 def true_default_judge_for_hub_tests(request, monkeypatch):
     if request.node.get_closest_marker("hub"):
         monkeypatch.setattr("attnshare.judging.judge.DEFAULT", "meaning")
+        monkeypatch.setattr(helper_models, "_loaded", LOAD_HELPER)
 
 
 @pytest.fixture(autouse=True)

@@ -1,15 +1,18 @@
 """Results: a set of trials with everything that is made from them. Each table and figure is made once, on demand."""
 
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from attnshare.analysis.display import shown
-from attnshare.analysis.findings.catalogue import Finding, find
+from attnshare.analysis.findings.catalogue import CODE, Finding, find
+from attnshare.analysis.findings.fixes import how_to_apply
+from attnshare.analysis.findings.logs import stand_in_findings, unsupported_findings
 from attnshare.analysis.findings.run import audit_findings, hybrid_findings, missing_findings
 from attnshare.analysis.renaming import Renaming
 from attnshare.analysis.selection import Selection
@@ -72,7 +75,12 @@ class Results:
     @cached_property
     def findings(self) -> list[Finding]:
         about_run = [*missing_findings(shortfalls(self.records)), *hybrid_findings(self.records.values())]
-        return [*about_run, *find(self.tables, self.declared)]
+        found = [*about_run, *stand_in_findings(self.trials), *find(self.tables, self.declared)]
+        found += unsupported_findings(self.trials, self.declared)
+        settings = next((record["experiment"] for record in self.records.values()), None) or _settings_of(self.trials)
+        if code := how_to_apply(self.table_or_nothing("fixes"), settings):
+            found.append(Finding((), code, CODE, ""))
+        return found
 
     def audit_findings(self) -> list[str]:
         return audit_findings(self.records.values())
@@ -101,6 +109,11 @@ class Results:
         if not figures:
             raise AttnshareError("These trials support no figure: they need a share column, or several lengths.")
         return save_figures({name: drawn.figure for name, drawn in figures.items()}, out)
+
+
+def _settings_of(trials: pd.DataFrame) -> dict[str, Any]:
+    is_ours = has(trials, "settings", "tokens_run")
+    return dict(json.loads(trials["settings"].dropna().iloc[0])) if is_ours else {}
 
 
 def _note_empty_replies(trials: pd.DataFrame) -> None:

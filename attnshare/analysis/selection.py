@@ -18,7 +18,7 @@ MOST_COUNTS = 64
 # These columns were taken in the stored heads, and cannot be had for any others.
 OF_STORED_HEADS = ["share_short", "share_sink", "share_distractors", "share_filler", "share_rivals", "share_answer"]
 OF_STORED_HEADS += ["gold_first", "gold_first_short", "share_golds", "share_top_document", "top_document", "heads"]
-OF_STORED_HEADS += ["share_words", "share_words_short"]
+OF_STORED_HEADS += ["share_words", "share_words_short", "share_peak", "share_copies"]
 
 
 @dataclass(frozen=True)

@@ -113,12 +113,15 @@ def say_summary(opened: "results.Results", everything: bool = False, reserved: i
         raise AttnshareError(
             "These trials support no fit and no table: they need a loss that varies, with a share or a length."
         )
-    from attnshare.analysis.findings.catalogue import heading_of
+    from attnshare.analysis.findings.catalogue import CODE, heading_of
 
     heading = heading_of(opened.findings)
     # The first finding about a design names it, and so heads the others.
     first = next((finding for finding in opened.findings if finding.table != "plan"), None)
-    findings = [finding.without(() if finding is first else heading) for finding in opened.findings]
+    findings = [
+        finding.without(() if finding is first else heading) for finding in opened.findings if finding.table != CODE
+    ]
+    code = [finding.sentence for finding in opened.findings if finding.table == CODE]
     findings = findings or ["There are too few trials for a finding."]
     audit = opened.audit_findings()
     room = math.inf if everything else LINES_A_MODEL * opened.trials["model"].nunique() - reserved - len(audit) - 1
@@ -126,8 +129,8 @@ def say_summary(opened: "results.Results", everything: bool = False, reserved: i
     if n_head_counts > 1:  # their table is what was asked for, and it says it all
         tables.sort(key=lambda table: table.name != "regression")
     n_findings = len(findings) if everything else n_head_counts if n_head_counts > 1 else int(room) // 2
-    say("\n".join([*findings[:n_findings], *audit]) + "\n")
-    room -= len(findings[:n_findings]) + 1
+    say("\n".join([*findings[:n_findings], *audit, *code]) + "\n")
+    room -= len(findings[:n_findings]) + 1 + 3 * len(code)
     is_cut = n_findings < len(findings)
 
     for number, table in enumerate(tables):

@@ -6,7 +6,7 @@ import sys
 
 from typer import Typer
 
-from attnshare.cli import analyse, inspect, judge, measure, verify
+from attnshare.cli import analyse, compare, inspect, judge, measure, verify
 from attnshare.cli.terminal import Notes, warn
 from attnshare.errors import AttnshareError
 
@@ -21,6 +21,7 @@ for command in (
     measure.profile,
     measure.run,
     judge.judge,
+    compare.compare,
     analyse.fit,
     analyse.figures,
     analyse.report,

@@ -263,23 +263,23 @@ def say_results(out: Path, everything: bool) -> None:
     """Print what a folder shows, and write its figures and pages."""
     from attnshare.analysis.findings.profile import profile_answers
     from attnshare.api.analyse import open_results
-    from attnshare.pages.report import write_failures, write_report
+    from attnshare.pages.report import write_report
 
     results = open_results([out])
-    failures = write_failures(results, out / "failures.html")
+    has_replies = "output" in results.trials and "golds" in results.trials
     answers = profile_answers(results)
     for answer in answers:
         say_table(answer.title, answer.headings, answer.rows, end="\n")
         say("\n".join([*answer.sentences, f"Next: {answer.command}", ""]))
     if everything or not answers:
-        say_summary(results, everything, reserved=4 if failures else 3)
+        say_summary(results, everything, reserved=4 if has_replies else 3)
     say(f"Trials:  {out / 'trials'}")
     if results.figures:
         results.save_figures(out / "figures")
         say(f"Figures: {out / 'figures'}")
     say(f"Report:  {write_report(results, out / 'report.html')}")
-    if failures:
-        say(f"Replies: {failures}")
+    if has_replies:
+        say(f"Replies: {out / 'report.html'}#failures")
 
 
 def _say_plan(jobs: Sequence["Job"]) -> None:

@@ -1,4 +1,4 @@
-"""Tell whether near-copies differ in the answer. A model's free reply often misses the few words that tell them apart.
+"""Tell whether near-copies differ in the answer. A reader often misses the few words that tell them apart.
 
 So those words are scored as the answer, with their chunk alone. They count if they are likely, and likely because of
 the question. Their score is their log-probability, plus what it gains over a blank question. A copy that changes some
@@ -8,17 +8,28 @@ other fact fails this test.
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from attnshare.question import Question
+from attnshare.judging.stop_words import STOP_WORDS
+from attnshare.question import Document, Question
 from attnshare.questions.prompts import scoring_prompt
 from attnshare.questions.rounds import Step
 from attnshare.questions.style import BLANK_QUESTION, LEAD_IN, Style
 from attnshare.writing_systems import WORD, words
 
+NEAR_COPY = 0.7  # the part of their words that two near-copies share
+EMPTY_WORDS = STOP_WORDS - {"on", "off"}  # these answer nothing
 MOST_CHANGES = 8
 Pair = tuple[int, int]  # the indices of two passages
 
 
-def changed_phrases(text: str, known: Collection[str]) -> list[str]:
+def changes_between(question: str, one: Document, other: Document) -> list[str]:
+    """List the phrases that one chunk has in place of another's, if the two are near-copies."""
+    ours, theirs = (set(words(f"{chunk.title} {chunk.text}")) for chunk in (one, other))
+    if ours <= theirs or theirs <= ours or 2 * len(ours & theirs) < NEAR_COPY * (len(ours) + len(theirs)):
+        return []
+    return _changed_phrases(one.text, theirs | EMPTY_WORDS | set(words(question)))
+
+
+def _changed_phrases(text: str, known: Collection[str]) -> list[str]:
     """List the first word of each stretch of a text that is not among the known words.
 
     Each is also listed with the word before it, for a date such as "4 June" in which only the month has changed.

@@ -13,7 +13,7 @@ MODEL = HelperModel(
     "12b287c9df677e28b07f0a023850dba68c997dbf",
     "AutoModelForQuestionAnswering",
     "The reader",
-    "Only near-copies are compared without it.",
+    "Try again with a network.",
 )
 WINDOW, OVERLAP = 384, 64  # tokens
 LONGEST_ANSWER = 20  # tokens

@@ -42,7 +42,7 @@ class Inspector:
         steps: list[Step[Any]] = [
             self._ask_beside_gold_alone(question),
             relevance(question, self.style, self.question_heads),
-            find_conflicts(question, self.plain_tokenizer, self.judge),
+            find_conflicts(question, self.plain_tokenizer),
         ]
         (answer, lp_short), shares, conflicts = yield from together(steps)
         fixed = None

@@ -48,6 +48,7 @@ def rejudge(trials: Sequence[Trial], judge: Judge | None, verdicts: Verdicts | N
     ids = [trial["trial"] for trial in judged]
     by_user = users_verdicts(cases, ids, verdicts) if verdicts else [None] * len(cases)
     for trial, verdict in zip(judged, by_user, strict=True):
+        trial["judge"] = migrations.judge_of(trial)
         trial["verdict_by_user"] = _first_given(verdict, trial.get("verdict_by_user"))
         trial["verdict_by_judge"] = _first_given(trial.get("verdict_by_judge"), trial["correct"])
     if judge:

@@ -1,27 +1,31 @@
-"""Write the pages of a run: the report, which opens with the findings that matter most, and the page of failures."""
+"""Write the report of a run, which opens with the findings that matter most, and lets a reader explore the trials."""
 
 import base64
 import io
 import json
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 
+from PIL import Image
+
 from attnshare.analysis.analysis import Results
 from attnshare.analysis.display.numbers import short_names
-from attnshare.analysis.findings.catalogue import Finding, heading_of
+from attnshare.analysis.findings.catalogue import CODE, Finding, heading_of
 from attnshare.analysis.findings.profile import profile_answers
 from attnshare.analysis.plots.layout import Drawn
 from attnshare.analysis.plots.style import paper_style
 from attnshare.analysis.statistics.groups import unfixed
 from attnshare.output import require_output
-from attnshare.pages.failures import failures
-from attnshare.pages.html import script_hash, script_named, write_page
+from attnshare.pages.explorer import packed, packed_trials, plotting_library
+from attnshare.pages.html import render_page, script_hash, script_named, write_page
 from attnshare.results.folder import RunRecord, arm_name
 
 PIXELS_AN_INCH = 135
 MOST_LEADS, MOST_BESIDE = 3, 5  # figures that open the page, and findings beside each
-MOST_FAILURES = 10
+MOST_BYTES = 9_900_000  # of the page
+LEAST_ROOM = 500_000  # for the trials
 FIRST_OPEN = 2  # so many tables are open on the page, and the others are folded
 ALWAYS_OPEN = ("questions", "usable", "regression")
 
@@ -34,7 +38,7 @@ def write_report(results: Results, out: Path) -> Path:
     figures = list(results.figures.values())
     first_figure = _pop_figure(figures, "usable") if profiles else None
     warnings = [finding.sentence for finding in results.findings if finding.table == "plan"]
-    findings = [finding for finding in results.findings if finding.table != "plan"]
+    findings = [finding for finding in results.findings if finding.table not in ("plan", CODE)]
     leads, others = _leading(findings, figures, 0 if profiles else MOST_LEADS)
 
     images_by_arm: dict[str, list[dict[str, object]]] = {"": []}
@@ -45,9 +49,9 @@ def write_report(results: Results, out: Path) -> Path:
     tables = results.summary_tables()
     models = short_names(trials["model"].unique())
     arms = unfixed(trials)[["model", "variant"]].drop_duplicates().itertuples(index=False)
-    return write_page(
-        "report.html",
-        out,
+    values = dict(
+        **_scripts(),
+        code="\n".join(finding.sentence for finding in results.findings if finding.table == CODE),
         n=len(trials),
         heading=", ".join(heading),
         models=[arm_name(models[model], variant) for model, variant in arms],
@@ -56,24 +60,19 @@ def write_report(results: Results, out: Path) -> Path:
         first_figure=first_figure and _image(first_figure),
         leads=[([finding.without(heading) for finding in found], drawn and _image(drawn)) for found, drawn in leads],
         findings=[*(finding.without(heading) for finding in others), *results.audit_findings()],
-        failures=failures(trials, declared, MOST_FAILURES),
         conditions={condition.in_table: condition.description for condition in conditions if condition.description},
         figures=images_by_arm,
         tables=[(table, number < FIRST_OPEN or table.name in ALWAYS_OPEN) for number, table in enumerate(tables)],
         records={Path(folder).name: _record_lines(record) for folder, record in results.records.items()},
     )
+    room = max(MOST_BYTES - len(render_page("report.html", trials="", **values).encode()), LEAST_ROOM)
+    return write_page("report.html", out, trials=packed_trials(trials, declared, room), **values)
 
 
-def write_failures(results: Results, out: Path) -> Path | None:
-    """Write the page of the wrong replies, if there are any whose text was kept."""
-    found = failures(results.trials, results.declared)
-    if found is None:
-        return None
-    heading = heading_of(results.findings)
-    sentences = [finding.without(heading) for finding in results.findings if finding.table == "diagnoses"]
-    script = script_named("verdicts.js")
-    values = {"failures": found, "heading": ", ".join(heading), "sentences": sentences}
-    return write_page("failures.html", out, **values, script=script, script_hash=script_hash(script))
+@cache
+def _scripts() -> dict[str, object]:
+    script, library = script_named("explorer.js"), plotting_library()
+    return {"script": script, "library": packed(library), "script_hashes": [script_hash(script), script_hash(library)]}
 
 
 def _pop_figure(figures: list[Drawn], kind: str) -> Drawn | None:
@@ -106,11 +105,13 @@ def _image(drawn: Drawn) -> dict[str, object]:
     png = io.BytesIO()
     with paper_style():
         drawn.figure.savefig(png, format="png", dpi=round(1.5 * PIXELS_AN_INCH))
+    small = io.BytesIO()  # with 256 colours, a figure takes a third of the room
+    Image.open(png).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png")
     return {
         "name": drawn.name.replace("_", " "),
         "caption": drawn.caption,
         "width": round(drawn.figure.get_figwidth() * PIXELS_AN_INCH),
-        "png": base64.b64encode(png.getvalue()).decode(),
+        "png": base64.b64encode(small.getvalue()).decode(),
     }
 
 

@@ -10,7 +10,7 @@ MODEL = HelperModel(
     "233902d25c440f23af6f7d6e94d2946bac0bee0a",
     "AutoModelForSequenceClassification",
     "The reranker",
-    "keep-bm25 needs no download.",
+    "Among the fixes, keep-bm25 needs no download.",
 )
 MOST_TOKENS = 512
 

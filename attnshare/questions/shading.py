@@ -1,4 +1,4 @@
-"""Write a prompt with its reply's attention as JSON, so that the page of failures can be drawn without the model.
+"""Write a prompt with its reply's attention as JSON, so that the report can show it without the model.
 
 It is a list of [text, shade, mark]. A shade runs from 0 to 9, and a mark is "gold", "source", both, or empty.
 """

@@ -38,8 +38,11 @@ class StoredMasses:
         return np.column_stack([np.repeat(self.layers, in_a_layer), np.arange(n_heads) % in_a_layer])
 
 
-def stored_masses(source: Source, columns: Sequence[str]) -> Iterator[StoredMasses]:
-    """Yield these columns of a folder's attention files, a few thousand trials at a time."""
+def stored_masses(source: Source, columns: Sequence[str], needed: Sequence[str] = ()) -> Iterator[StoredMasses]:
+    """Yield these columns of a folder's attention files, a few thousand trials at a time.
+
+    A file that lacks one of the `needed` columns is passed over.
+    """
     folder = folder_of(source)
     if folder is None:
         if not isinstance(source, pd.DataFrame) and not Path(source).exists():
@@ -51,19 +54,19 @@ def stored_masses(source: Source, columns: Sequence[str]) -> Iterator[StoredMass
         raise AttnshareError(f"{folder} has no {ATTENTION}/, with every head's mass: {cause}.")
     for path in paths:
         try:
-            yield from _of_file(path, columns)
+            yield from _of_file(path, columns, needed)
         except (pa.ArrowException, OSError) as error:
             raise AttnshareError(
                 f"{path} is not a whole Parquet file: {first_line(error)} Run the experiment again to redo that part."
             ) from None
 
 
-def _of_file(path: Path, columns: Sequence[str]) -> Iterator[StoredMasses]:
+def _of_file(path: Path, columns: Sequence[str], needed: Sequence[str]) -> Iterator[StoredMasses]:
     file = pq.ParquetFile(path, page_checksum_verification=True)
     if "layers" not in file.schema_arrow.names:
         raise AttnshareError(f"{path} was not written by attnshare. Move it out of {path.parent}.")
     present = [column for column in columns if column in file.schema_arrow.names]
-    if not present:
+    if not present or set(needed) - set(present):
         return
     first_rows = file.metadata.row_group(0)
     n_heads = first_rows.column(file.metadata.num_columns - 1).num_values // first_rows.num_rows

@@ -19,7 +19,7 @@ from attnshare.results.sources import read_parquet
 
 VERDICT_COLUMNS = {
     **dict.fromkeys(["correct", "correct_short", "verdict_by_judge", "verdict_by_user"], FLAG),
-    **dict.fromkeys(["judge", "diagnosis", "settings"], TEXT),
+    **dict.fromkeys(["judge", "diagnosis", "settings", "thought_outcome"], TEXT),
 }
 
 

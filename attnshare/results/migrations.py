@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+EARLIER_WORDS = "first-line words"
 # Where stored settings lack one of these, they were made before it existed, and ran as this value says.
 ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
     "needle": {"kind": ["literal"]},
@@ -49,7 +50,13 @@ def table_up_to_date(table: "pa.Table") -> "pa.Table":
 def with_earlier_judge_named(trials: "pd.DataFrame") -> "pd.DataFrame":
     """Tell today's `words` from the judge that once had that name, so that their trials are never pooled."""
     is_earlier = trials.reindex(columns=["finished", "verdict_by_judge"]).isna().all(axis=1)
-    return trials.assign(judge=trials["judge"].mask(is_earlier & (trials["judge"] == "words"), "first-line words"))
+    return trials.assign(judge=trials["judge"].mask(is_earlier & (trials["judge"] == "words"), EARLIER_WORDS))
+
+
+def judge_of(trial: Mapping[str, Any]) -> str | None:
+    """Name one stored trial's judge in the same way."""
+    is_earlier = trial.get("finished") is None and trial.get("verdict_by_judge") is None
+    return EARLIER_WORDS if is_earlier and trial.get("judge") == "words" else trial.get("judge")
 
 
 def answers_of(trial: Mapping[str, Any]) -> list[str]:

@@ -1,12 +1,12 @@
 """Run `inspect`'s steps on RAMDocs rows or on planted NaturalQuestions prompts, one CSV row each. It resumes.
 
-python -m experiments.inspection.evaluate ramdocs|planted|ranks DATA_FILE OUT_FOLDER COUNT
+python -m experiments.inspection.evaluate ramdocs|sources|planted|ranks DATA_FILE OUT_FOLDER COUNT
 """
 
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import compress, islice, starmap
 from pathlib import Path
 from typing import Any
 
@@ -33,42 +33,53 @@ AT_ONCE = 4  # rows, so that their replies are decoded together
 Heads = tuple[Head, ...]
 
 
-def ramdocs(style: Style, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+def _held_out(data: Path) -> Iterator[tuple[int, Row]]:
     """Every fourth row, from the first, was tuned on, and is left out."""
     rows = [row for _, row in records(data, ("question",))]
     for index in np.random.default_rng(0).permutation(len(rows)).tolist():
         if index % 4 and len(rows[index]["documents"]) > 1:
-            yield _ramdocs_row(style, heads, index, rows[index])
+            yield index, rows[index]
 
 
-def _ramdocs_row(style: Style, heads: Heads, index: int, row: Row) -> Step[Row]:
+def _shuffled(index: int, row: Row) -> tuple[Question, list[str | None]]:
+    """Give a row's question with its documents in a random order, and each one's answer."""
     documents = [row["documents"][i] for i in np.random.default_rng(index).permutation(len(row["documents"]))]
-    chunks, question = read_chunks([{"text": document["text"]} for document in documents]), row["question"]
+    chunks = read_chunks([{"text": document["text"]} for document in documents])
     answers = [None if document["type"] == "noise" else document["answer"] for document in documents]
-    counts = Counter(filter(None, answers))
-    # Few rows agree. So a row that conflicts also gives one that does not: its commonest answer's, and the noise.
-    commonest = max(counts, key=counts.__getitem__, default=None)
-    agreeing = [chunk for chunk, answer in zip(chunks, answers, strict=True) if answer in (None, commonest)]
-    versions = [Question(question, tuple(some)) for some in (chunks, chunks[::-1], agreeing)]
-    steps: list[Step[Any]] = [ask(versions[0], style, heads), relevance(versions[0], style, heads[:TOP_K])]
-    steps += [find_conflicts(version, style.tokenizer) for version in versions]
-    asked, share, *found = yield from together(steps)
-    has_agreeing_part = len(counts) > 1 and counts[commonest or ""] > 1
-    said, support = asked.reply, asked.support
-    held = [answer for answer in counts if contains(said, [answer])]
-    right = np.array([answer == held[0] for answer in answers]) if len(held) == 1 else None
-    return {
-        "row": index,
-        "conflicts": len(counts) > 1,
-        "alarm": bool(found[0].groups),
-        "alarm_reversed": bool(found[1].groups),
-        "alarm_agreeing": bool(found[2].groups) if has_agreeing_part else None,
-        "possible": bool(found[0].groups or found[0].possible),
-        "possible_agreeing": bool(found[2].groups or found[2].possible) if has_agreeing_part else None,
-        "source_right": None if right is None else support.source is not None and bool(right[support.source]),
-        "share_right": None if right is None else bool(right[share.argmax()]),
-        "chance": None if right is None else round(right.mean(), 3),
-    }
+    return Question(row["question"], tuple(chunks)), answers
+
+
+def ramdocs_conflicts(style: Style, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+    def step(index: int, row: Row) -> Step[Row]:
+        question, answers = _shuffled(index, row)
+        counts = Counter(filter(None, answers))
+        found = yield from find_conflicts(question, style.tokenizer)
+        result: Row = {"row": index, "conflicts": len(counts) > 1, "alarm": bool(found.groups)}
+        result["possible"] = bool(found.groups or found.possible)
+        # Few rows agree. So a row that conflicts also gives one that does not: its commonest answer's, and the noise.
+        commonest = max(counts, key=counts.__getitem__, default="")
+        if len(counts) > 1 and counts[commonest] > 1:
+            agreeing = compress(question.documents, [answer in (None, commonest) for answer in answers])
+            found = yield from find_conflicts(question.with_documents(agreeing), style.tokenizer)
+            result |= {"alarm_agreeing": bool(found.groups), "possible_agreeing": bool(found.groups or found.possible)}
+        return result
+
+    return starmap(step, _held_out(data))
+
+
+def ramdocs_sources(style: Style, heads: Heads, data: Path) -> Iterator[Step[Row]]:
+    def step(index: int, row: Row) -> Step[Row]:
+        question, answers = _shuffled(index, row)
+        steps: list[Step[Any]] = [ask(question, style, heads), relevance(question, style, heads[:TOP_K])]
+        asked, share = yield from together(steps)
+        held = [answer for answer in set(answers) if answer and contains(asked.reply, [answer])]
+        if len(held) != 1:
+            return {"row": index}
+        right, source = np.array([answer == held[0] for answer in answers]), asked.support.source
+        found = {"source_right": source is not None and bool(right[source]), "share_right": bool(right[share.argmax()])}
+        return {"row": index, **found, "chance": round(right.mean(), 3)}
+
+    return starmap(step, _held_out(data))
 
 
 def planted_conflicts(style: Style, heads: Heads, data: Path) -> Iterator[Step[Row]]:
@@ -100,18 +111,18 @@ def ranks(style: Style, heads: Heads, data: Path) -> Iterator[Step[Row]]:
 
 def stored_rates(folder: Path) -> pd.DataFrame:
     flags: dict[str, pd.Series] = {}
+    if (path := folder / "sources.csv").exists():
+        rows = pd.read_csv(path)
+        flags |= {"source is right": rows["source_right"], "top share is right": rows["share_right"]}
     if (path := folder / "ramdocs.csv").exists():
         rows = pd.read_csv(path)
         flags |= {
-            "source is right": rows["source_right"],
-            "top share is right": rows["share_right"],
             "conflict found": rows["alarm"][rows["conflicts"]],
             "false alarm, whole rows": rows["alarm"][~rows["conflicts"]],
             "false alarm, agreeing parts": rows["alarm_agreeing"],
             "conflict or possible one found": rows["possible"][rows["conflicts"]],
             "possible too, whole rows": rows["possible"][~rows["conflicts"]],
             "possible too, agreeing parts": rows["possible_agreeing"],
-            "same when reversed": rows["alarm"] == rows["alarm_reversed"],
         }
     if (path := folder / "planted.csv").exists():
         rows = pd.read_csv(path)
@@ -134,16 +145,20 @@ def main(study: str, data: str, out: str, count: str) -> None:
     if len(rows) < int(count):
         tokenizer = model.prompt_tokenizer
         style = Style(tokenizer, tokenizer.uses_chat(None), lead_in="", max_new_tokens=48, stop=("\n",))
-        every = {"ramdocs": ramdocs, "planted": planted_conflicts, "ranks": ranks}[study](
-            style, tuple(model.retrieval_heads()), Path(data)
-        )
+        studies = {
+            "ramdocs": ramdocs_conflicts,
+            "sources": ramdocs_sources,
+            "planted": planted_conflicts,
+            "ranks": ranks,
+        }
+        every = studies[study](style, tuple(model.retrieval_heads()), Path(data))
         waiting = islice(every, len(rows), int(count))
         while steps := list(islice(waiting, AT_ONCE)):
             rows += run_to_end(together(steps), model.engine.read)
             path.parent.mkdir(parents=True, exist_ok=True)
             pd.DataFrame(rows).to_csv(path, index=False)
     print(stored_rates(Path(out)).round(3))
-    if study == "ramdocs":
+    if study == "sources":
         print(f"A chunk picked at random is right: {pd.DataFrame(rows)['chance'].mean():.3f}")
 
 

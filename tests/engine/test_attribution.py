@@ -29,7 +29,9 @@ def logits_of(model, ids):
         return model.engine.model(batch(ids)).logits[0, -1]
 
 
-@pytest.mark.parametrize("family", [name for name, (_, _, path) in FAMILIES.items() if path == "fast" and name != "gemma4"])
+@pytest.mark.parametrize(
+    "family", [name for name, (_, _, path) in FAMILIES.items() if path == "fast" and name != "gemma4"]
+)
 def test_the_parts_add_up_to_the_difference_at_the_first_token_that_differs(family):
     model = opened(family)
     parts = model.attribute(PROMPT)

@@ -12,6 +12,14 @@ HEADINGS = {
     "r2_ratio_difference": "ratio over length",
     "r2_all_heads": "R², all heads",
     "r2_all_heads_answer": "all heads, deciding token",
+    "r2_softplus": "R², softplus",
+    "r2_softplus_answer": "softplus, deciding token",
+    "n_heads": "heads",
+    "plain_accuracy": "plain",
+    "unfinished_thoughts": "unfinished",
+    "empty_thoughts": "empty",
+    "loss_difference": "difference",
+    "loss_distance": "mean distance of a bin",
     "known": "questions",
     "differs_in": "clearly differs in",
     "accuracy_surest_half": "on the surest half",
@@ -57,6 +65,11 @@ LAYOUTS = {
         "Each fix against the plain prompt, paired",
         "condition size variant n accuracy accuracy_change gap_recovered accuracy_over_bm25 tokens_run",
     ),
+    "thoughts": (
+        "What a thought gains, paired, and where wrong answers were lost",
+        "condition n thought_tokens accuracy plain_accuracy accuracy_change never_found found_then_lost "
+        "unfinished_thoughts empty_thoughts",
+    ),
     "variants": ("Each variant against its reference, paired", f"variant {PAIRED}"),
     "lengths": ("By condition and length", "condition length n accuracy score published_accuracy loss share"),
     "planted_rivals": (
@@ -98,7 +111,14 @@ LAYOUTS = {
     "models": ("Each model against the first, paired", f"model {PAIRED}"),
     "deciding": (
         "The share as a predictor of loss, and of a wrong answer",
-        "condition known n r2 r2_answer r2_gain r2_all_heads r2_all_heads_answer auroc auroc_answer",
+        "condition known n r2 r2_answer r2_gain r2_softplus r2_softplus_answer r2_all_heads r2_all_heads_answer "
+        "auroc auroc_answer",
+    ),
+    "thought_fits": ("Each share as a predictor, after a thought", "predictor n r2 r2_gain auroc"),
+    "written": ("The loss on what some heads write, held out", "condition chosen_by n_heads n r2 r2_softplus"),
+    "published_bins": (
+        "Our loss against the study's, at the same share",
+        "n loss published_loss loss_difference loss_distance",
     ),
     "rivals": ("By number of rivals", "condition rivals n accuracy loss"),
     "rivals_by_length": ("By number of rivals and length", "length rivals n loss published_loss"),

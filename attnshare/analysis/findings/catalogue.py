@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import pandas as pd
 
 from attnshare.analysis.display.numbers import short_names
-from attnshare.analysis.findings import comparisons, fixes, lengths, positions, questions, shares, usable
+from attnshare.analysis.findings import comparisons, fixes, lengths, positions, questions, shares, thoughts, usable
 from attnshare.analysis.statistics.groups import design_words
 from attnshare.results.declarations import Declarations
 
+CODE = "code"  # in place of a table, it marks the finding that is Python to copy
 # Each function writes sentences about one table, with the most wanted first. The last item is the kind of figure that
 # shows them, if there is one.
 WRITERS = (
+    ("thoughts", thoughts.thoughts, "thoughts"),
     ("diagnoses", questions.diagnoses, "diagnoses"),
     ("agreement", questions.agreement, ""),
     ("questions", questions.worst_questions, "diagnoses"),
@@ -33,6 +35,7 @@ WRITERS = (
     ("confidence", questions.confidence, ""),
     ("regression", shares.share_at_half, ""),
     ("deciding", shares.deciding_token, ""),
+    ("written", shares.written, "written"),
     ("hops", shares.hops, ""),
     ("variants", comparisons.fixes, ""),
 )

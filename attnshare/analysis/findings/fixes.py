@@ -1,11 +1,16 @@
 """Say which fix helps, if any does. The best of several always looks good, so it must pass a corrected test."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 
 from attnshare.analysis.display.numbers import cell, number
 from attnshare.analysis.findings.phrases import Claims, Row, sign_of, under
 from attnshare.analysis.statistics.groups import DESIGN, groups
 from attnshare.analysis.statistics.multiplicity import clear_signs
+from attnshare.questions.fixes import FORMS, RANDOM, SHARPEN, method_of
+from attnshare.questions.style import DOCUMENT, TEMPLATE
 from attnshare.results.declarations import Declarations
 
 AGAINST_BM25 = {1: "It beats", 0: "It does not clearly beat", -1: "It does worse than"}
@@ -61,3 +66,24 @@ def _nothing_helps(highest: Row) -> str:
     if sign_of(highest, "accuracy_change") > 0:
         sentences.append("Chance could give that much to one of several, so try it alone on more questions.")
     return " ".join(sentences)
+
+
+def how_to_apply(table: pd.DataFrame, settings: Mapping[str, Any]) -> str | None:
+    """Write the Python that applies the best fix which helped. `settings` are those of the run."""
+    if table.empty or "examples" not in set(table["task"]):
+        return None
+    helping = table[table["differs"] & (table["accuracy_change"] > 0) & (table["task"] == "examples")]
+    helping = helping[~helping["fix"].map(method_of).isin([SHARPEN, RANDOM])]
+    if helping.empty:
+        return None
+    best = helping.sort_values(["accuracy_change", "is_control"], ascending=[False, True]).iloc[0]
+    name = repr(best["fix"]) if method_of(best["fix"]) in FORMS else best["fix"]  # the user's function has that name
+    arguments = [name, "question", "documents"]
+    if not best["is_control"]:
+        defaults = {"template": TEMPLATE, "system": "", "document_template": DOCUMENT, "lead_in": ""}
+        arguments.append(f"model={best['model']!r}")
+        arguments += [f"{key}={key}" for key, default in defaults.items() if settings.get(key, default) != default]
+        if settings.get("chat_template") is False:
+            arguments.append("chat_template=False")
+    lines = ["import attnshare", f"documents = attnshare.apply_fix({', '.join(arguments)})"]
+    return "\n    ".join([f"To apply {best['fix']} in your own pipeline:", *lines])

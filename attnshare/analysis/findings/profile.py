@@ -90,6 +90,10 @@ def _next_command(usable: pd.DataFrame, facts: Mapping[str, Any], settings: Mapp
         words.append("--chat-template")
     if facts.get("dtype", "float32") != "float32" or facts.get("device") != "cpu":
         words += ["--dtype", facts["dtype"]]
+    if facts.get("think"):
+        words += ["--think", str(facts["think"])]
+    for key, value in (facts.get("chat_args") or {}).items():
+        words += ["--chat-arg", f"{key}={json.dumps(value)}"]
     for key, value in (facts.get("config") or {}).items():
         words += ["--config", f"{key}={json.dumps(value)}"]
     if facts.get("asked_revision"):

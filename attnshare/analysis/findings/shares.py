@@ -7,6 +7,7 @@ from attnshare.analysis.findings.phrases import Claims, Row, headline, large_eno
 from attnshare.analysis.statistics.groups import DESIGN, given, groups
 from attnshare.analysis.statistics.multiplicity import clear_signs
 from attnshare.results.declarations import Declarations
+from attnshare.share import TOP_K
 
 VERDICTS = {
     0: "these trials cannot tell whether {} or length predicts the loss better",
@@ -73,3 +74,13 @@ def hops(table: pd.DataFrame, declared: Declarations) -> Claims:
     for labels, group in groups(dropped, [*DESIGN, "condition"]):
         drops = ", ".join(f"{row['hop']} (by {cell(row, 'share_drop')})" for row in group.to_dict("records"))
         yield labels, f"{under(labels, declared)}, wrong answers have less share on gold document {drops}."
+
+
+def written(table: pd.DataFrame, declared: Declarations) -> Claims:
+    for labels, group in groups(large_enough(table[table["n_heads"] == TOP_K]), [*DESIGN, "condition"]):
+        r2 = {row["chosen_by"]: cell(row, "r2") for row in group.to_dict("records")}
+        sentence = (
+            f"{under(labels, declared)}, the {TOP_K} heads that write most predict the loss with a held-out "
+            f"R² of {r2['writing']}. The heads that attend most give {r2['attending']}, and random ones {r2['random']}."
+        )
+        yield labels, sentence

@@ -40,9 +40,13 @@ def _fails_as_given(row: Row) -> bool:
 
 
 def at_telling_length(causes: pd.DataFrame) -> pd.DataFrame:
-    """Keep one length for each design: the longest of those that have enough haystacks and compare the most causes."""
+    """Keep one length for each design: the longest of those that have enough haystacks and compare the most causes.
+
+    Where plain filler has made the model collapse, there is nothing left for other causes to cost, so that is no guide.
+    """
     kept = []
     for _, group in groups(causes, DESIGN):
+        group = group if group["collapsed"].all() else group[~group["collapsed"]]
         enough = group[group["haystacks"] >= min(FEWEST_FOR_FITS, group["haystacks"].max())]
         n_causes = enough.groupby("length")["cause"].transform("size")
         fullest = enough[n_causes == n_causes.max()]

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 
 from attnshare.analysis.display.numbers import short_names
 from attnshare.analysis.findings.phrases import headline, large_enough
-from attnshare.analysis.findings.usable import at_telling_length
 from attnshare.analysis.plots import curves, maps, profile, questions, regression
 from attnshare.analysis.plots.layout import Drawn, canvas, finished
 from attnshare.analysis.plots.series import Panel
@@ -38,7 +37,6 @@ from attnshare.analysis.tables.catalogue import further_axes
 from attnshare.analysis.tables.lengths import with_chance_rivals
 from attnshare.output import slug
 from attnshare.results.declarations import Declarations
-from attnshare.results.task_designs import LITERAL
 
 WIDE_PANEL = 2.2  # inches, for a panel with words along its y axis
 MOST_PANELS = 12  # in a figure that has one for each design
@@ -72,6 +70,8 @@ class FigureSet:
         return self._found
 
     def _described(self, labels: Labels) -> str:
+        if labels.get("task") == "examples" and not varying(self.trials, ["chat_template"]):
+            labels = labels | {"chat_template": None}  # it is the default there
         return describe(labels | {"model": self.models[labels["model"]]} if "model" in labels else labels)
 
     def _add(
@@ -170,13 +170,21 @@ class FigureSet:
                 with_base.append((labels, found))
         yield from self._panels("usable_length", "usable", profile.usable, with_base, 2.2, sharey=True)
 
-        causes = list(groups(at_telling_length(self.table("causes")), DESIGN))
+        causes = list(groups(self.table("causes"), DESIGN))
         if has(self.table("usable"), "bound"):  # a cost means little for needles that the model cannot do at all
             doable = self.table("usable").query("bound != 'none'")
             causes = [(labels, rows) for labels, rows in causes if len(_rows_with(doable, labels))]
-        yield from self._panels("causes", "causes", profile.causes, causes, 1.9)
+        yield from self._panels("causes", "causes", profile.causes, causes, 2.2)
         diagnoses = list(groups(unfixed(self.table("diagnoses")), DESIGN))
         yield from self._panels("diagnoses", "diagnoses", questions.diagnoses, diagnoses, 1.5)
+        thoughts = self.table("thoughts")
+        if has(thoughts, "accuracy"):
+            by_model = list(groups(thoughts.dropna(subset="accuracy"), [key for key in DESIGN if key != "variant"]))
+            height = 0.8 + 0.45 * max(len(rows) for _, rows in by_model)
+            yield from self._panels("thoughts", "thoughts", questions.thoughts, by_model, height)
+        written = list(groups(self.table("written"), [*DESIGN, "condition"]))
+        yield from self._panels("written", "written", regression.written, written, 2.2, sharey=True)
+
         fixes = self.table("fixes")
         if len(fixes):
             panels = list(groups(fixes.assign(variant=fixes["reference"]), [*DESIGN, "condition", "size"]))
@@ -201,9 +209,9 @@ class FigureSet:
             for (labels, data), ax in zip(some, axes, strict=True):
                 plot(data, self._panel(ax))
                 own = {key: value for key, value in labels.items() if key not in common}
+                of_kind = own.pop("kind", None)
                 words = [self._described(own) or own.get("variant"), *(labels[key] for key in differing)]
-                if own.get("model") is None and own.get("kind") == LITERAL:
-                    words.append(f"kind {LITERAL}")
+                words.append(of_kind and f"{of_kind.replace('_', '-')} needles")
                 ax.set_title(as_text(", ".join(map(str, filter(None, words)))))
             _label_left_only(axes)
             yield Drawn(name, kind, figure)

@@ -9,6 +9,9 @@ from string import ascii_lowercase
 from textwrap import fill
 from typing import Any
 
+import matplotlib.pyplot as plt
+import pandas as pd
+import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
@@ -24,7 +27,8 @@ CAPTIONS = {
     "r2": "How much of the variation in loss each predictor explains. Hollow marks are published values.",
     "accuracy": "How often the answer is right, as the prompt grows.",
     "loss": "Each point is a trial (at most 3,000; of your own questions, the known ones). Open circles are the "
-    "means of bins of equal size, and the line is the least-squares fit.",
+    "means of bins of equal size, and the line is the least-squares fit. For the study's models, its own bins lie "
+    "under ours.",
     "rivals": "Mean loss by the number of records that give the asked key another value.",
     "heads": "How often each head is among a trial's top ones.",
     "depth": "Mean loss by where the needle lies and by length.",
@@ -33,9 +37,13 @@ CAPTIONS = {
     "gap": "Multiple choice, with a gap between the problem and its options.",
     "position": "The same questions, with the gold item at each position.",
     "retrieval": "More passages hold the answer more often; the reader may not gain as much.",
-    "usable": "Accuracy as a part of the short prompt's. Each line is the fitted falling curve, in its 95% band, and "
-    "its usable length is where it crosses the dashed line. Larger dots have more trials.",
-    "causes": "What each cause adds to the loss, on the same haystacks.",
+    "usable": "Accuracy as a part of the short prompt's. Each line is the fitted falling curve, and its usable length "
+    "is where it crosses the dashed line. The bars underneath are those lengths' 95% intervals. Larger dots have "
+    "more trials.",
+    "causes": "What each cause adds to the loss, on the same haystacks. In the grey stretch, plain filler alone makes "
+    "the model collapse, so later causes have nothing left to cost.",
+    "thoughts": "What became of the answer, with a thought and without one.",
+    "written": "How much of the loss is predicted by what some heads write, on haystacks that were held out.",
     "checkpoints": "The share and the loss across the numbered variants, on the same trials.",
     "diagnoses": "Why the wrong replies are wrong.",
     "fixes": "Each fix's change of accuracy, paired with the plain prompt. The dashed line is the gold alone.",
@@ -67,11 +75,19 @@ def canvas(
         width = COLUMN if n_panels == 1 else PAGE
     most_in_a_row = max(int(width // narrowest), 1)
     n_rows = ceil(n_panels / most_in_a_row)
-    figure = Figure(figsize=(width, n_rows * height), layout="constrained")
-    axes = list(figure.subplots(n_rows, ceil(n_panels / n_rows), squeeze=False, **share).ravel())
-    for unused in axes[n_panels:]:
-        unused.remove()
-    return figure, axes[:n_panels]
+    n_columns = ceil(n_panels / n_rows)
+    with plt.ioff():
+        grid = sns.FacetGrid(
+            pd.DataFrame({"panel": range(n_panels)}),
+            col="panel",
+            col_wrap=n_columns,
+            height=height,
+            aspect=width / n_columns / height,
+            **{"sharex": False, "sharey": False} | share,
+        ).set_titles("")
+    plt.close(grid.figure)  # it is saved, and never shown
+    grid.figure.set_layout_engine("constrained")
+    return grid.figure, list(grid.axes)
 
 
 def finished(figure: Figure, about: str = "") -> Figure:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -53,12 +54,11 @@ def reply(shares: pd.DataFrame, ax: Axes) -> None:
     """Draw a reply's share on each span at each token. Of many spans, those with the most attention are shown."""
     grid = shares.pivot(index="span", columns="step", values="share").loc[shares["span"].unique()]
     grid = grid[grid.index.isin(grid.sum(axis=1).nlargest(MOST_SPANS).index)]
-    mesh = ax.pcolormesh(grid.to_numpy(float), cmap="Blues", vmin=0)
-    ax.figure.colorbar(mesh, ax=ax, label="Share")
+    sns.heatmap(grid.to_numpy(float), ax=ax, cmap="mako_r", vmin=0, cbar_kws={"label": "Share"})
     tokens = shares.drop_duplicates("step")["token"].iloc[:: (grid.shape[1] - 1) // MOST_TOKEN_LABELS + 1]
     steps = shares.loc[tokens.index, "step"]
     ax.set_xticks(steps + 0.5, [as_text(brief(token.replace("\n", "\\n"), 16)) for token in tokens], rotation=90)
-    ax.set_yticks(np.arange(len(grid)) + 0.5, [as_text(brief(str(name), 30)) for name in grid.index])
+    ax.set_yticks(np.arange(len(grid)) + 0.5, [as_text(brief(str(name), 30)) for name in grid.index], rotation=0)
     ax.set(xlabel="Token of the reply", ylim=(len(grid), 0))
     ax.tick_params(length=0)
 
@@ -73,15 +73,10 @@ def depth(trials: pd.DataFrame, ax: Axes, limits: tuple[float, float] | None = N
     """Draw the mean loss by the needle's depth and the length. A cell without trials has no number."""
     grid = depth_grid(trials)
     low, high = limits or (min(grid.min().min(), 0), grid.max().max())
-    mesh = ax.pcolormesh(grid.to_numpy(float), cmap="Greys", vmin=low, vmax=high)
-    for (row, column), value in np.ndenumerate(grid.to_numpy(float)):
-        if np.isfinite(value):
-            colour = "white" if value - low > 0.6 * (high - low) else "black"
-            ax.text(column + 0.5, row + 0.5, f"{value:z.1f}", ha="center", va="center", color=colour, size="small")
-    if colour_bar:
-        ax.figure.colorbar(mesh, ax=ax, label="Mean loss (nats)")
+    look = {"annot": True, "fmt": "z.1f", "annot_kws": {"size": "small"}, "cbar_kws": {"label": "Mean loss (nats)"}}
+    sns.heatmap(grid.astype(float), ax=ax, cmap="rocket_r", vmin=low, vmax=high, cbar=colour_bar, **look)
     names = [f"{length:,.0f}" for length in grid.columns]
     ax.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 if len(" ".join(names)) > 20 else 0)
-    ax.set_yticks(np.arange(len(grid)) + 0.5, grid.index)
+    ax.set_yticks(np.arange(len(grid)) + 0.5, grid.index, rotation=0)
     ax.set(xlabel=LABELS["length"], ylabel="Needle depth (%)", facecolor="white", ylim=(len(grid), 0))
     ax.tick_params(length=0)

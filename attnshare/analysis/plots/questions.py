@@ -1,8 +1,10 @@
-"""Plot why a user's questions fail, and what each fix gains."""
+"""Plot why a user's questions fail, what a thought changes, and what each fix gains."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+import seaborn as sns
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from attnshare.analysis.plots.series import Panel
@@ -10,35 +12,45 @@ from attnshare.analysis.plots.style import GREY, as_text
 from attnshare.analysis.statistics.groups import groups
 from attnshare.judging.diagnosis import DIAGNOSES
 
-# The colours are taken by conditions and models, so diagnoses differ in their grey and their hatching.
-LOOKS = {
-    "right": ("white", ""),
-    "fails_alone": ("0.82", ""),
-    "distracted": ("0.15", ""),
-    "misread": ("0.5", ""),
-    "ungrounded": ("white", "/////"),
-    "refused": ("white", "xxxxx"),
-    "unfinished": ("white", "....."),
-    "unknown": ("0.82", "|||||"),
-}
+# Each outcome's place in seaborn's "Paired", in which the kinds of one family are neighbours.
+COLOUR_OF = dict(zip(DIAGNOSES, (2, 0, 5, 7, 9, 8, 6, 11), strict=True))
+OF_THOUGHTS = {"right": 2, "never found in the thought": 5, "found, and then lost": 7, "wrong, with no thought": 0}
+
+
+def _stacked(parts: pd.DataFrame, colour_of: Mapping[str, int], panel: Panel) -> None:
+    """Draw a bar for each row, with a stretch for each column."""
+    ax, palette = panel.ax, sns.color_palette("Paired")
+    lefts = parts.cumsum(axis=1) - parts
+    for name in parts:
+        ax.barh(range(len(parts)), parts[name], 0.7, left=lefts[name], label=name, color=palette[colour_of[name]])
+    ax.set_yticks(range(len(parts)), list(map(as_text, parts.index)))
+    ax.set(xlabel="Replies (%)", xlim=(0, 1), ylim=(len(parts) - 0.4, -0.6))
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
 
 
 def diagnoses(table: pd.DataFrame, panel: Panel) -> None:
     """Draw a stacked bar for each condition and length, from the `diagnoses` table of one design."""
-    ax = panel.ax
-    names = []
-    for place, (labels, rows) in enumerate(groups(table, ["task", "condition", "length"])):
-        name = as_text(panel.declared.condition(labels).in_table)
-        names.append(f"{name}, {labels['length']:,}" if labels.get("length") else name)
-        parts = rows.set_index("diagnosis")["part"].reindex(list(DIAGNOSES), fill_value=0)
-        parts = parts[parts.index.isin(table["diagnosis"])]  # the legend has only those that occur
-        for diagnosis, left in (parts.cumsum() - parts).items():
-            colour, hatch = LOOKS[diagnosis]
-            look: dict[str, Any] = {"color": colour, "hatch": hatch, "edgecolor": "0.15", "linewidth": 0.5}
-            ax.barh(place, parts[diagnosis], 0.65, left=left, label=DIAGNOSES[diagnosis], **look)
-    ax.set_yticks(range(len(names)), names)
-    ax.set(xlabel="Replies (%)", xlim=(0, 1), ylim=(len(names) - 0.4, -0.6))
-    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
+    parts = {}
+    for labels, rows in groups(table, ["task", "condition", "length"]):
+        name = panel.declared.condition(labels).in_table
+        parts[f"{name}, {labels['length']:,}" if labels.get("length") else name] = rows.groupby("diagnosis")[
+            "part"
+        ].sum()
+    present = [name for name in DIAGNOSES if name in set(table["diagnosis"])]
+    frame = pd.DataFrame(parts).T.reindex(columns=present).fillna(0).rename(columns=DIAGNOSES)
+    _stacked(frame, {DIAGNOSES[name]: colour for name, colour in COLOUR_OF.items()}, panel)
+
+
+def thoughts(table: pd.DataFrame, panel: Panel) -> None:
+    """Draw what became of the answer under each condition and budget, from the `thoughts` table of one model."""
+    parts = {}
+    for row in table.sort_values(["condition", "think"]).to_dict("records"):
+        condition, plain = panel.declared.condition(row).in_table, row.get("plain_accuracy")
+        if pd.notna(plain):
+            parts[f"{condition}, no thought"] = [plain, 0, 0, 1 - plain]
+        wrong = [row[outcome] / row["n"] for outcome in ("never_found", "found_then_lost")]
+        parts[f"{condition}, {row['variant']}"] = [row["accuracy"], *wrong, 0]
+    _stacked(pd.DataFrame(parts, list(OF_THOUGHTS)).T, OF_THOUGHTS, panel)
 
 
 def fixes(table: pd.DataFrame, panel: Panel) -> None:

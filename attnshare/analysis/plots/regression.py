@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
@@ -12,6 +13,7 @@ from attnshare.analysis.display.numbers import cell, short_names
 from attnshare.analysis.findings.phrases import FEWEST_TRIALS_SHOWN, headline
 from attnshare.analysis.plots.series import Panel, series_of
 from attnshare.analysis.plots.style import LABELS, PUBLISHED, as_text, curve, length_axis, series_style, y_axis
+from attnshare.analysis.renaming import as_measured
 from attnshare.analysis.statistics.groups import (
     DESIGN,
     Labels,
@@ -25,6 +27,7 @@ from attnshare.analysis.statistics.groups import (
 )
 from attnshare.analysis.statistics.intervals import mean, regress
 from attnshare.analysis.tables.fits import SHARE_FLOOR, fittable, with_share
+from attnshare.analysis.tables.published import published_bins
 from attnshare.errors import AttnshareError
 from attnshare.results.completion import UNSPECIFIED
 from attnshare.results.declarations import Declarations
@@ -32,6 +35,7 @@ from attnshare.results.task_designs import PUBLISHED_CONDITION
 
 MOST_POINTS = 3000
 MOST_BINS, FEWEST_IN_BIN = 10, 12
+CHOSEN_HEADS = {"writing": "heads that write most", "attending": "heads that attend most", "random": "random heads"}
 R2_COLUMNS = {"r2_share": "on log(1/share)", "r2_length": "on log length"}
 
 
@@ -55,6 +59,8 @@ def loss(trials: pd.DataFrame, against: str, panel: Panel) -> None:
     for number, series in enumerate(lines):
         colour = "black" if len(lines) == 1 else series.style["color"]
         about = f" ({as_text(series.trials['condition'].iloc[0])})" if trials["condition"].nunique() > 1 else ""
+        if against == "share" and len(lines) == 1:
+            _published_bins(series.trials, panel.ax)
         _binned_means(series.trials, panel.ax, colour, None if number else f"binned means{about}", is_stacked)
         r2 = _least_squares(series.trials, panel.ax, colour, None if number else f"least squares{about}")
         if r2 and len(lines) == 1:
@@ -76,8 +82,23 @@ def _scatter(trials: pd.DataFrame, panel: Panel, is_stacked: bool) -> None:
             points = points.sample(frac=n_points / len(trials), random_state=0)
         x = points["x"] * np.exp(rng.uniform(-0.06, 0.06, len(points))) if is_stacked else points["x"]
         look = {key: series.style[key] for key in ("color", "marker")}
-        panel.ax.scatter(x, points["loss"], s=7, alpha=opacity, linewidth=0, rasterized=n_points > 1000, **look)
+        faint = {"s": 7, "alpha": opacity, "linewidth": 0, "rasterized": n_points > 1000}
+        sns.scatterplot(x=x.to_numpy(), y=points["loss"].to_numpy(), ax=panel.ax, legend=False, **faint, **look)
         panel.ax.plot([], [], linestyle="none", label=series.name, **look)  # the legend needs an opaque marker
+
+
+def _published_bins(trials: pd.DataFrame, ax: Axes) -> None:
+    bins = published_bins(as_measured(trials))
+    if len(bins):
+        label = f"published bins, of {bins['n'].sum():,} trials"
+        look: dict[str, Any] = series_style(0, "arm") | {
+            "marker": "s",
+            "markersize": 2.2,
+            "linewidth": 0.9,
+            "zorder": 3,
+        }
+        ax.plot(bins["share"], bins["loss"], label=label, **look)
+        ax.fill_between(bins["share"], bins["loss_low"], bins["loss_high"], color=look["color"], alpha=0.2, linewidth=0)
 
 
 def _binned_means(trials: pd.DataFrame, ax: Axes, colour: str, label: str | None, is_stacked: bool) -> None:
@@ -153,3 +174,16 @@ def _r2_marks(fits: pd.DataFrame, y: int, ax: Axes) -> None:
                 value, low, high = (fits[key + end].iloc[0] for end in ("", "_low", "_high"))
                 errors = [[value - low], [high - value]]
                 ax.errorbar(value, y + 0.34 * number + shift - 0.2, xerr=errors, label=label, capsize=1.5, **style)
+
+
+def written(table: pd.DataFrame, panel: Panel) -> None:
+    """Plot the held-out R² against the number of heads, for each way to choose them, from the `written` table."""
+    ax = panel.ax
+    for number, (chosen_by, name) in enumerate(CHOSEN_HEADS.items()):
+        rows = table[table["chosen_by"] == chosen_by]
+        curve(ax, rows["n_heads"] * 1.08 ** (number - 1), rows, "r2", name, **series_style(number))
+    ax.axhline(table.loc[table["chosen_by"] == "all", "r2"].max(), color="0.4", linestyle="--", label="all heads")
+    counts = table.loc[table["chosen_by"] != "all", "n_heads"].unique()
+    ax.set(xscale="log", xlabel="Heads, chosen in the short prompt", ylabel="Held-out R² of the loss", ylim=(-0.1, 1))
+    ax.set_xticks(counts, map(str, counts))
+    ax.minorticks_off()

@@ -1,6 +1,6 @@
 """The look that the plots share.
 
-They take colours and fonts from matplotlib's settings, and `paper_style` sets ours.
+They take colours and fonts from matplotlib's settings, which `sns.set_theme` changes. `paper_style` sets ours.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.rcsetup import cycler
@@ -19,12 +20,16 @@ from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 from attnshare.output import inert
 
 COLUMN, PAGE = 3.25, 6.75  # the widths of a paper's column and of its page, in inches
-# In a saved figure, a colour has one meaning. Each condition declares its place among the first colours, which start
-# with seaborn's "colorblind". Models and variants take the second, from Paul Tol's schemes, and all else is grey.
-COLOURS = ["#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#56b4e9", "#b5ad1f", "#6a8f3c", "#f08d8d"]
-ARM_COLOURS = ["#332288", "#cc3366", "#44aa99", "#663311", "#aa4499", "#114422", "#8899ee", "#777711"]
-GREYS = ["#000000", "#8c8c8c", "#4d4d4d", "#b3b3b3"]
-PALETTES = {"condition": COLOURS, "arm": ARM_COLOURS, "other": GREYS}
+# In a saved figure, a colour has one meaning. Each condition declares its place among the first colours. Models and
+# variants take the second, and anything else the third.
+COLOURS = sns.color_palette("colorblind").as_hex()
+COLOURS[6:9] = COLOURS[9], "#b5ad1f", "#6a8f3c"  # its pink, grey and yellow are too faint for a line
+COLOURS[9] = "#f08d8d"
+PALETTES = {
+    "condition": COLOURS,
+    "arm": sns.color_palette("dark").as_hex(),
+    "other": sns.color_palette("deep").as_hex(),
+}
 MARKERS, DASHES = "os^Dvosos^", ["-", "--", "-.", ":"]
 GREY = "0.4"
 PUBLISHED: dict[str, Any] = {"markerfacecolor": "none", "linestyle": ":", "linewidth": 0.9}
@@ -40,26 +45,26 @@ WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft 
 
 def paper_style() -> AbstractContextManager[None]:
     """Set the look of saved figures: sized for a paper, safe for colour-blind readers, and with fonts embedded."""
-    sizes = dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize", "legend.title_fontsize"], 7)
-    sizes |= dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize", "figure.titlesize"], 8)
     installed = {font.name for font in font_manager.fontManager.ttflist}
     settings = {
         # DejaVu ships with matplotlib, so figures match on any machine.
         "font.family": ["DejaVu Sans", *[name for name in WIDE_FONTS if name in installed][:1]],
         "axes.prop_cycle": cycler(color=COLOURS),
         "pdf.fonttype": 42,
-        "svg.fonttype": "path",
         "svg.hashsalt": "attnshare",
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.titlelocation": "left",
         "legend.frameon": False,
         "lines.markersize": 3.5,
-        "lines.linewidth": 1.2,
+        "xtick.major.size": 3,
+        "ytick.major.size": 3,
         "savefig.dpi": 300,
     }
     defaults: Any = {key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"}
-    return mpl.rc_context(defaults | sizes | settings)
+    return mpl.rc_context(
+        defaults | sns.axes_style("ticks") | sns.plotting_context("paper", font_scale=0.82) | settings
+    )
 
 
 def as_text(text: object) -> str:

@@ -25,7 +25,6 @@ COLLAPSE_COST = 2.0  # in deviance
 KINK_COSTS = (np.log(SLOPES / SLOPES[:, None]) / 0.7) ** 2
 BEYOND = np.array([0.25, 0.5, 1, 2, 4, 8, 16])  # crossings are tried this many doublings outside the lengths, too
 QUANTILE = 0.98  # with few wrong answers the test is a little too sure, and 0.975 would cover under 95%
-MOST_IN_BAND = 5000  # curves
 STEP = 0.06  # in doublings, between the crossings that are tried inside them
 MOST_LENGTHS = 24  # more are put into bins
 
@@ -39,7 +38,7 @@ class FallingCurve:
     crossing: float
     low: float
     high: float
-    points: pd.DataFrame  # along the curve: length, and the part of the base that is `kept`, with its band
+    points: pd.DataFrame  # along the curve: length, and the part of the base that is `kept`
 
 
 @dataclass(frozen=True)
@@ -85,10 +84,8 @@ def fit_falling_curve(long: pd.DataFrame, base: pd.DataFrame) -> FallingCurve:
         high += STEP / 2
 
     along = np.linspace(first, last, 33)
-    points = _points(grid, best, plausible, along)
-    lowering = _lowering_by_collapse(cells, crossing, along)
-    points["kept"] *= lowering
-    points["kept_low"] *= lowering
+    kept = grid.kept_at(along, best)[0] * _lowering_by_collapse(cells, crossing, along)
+    points = pd.DataFrame({"length": 2**along, "kept": kept})
     crossing, low, high = (_in_tokens(at, first, last) for at in (crossing, low, high))
     return FallingCurve(crossing, low, high, points)
 
@@ -114,14 +111,6 @@ def _try_every_curve(cells: pd.DataFrame, base_right: pd.Series, first: float, l
     deviance = before.min(axis=-1)[..., None] + after.min(axis=-1)[..., None, :] + KINK_COSTS
     deviance += _deviance(bases, base_right.sum(), len(base_right))[:, None, None]
     return _Grid(crossings, bases, deviance, before.argmin(axis=-1), after.argmin(axis=-1))
-
-
-def _points(grid: _Grid, best: Curves, plausible: Curves, along: np.ndarray) -> pd.DataFrame:
-    """Trace the best curve, and the band that the plausible ones fill."""
-    stride = len(plausible[0]) // MOST_IN_BAND + 1
-    band = grid.kept_at(along, [indices[::stride] for indices in plausible])
-    kept = grid.kept_at(along, best)[0]
-    return pd.DataFrame({"length": 2**along, "kept": kept, "kept_low": band.min(0), "kept_high": band.max(0)})
 
 
 def _lowering_by_collapse(cells: pd.DataFrame, crossing: float, along: np.ndarray) -> np.ndarray | float:

@@ -7,10 +7,11 @@ import pandas as pd
 
 from attnshare.analysis.statistics.groups import ARM, DESIGN, given, has, only, tabulate, unfixed, untreated
 from attnshare.analysis.statistics.outcomes import outcomes
-from attnshare.analysis.tables import comparisons, fixes, lengths, positions, questions, shares, usable
+from attnshare.analysis.tables import comparisons, fixes, lengths, positions, questions, shares, thoughts, usable
 from attnshare.analysis.tables.all_heads import all_heads
 from attnshare.analysis.tables.fits import fit, side_by_side
-from attnshare.analysis.tables.published import published
+from attnshare.analysis.tables.published import by_published_bin, published
+from attnshare.analysis.tables.written import by_written
 from attnshare.results.columns import OF_DESIGN
 from attnshare.results.declarations import Declarations
 from attnshare.results.labels import column_of
@@ -51,6 +52,10 @@ def table_makers(
         "fixes": partial(fixes.by_fix, once, declared),
         "models": partial(comparisons.by_model, once, declared),
         "deciding": partial(shares.by_row, unfixed(trials), declared, partial(all_heads, sources=sources)),
+        "thoughts": partial(thoughts.by_thought, unfixed(once), declared),
+        "thought_fits": partial(thoughts.by_share_after_thought, unfixed(once), declared),
+        "written": partial(by_written, unfixed(once), declared, sources),
+        "published_bins": partial(by_published_bin, trials),
         "heads": partial(shares.by_head, unfixed(trials)),
     }
 

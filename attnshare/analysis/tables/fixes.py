@@ -6,7 +6,7 @@ import pandas as pd
 from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has
 from attnshare.analysis.statistics.intervals import mean_of, rate, rate_change
 from attnshare.analysis.tables.comparisons import paired_difference, plain_variant, with_differences
-from attnshare.questions.fixes import BM25, CONTROLS, method_of
+from attnshare.questions.fixes import BM25, CONTROLS, RERANK, method_of
 from attnshare.results.declarations import Declarations
 
 SAME_QUESTION = ["haystack", "question", "length", "position"]
@@ -25,11 +25,15 @@ def by_fix(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
         plain = group[~given(group, "fix")]
         of_fix = {str(name): fixed for name, fixed in group.groupby("fix", sort=False)}
         for name, fixed in of_fix.items() if len(plain) else ():
-            row = labels | {"variant": fixed["variant"].iloc[0], "fix": name, "is_control": method_of(name) in CONTROLS}
+            row = labels | {
+                "variant": fixed["variant"].iloc[0],
+                "fix": name,
+                "is_control": method_of(name) in (*CONTROLS, RERANK),
+            }
             row |= {"n": len(fixed), "haystacks": fixed["haystack"].nunique()}
             row |= rate("accuracy", fixed["correct"], fixed["haystack"]) | {"plain_accuracy": plain["correct"].mean()}
             row |= paired_difference(fixed, plain, "change") | _gap(fixed, plain)
-            if not row["is_control"] and (control := _bm25_control(name, of_fix)):
+            if method_of(name) not in CONTROLS and (control := _bm25_control(name, of_fix)):
                 over = paired_difference(fixed, of_fix[control], "over_bm25")
                 row |= {"control": control} | {key: over[key] for key in over if key.startswith("accuracy")}
             rows.append(row | {"tokens_run": fixed["tokens_run"].mean(), "plain_tokens": plain["tokens_run"].mean()})

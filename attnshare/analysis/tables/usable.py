@@ -145,6 +145,14 @@ def by_cause(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _has_collapsed(trials: pd.DataFrame, steps: list[Condition]) -> bool:
+    """Tell whether the first two causes leave under half of the short prompt's accuracy."""
+    if len(steps) < 3 or not has(trials, "correct", "correct_short"):
+        return False
+    second = trials[trials["condition"] == steps[1].name]
+    return bool(second["correct"].mean() < second["correct_short"].mean() / 2)
+
+
 def _causes(trials: pd.DataFrame, labels: Labels, steps: list[Condition]) -> list[Labels]:
     trials = trials[trials["condition"].isin([step.name for step in steps])]
     if trials.empty:
@@ -166,8 +174,10 @@ def _causes(trials: pd.DataFrame, labels: Labels, steps: list[Condition]) -> lis
         before = losses[step.name]
     costliest, runner_up = costs.mean().nlargest(2).index
     rows = []
+    collapsed = _has_collapsed(trials, measured)
     for step in measured:
         row: Labels = {"cause": step.cause, "condition": step.name, "n": len(costs), "haystacks": haystacks.nunique()}
+        row["collapsed"] = collapsed
         row |= mean("cost", costs[step.name], haystacks)
         cell = trials[trials["condition"] == step.name]
         if has(cell, "share"):
