@@ -1,10 +1,9 @@
 """The commands `probe`, `profile` and `run`."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -29,9 +28,6 @@ from attnshare.errors import SomeModelsFailed
 from attnshare.model.options import LoadOptions
 from attnshare.results.folder import read_record
 from attnshare.sweep.watcher import Watcher, watching
-
-if TYPE_CHECKING:
-    from attnshare.sweep.plan import Job
 
 Out = Annotated[Path | None, Option(help="Store the results in this folder.", show_default="one under results/")]
 Seed = Annotated[int, Option(help="The seed from which every haystack is drawn.")]
@@ -223,6 +219,8 @@ def run(
         str | None, Option(help="Run this variant alone: one of the file's, or a name for these flags.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the work. No weights are loaded.")] = False,
+    tflops: Annotated[float | None, Option(help="For --dry-run: your device's stated rate, in TFLOP/s.")] = None,
+    gpu_check: Annotated[Path | None, Option(help="For --dry-run: the file from `make gpu-check`.")] = None,
     shard: Annotated[str | None, Option(help="Do part I of N, counting from 0 or from 1.", metavar="I/N")] = None,
     workers: Annotated[int | None, Option(help="Start so many local Dask workers, one for each GPU.")] = None,
     scheduler: Annotated[str | None, Option(help="Join the Dask cluster at this address.")] = None,
@@ -233,7 +231,11 @@ def run(
     from attnshare.api.measure import plan_run
 
     if dry_run:
-        _say_plan(plan_run(experiment, out, model, variant, shard, LoadOptions(**loading)).jobs)
+        from attnshare.cli.planning import say_plan
+        from attnshare.sweep.estimates import Speed
+
+        speed = Speed.of(tflops, gpu_check)
+        say_plan(plan_run(experiment, out, model, variant, shard, LoadOptions(**loading)).jobs, speed)
         return
     with _measuring() as watcher, suppress(SomeModelsFailed):  # notes have said why each one failed
         narrowing: dict[str, Any] = {"model": model, "variant": variant, "shard": shard}
@@ -280,31 +282,3 @@ def say_results(out: Path, everything: bool) -> None:
     say(f"Report:  {write_report(results, out / 'report.html')}")
     if has_replies:
         say(f"Replies: {out / 'report.html'}#failures")
-
-
-def _say_plan(jobs: Sequence["Job"]) -> None:
-    totals: dict[str, Sequence[float]] = {}
-    for job in jobs:
-        flops, size = job.estimate() or (math.nan, math.nan)
-        totals[job.name] = (sum(unit.trials for unit in job.units), sum(unit.tokens for unit in job.units), flops, size)
-    if len(jobs) > 1:
-        totals["total"] = [sum(column) for column in zip(*totals.values(), strict=True)]
-    rows = [
-        (name, f"{trials:,}", f"{tokens:,}", _with_unit(flops, "FLOP"), _with_unit(size, "B"))
-        for name, (trials, tokens, flops, size) in totals.items()
-    ]
-    say_table("Planned work", ("model", "trials", "tokens, about", "arithmetic", "stored size"), rows)
-    for job in jobs:
-        if job.failure:
-            warn(f"Note: {job.failure}")
-
-
-def _with_unit(value: float, unit: str) -> str:
-    """Write a number with a metric prefix, as in 3.2 GB."""
-    if math.isnan(value):
-        return "unknown"
-    for prefix in ("", "k", "M", "G", "T", "P"):
-        if value < 999.5:
-            return f"{value:.3g} {prefix}{unit}"
-        value /= 1000
-    return f"{value:.3g} E{unit}"

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from attnshare.engine.arithmetic import Arithmetic
 from attnshare.errors import AttnshareError, ModelUnavailable
-from attnshare.model.loading import skeleton
 from attnshare.model.model import Model, open_model
 from attnshare.model.options import LoadOptions
 from attnshare.results.folder import BASE, arm_name, read_record
@@ -14,8 +12,6 @@ from attnshare.sweep.arm import Arm
 from attnshare.sweep.batches import EVERYTHING, Shard
 from attnshare.sweep.experiment import Entry, Experiment
 from attnshare.tasks.task import Task, Unit
-
-ROW_BYTES = 110  # of one stored trial, compressed
 
 
 @dataclass(frozen=True)
@@ -35,20 +31,6 @@ class Job:
         if self.arm is None:
             return [self.name]
         return [arm_name(self.arm.model_name, variant) for variant in self.task.variants(self.arm.variant_name)]
-
-    def estimate(self) -> tuple[float, float] | None:
-        """Estimate the job's floating-point operations, and the bytes that it will store."""
-        if self.arm is None:
-            return None
-        model = self.arm.model
-        heads = model.checkpoint.attention_heads()
-        arithmetic = Arithmetic.of(skeleton(model.checkpoint, model.options), len({layer for layer, _ in heads}))
-        flops = sum(arithmetic.flops(unit.tokens, unit.length) for unit in self.units)
-        trial_bytes = ROW_BYTES
-        if self.task.attention:
-            # The needle is stored for two prompts at two rows, and rivals for the long prompt. A mass has two bytes.
-            trial_bytes += (6 if "rivals" in self.task.columns else 4) * 2 * len(heads)
-        return flops, sum(unit.trials for unit in self.units) * trial_bytes
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import sys
 
-from experiments.benchmark import footprint, generation, host, speed
+from experiments.benchmark import decoding, footprint, generation, host, jobs, speed
 
 SECTIONS = {
     "protocol": speed.protocol,
@@ -12,6 +12,10 @@ SECTIONS = {
     "sharing": speed.sharing,
     "chunks": speed.chunks,
     "generation": generation.generation,
+    "decoding": decoding.decoding,
+    "hybrid": jobs.hybrid,
+    "job": jobs.whole_job,
+    "attribution": jobs.attribution,
     "precision": speed.precision,
     "olmo": speed.olmo,
     "paper": speed.paper,

@@ -22,7 +22,7 @@ PROMPT_TOKENS, REPLY_TOKENS, QUESTIONS, SPANS = 2048, 64, 16, 10
 HEADS = [(layer, 0) for layer in range(14, 30)]  # which heads are watched does not change the time
 
 
-def _never_ending_model() -> Model:
+def never_ending_model() -> Model:
     """Open the model with no token that ends a reply, so that ours are as long as transformers' are made to be."""
     model = open_arm(MODEL).model
     assert isinstance(model.engine.runner, FastPath)
@@ -41,12 +41,12 @@ def _questions(model: Model, n_tokens: int) -> list[Prompt]:
     return [Prompt("a question", context + ending, spans) for ending in endings]
 
 
-def _ours(model: Model, prompts: list[Prompt]) -> None:
+def ours(model: Model, prompts: list[Prompt]) -> None:
     replies = model.generate(prompts, REPLY_TOKENS, heads=HEADS)
     assert all(len(reply.ids) == REPLY_TOKENS for reply in replies), "a shorter reply would flatter the engine"
 
 
-def _theirs(model: Model, prompt: Prompt, attention: str, **options: Any) -> None:
+def theirs(model: Model, prompt: Prompt, attention: str, **options: Any) -> None:
     ids = torch.tensor([prompt.ids], device=model.engine.model.device)
     options |= {"do_sample": False, "min_new_tokens": REPLY_TOKENS, "max_new_tokens": REPLY_TOKENS}
     with using_attention(model.engine.model, attention):
@@ -55,25 +55,25 @@ def _theirs(model: Model, prompt: Prompt, attention: str, **options: Any) -> Non
 
 def _footprint(is_ours: bool, n_tokens: int) -> str:
     libraries = peak_bytes()
-    model = _never_ending_model()
+    model = never_ending_model()
     prompt = _questions(model, n_tokens)[0]
     if is_ours:
-        taken = seconds(partial(_ours, model, [prompt]))
+        taken = seconds(partial(ours, model, [prompt]))
     else:
-        taken = seconds(partial(_theirs, model, prompt, "eager", output_attentions=True, return_dict_in_generate=True))
+        taken = seconds(partial(theirs, model, prompt, "eager", output_attentions=True, return_dict_in_generate=True))
     peak = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else peak_bytes() - libraries
     name = "attnshare" if is_ours else "output_attentions=True"
     return f"generate, {n_tokens:,} tokens, {name}: {taken:.1f} s, {peak / 1e9:.2f} GB with the weights"
 
 
 def generation() -> Iterator[str]:
-    model = _never_ending_model()
+    model = never_ending_model()
     prompts = _questions(model, PROMPT_TOKENS)
     one, many = [], []
     for _ in range(3):
-        baseline = seconds(partial(_theirs, model, prompts[0], "sdpa"))
-        one.append(baseline / seconds(partial(_ours, model, prompts[:1])))
-        many.append(QUESTIONS * baseline / seconds(partial(_ours, model, prompts)))
+        baseline = seconds(partial(theirs, model, prompts[0], "sdpa"))
+        one.append(baseline / seconds(partial(ours, model, prompts[:1])))
+        many.append(QUESTIONS * baseline / seconds(partial(ours, model, prompts)))
     for name, ratios in (("one prompt", one), (f"{QUESTIONS} questions on one context", many)):
         yield f"generate, {name}: {median(ratios):.2f} x sdpa ({min(ratios):.2f} to {max(ratios):.2f}, rounds 3)"
     for is_ours, n_tokens in ((False, PROMPT_TOKENS), (True, PROMPT_TOKENS), (True, 2 * PROMPT_TOKENS)):

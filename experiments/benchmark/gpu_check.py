@@ -12,6 +12,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -32,6 +33,7 @@ from attnshare.sweep.arm import Arm
 from attnshare.sweep.experiment import read_experiment
 from attnshare.tasks.needle.task import Needle
 from experiments.benchmark.host import sweep
+from experiments.benchmark.jobs import hybrid_model, questions_on_one_context
 from experiments.benchmark.models import random_model
 from experiments.benchmark.speed import published_method, seconds
 from experiments.random_models import VOCAB, one_pass, sharpened, tiny_tokenizer
@@ -111,6 +113,35 @@ def _prompts_with_a_masked_block(ids: tuple[int, ...], rows: int) -> list[Prompt
     return [Prompt("p", prefix + ending, {"a": (range(2, 12),)}, answers=((4, 5),)) for ending in endings]
 
 
+def drafts(dtype: str) -> dict[str, Any]:
+    """Decode with a guess that is right but for one token. Each token must still be the best, or as good as that."""
+    model = model_of(SLIDING, dtype, sliding_window=None).model
+    sharpened(model.checkpoint.loaded).set_attn_implementation("eager")
+    prompt = replace(questions_on_one_context(300, 1)[0], answers=(), decode=48)
+    guess = model.read(prompt).decoded
+    guessing = replace(prompt, likely_reply=(*guess[:20], 3, *guess[21:]))
+    decoded = model.read(guessing).decoded
+    along = one_pass(model.checkpoint.loaded, prompt, decoded)[0]
+    error = float((along.max(-1) - along[range(len(along)), decoded]).max())
+    gain = seconds(partial(model.read, prompt)) / seconds(partial(model.read, guessing))
+    return {"passed": error <= 10 * TOLERANCE[dtype], "decoding": error, "times_without_the_guess": gain}
+
+
+def hybrid(dtype: str) -> dict[str, Any]:
+    """Compare questions that share a hybrid's prefill with eager passes, and time them against ordinary ones."""
+    model = hybrid_model(1024 if ON_GPU else 64, 4, dtype)
+    model.checkpoint.loaded.set_attn_implementation("eager")
+    prompts = questions_on_one_context(2048 if ON_GPU else 200, 24 if ON_GPU else 4)
+    attention = nats = 0.0
+    for prompt, reading in zip(prompts[:4], model.read(prompts), strict=False):
+        log_probs, mass = one_pass(model.checkpoint.loaded, prompt, (4, 5))
+        attention = max(attention, float(np.abs(mass["a"] - reading.mass["a"]).max()))
+        nats = max(nats, float(abs(log_probs[0, 4] + log_probs[1, 5] - reading.log_probs[0])))
+    gain = seconds(partial(published_method, model.engine.model, prompts)) / seconds(partial(model.read, prompts))
+    passed = max(attention, nats / 10) <= TOLERANCE[dtype]
+    return {"passed": passed, "attention": attention, "nats": nats, "times_the_baseline": gain}
+
+
 def product_rate() -> float:
     n, dtype = 8192 if ON_GPU else 1024, getattr(torch, resolve(LoadOptions())[1])
     x, w = (torch.randn(n, n, device=DEVICE, dtype=dtype) for _ in range(2))
@@ -178,6 +209,7 @@ def main(out: str) -> None:
     }
     window = {"length": 4096, "sliding_window": 1024} if ON_GPU else {"length": 600, "sliding_window": 150}
     checks |= {f"sliding window, {dtype}": partial(parity, SLIDING, dtype, **window) for dtype in TOLERANCE}
+    checks |= {f"{check.__name__}, {dtype}": partial(check, dtype) for check in (drafts, hybrid) for dtype in TOLERANCE}
     report: dict[str, Any] = {
         "device": torch.cuda.get_device_name() if DEVICE == "cuda" else DEVICE,
         "full_size": ON_GPU,

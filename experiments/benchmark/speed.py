@@ -54,6 +54,12 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def ratio(name: str, one: Callable[[], object], other: Callable[[], object], rounds: int = 3) -> str:
+    """Time two pieces of work back to back, and say how many times as long the first takes."""
+    ratios = [seconds(one) / seconds(other) for _ in range(rounds)]
+    return f"{name}: {median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f}, rounds {rounds})"
+
+
 def published_method(model: Any, prompts: Sequence[Prompt]) -> None:
     """Run one sdpa pass for each prompt, with logits for the answer only. Reading no attention favours it."""
     with using_attention(model, "sdpa"):
