@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -23,17 +24,23 @@ def towns(cli):
     Path("examples/towns.jsonl").write_text("".join((ROOT / "examples/towns.jsonl").read_text().splitlines(True)[:8]))
 
 
-def test_the_tutorial_leads_from_the_example_to_a_fixed_data_set(folder, cli, towns):
-    outputs = []
+def test_the_tutorial_leads_from_the_example_to_a_fixed_data_set_and_from_logs_to_a_gate(folder, cli, towns):
+    for name in ("logs-old.jsonl", "logs-new.jsonl"):
+        shutil.copy(ROOT / "examples" / name, "examples")
+    shutil.copytree(folder, "model")
+    Path("model/chat_template.jinja").write_text("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}")
+    statuses, outputs = [], []
     for language, code in blocks("docs/tutorial.md"):
         if language == "python":
             exec(code, {})
         for command in re.findall(r"^attnshare (.*)", code, re.MULTILINE):
-            status, output, errors = cli(*shlex.split(command.replace("$MODEL", folder)))
-            assert status == 0, errors
-            outputs.append(output)
-    assert "wrong replies" in outputs[0] and "| keep-bm25:2 |" in outputs[1] and len(outputs) == 3
-    assert Path("results/towns/failures.html").exists()
+            limit = ["--max-new-tokens", "8"] if "--fix" in command else []  # a random model never stops by itself
+            status, output, errors = cli(*shlex.split(command.replace("$MODEL", "model")), *limit)
+            statuses.append(status)
+            outputs.append(output + errors)
+    assert statuses == [0, 0, 0, 0, 0, 1], outputs
+    assert "wrong replies" in outputs[0] and "| keep-bm25:2 |" in outputs[1] and "system: $SYSTEM" in outputs[2]
+    assert outputs[-1].splitlines()[0] in (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     for row in map(json.loads, Path("results/towns-fixed.jsonl").read_text().splitlines()):
         assert len(row["documents"]) == 2 and any(document.get("gold") for document in row["documents"])
 

@@ -65,7 +65,7 @@ def test_a_users_verdicts_override_the_judge_and_change_the_diagnosis(run, tmp_p
     judged = attnshare.judge(run, verdicts=tmp_path / "v.csv", out=tmp_path / "checked")
     first = judged.query("question == 0").set_index("condition")
     assert first.correct["oracle"] and first.correct_short.all() and first.diagnosis["given"] != "fails_alone"
-    assert any("agreed with 0 of your 1 verdicts" in one for one in attnshare.summarize(tmp_path / "checked").findings)
+    assert "agreed with 0 of your 1 verdicts" in repr(attnshare.summarize(tmp_path / "checked"))
 
 
 def test_verdicts_alone_leave_an_earlier_judge_its_own_name(run):

@@ -37,12 +37,12 @@ def thinking_trials(n=60):
 
 def test_the_findings_say_what_a_thought_gains_and_where_answers_were_lost(tmp_path):
     summary = attnshare.summarize(thinking_trials())
-    assert "raises accuracy, from 33% to 83% (+50.0" in summary.findings[0] and "takes 57 tokens" in summary.findings[0]
+    assert "raises accuracy, from 33% to 83% (+50.0" in repr(summary) and "takes 57 tokens" in repr(summary)
     assert (
         "Of 10 wrong, the thought never found the answer in 6, and found it and then lost it in 4"
-        in summary.findings[0]
+        in repr(summary)
     )
-    assert "15 ran out of budget and 3 were empty" in summary.findings[0]
+    assert "15 ran out of budget and 3 were empty" in repr(summary)
     fits = summary["thought_fits"].query("variant == 'think 64'").set_index("predictor")
     assert fits.r2["share_copies"] == pytest.approx(1) and fits.r2["share"] < 0.1
     assert "thoughts.png" in [path.name for path in attnshare.figures(thinking_trials(), out=tmp_path)]

@@ -58,7 +58,7 @@ def test_a_users_messages_get_the_tokens_of_apply_chat_template(model, tmp_path)
     (span,) = tokens.spans["document 1"]
     assert model.tokenizer.decode(tokens.ids[span.start : span.stop]).strip() == "<2>Ada built it."
     with pytest.raises(AttnshareError, match="sytem.txt"):
-        tokens_of(model, system="sytem.txt")
+        attnshare.probe(model, data=[ROW], system="sytem.txt")
 
 
 def test_special_tokens_are_tokens_in_a_template_and_text_in_the_data(model):
@@ -93,7 +93,7 @@ def test_logged_replies_are_judged_and_traced_and_nothing_is_decoded(model, monk
     ]
     assert all(prompt.forced for prompt in asked if prompt.decode) and "fails_alone" not in set(trials["diagnosis"])
     assert list(trials["sentences"][1]) == ["Bram did.", "He is old."]
-    assert "only stands in" in attnshare.summarize(trials).findings[0]
+    assert "only stands in" in repr(attnshare.summarize(trials))
     with pytest.raises(AttnshareError, match="cannot be compared with logged"):
         attnshare.probe(model, data=rows, fields={"reply": "said"}, fix="sort")
 
@@ -202,12 +202,12 @@ def test_compare_pairs_by_id_or_else_by_text_in_any_order(runs):
         attnshare.compare(old, new.assign(judge="meaning"))
 
 
-DOCUMENTS = [{"title": f"T{n}", "text": f"Tower {n} is {word}. Who knows.", "url": n} for n, word in enumerate("abcde")]
+DOCUMENTS = [{"title": f"T{n}", "text": f"Tower {n} is {word}. Who knows.", "url": n} for n, word in enumerate(["red", "old", "far", "low", "new"])]
 
 
 @pytest.mark.parametrize("fix", ["keep:2", "sort", "keep-bm25:2", "keep-random:2", "highlight"])
 def test_apply_fix_gives_the_documents_that_probe_measured(model, fix):
-    row, settings = {"question": "Who built tower 3?", "answer": "d", "documents": DOCUMENTS}, {"system": "Be brief."}
+    row, settings = {"question": "Who built tower 3?", "answer": "low", "documents": DOCUMENTS}, {"system": "Be brief."}
     measured = attnshare.probe(model, data=[row], fix=fix, max_new_tokens=1, **settings).set_index("variant").loc[fix]
     fixed = attnshare.apply_fix(fix, row["question"], DOCUMENTS, model, **settings)
     assert [document["url"] for document in fixed] == list(measured["kept"])
