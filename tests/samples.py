@@ -1,6 +1,9 @@
 """Small made-up inputs."""
 
+import base64
+import gzip
 import json
+import re
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -54,3 +57,9 @@ def prompts_of(task, tokenizer, index=0):
 
 def verdicts(task, question, replies):
     return task.verdicts([SimpleNamespace(question=question, reply=reply) for reply in replies])
+
+
+def unpacked(report):
+    """A report's text with its packed trials spelt out, and without its images and its plotting library."""
+    page = re.sub(r'(base64,|data-library=")[^"]*', "", Path(report).read_text(encoding="utf-8"))
+    return re.sub(r'data-trials="([^"]*)', lambda found: gzip.decompress(base64.b64decode(found[1])).decode(), page)

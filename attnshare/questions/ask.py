@@ -75,7 +75,7 @@ def ask(question: Question, style: Style, heads: Sequence[Head] = ()) -> Step[An
         lp_reply: float | None = sum(replied.decoded_log_probs)
     else:
         support = yield from tracing
-        lp_reply = scores[1].log_probs[0] if question.own_words else None
+        lp_reply = scores[1].log_probs[0] if len(scores) > 1 else None
     reply = reply_text(style, replied.decoded) if question.reply is None else question.reply
     is_finished = has_ended(replying, replied.decoded)
     return Answer(question, text, tokens, reply, is_finished, replied, next(iter(scores), None), lp_reply, support)
@@ -84,8 +84,8 @@ def ask(question: Question, style: Style, heads: Sequence[Head] = ()) -> Step[An
 def _scoring_prompts(question: Question, style: Style, replying: Prompt) -> list[Prompt]:
     """Make the prompts that score the answer and the whole gold-alone reply, as far as the question has those."""
     prompts = [answer_prompt(question, style)] if question.answers else []
-    if question.own_words:
-        prompts.append(replace(replying, answers=(question.own_words.reply,), spans={}, decode=0, watched=()))
+    if question.own_words and question.own_words.reply:
+        prompts.append(replace(replying, answers=(question.own_words.reply,), decode=0, watched=(), forced=()))
     return prompts
 
 

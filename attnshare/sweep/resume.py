@@ -64,7 +64,9 @@ class _BlankReader:
         for prompt in prompts:
             mass = dict.fromkeys(prompt.spans, np.zeros((1, 64)))
             n_answers = len(prompt.answers)
-            readings.append(Reading((0.0,) * n_answers, (False,) * n_answers, mass, layers=(0,), mass_deciding=mass))
+            attention = np.zeros((1, 1, len(prompt.ids))) if prompt.per_token else None
+            scores = (0.0,) * n_answers, (False,) * n_answers
+            readings.append(Reading(*scores, mass, layers=(0,), mass_deciding=mass, attention=attention))
         return readings
 
     def retrieval_heads(self) -> tuple[Head, ...]:

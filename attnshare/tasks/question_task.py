@@ -11,6 +11,7 @@ import json
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -183,7 +184,8 @@ class QuestionTask(Task):
         def measure(read: Reader) -> list[Row]:
             heads = read.retrieval_heads() if self.traces or self.fix else ()
             steps = [self._ask_all(tokenizer, *each, heads) for each in zip(units, versions, shorts, strict=True)]
-            with read.keeping_prefill():
+            has_later_rounds = heads or tokenizer.think or self.style(tokenizer, versions[0][0]).scores_own_words
+            with read.keeping_prefill() if has_later_rounds else nullcontext():
                 by_unit = run_to_end(together(steps), read)
             return self._judged(by_unit)
 

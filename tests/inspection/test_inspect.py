@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import attnshare
-from attnshare.inspection import answers, conflicts, copies
+from attnshare.inspection import conflicts, copies
 from attnshare.model import retrieval_heads
 from attnshare.prompt import Prompt, Reading, Steps, indices
 from attnshare.question import Document, Question, span_name
@@ -17,7 +17,6 @@ from attnshare.questions.rounds import run_to_end
 from attnshare.questions.source import find_support
 from attnshare.questions.style import REPLY_TOKENS, Style
 from attnshare.readers.documents.chunks import read_chunks
-from attnshare.writing_systems import words
 from tests.models import batch, eager, generated
 from tests.samples import write_lines
 
@@ -101,7 +100,7 @@ def test_a_prompt_of_ones_own_is_taken_as_it_is(folder, tokenizer, engine, cli, 
     ids = (hf_tokenizer.apply_chat_template(messages, add_generation_prompt=True) if chat else hf_tokenizer(text))[
         "input_ids"
     ]
-    assert found["answer"] == tokenizer.decode(generated(engine.model, ids, REPLY_TOKENS)).strip().split("\n")[0]
+    assert found["answer"] == tokenizer.decode(generated(engine.model, ids, REPLY_TOKENS)).strip()
     expected = ["message 1", "message 2.1", "message 2.2"] if chat else ["paragraph 1", "paragraph 2"]
     assert [chunk["id"] for chunk in found["chunks"]] == expected and found["question"] == "what is the river?"
     if chat:
@@ -129,36 +128,10 @@ def test_nothing_compared_is_no_all_clear(folder, cli):
     assert "not checked" in cli("inspect", "one.txt", "--question", "why", "--model", folder)[1]
 
 
-@pytest.mark.parametrize(
-    ("texts", "replies", "opposed"),
-    [
-        (["Built in 1911 by Ada.", "The old tower dates from 1950."], ["It was built in 1911.", "1950"], True),
-        (["Built in 1911 by Ada.", "The old tower dates from 1911."], ["It was built in 1911.", "1911"], False),
-        (["Built in 1911 by Ada.", "A tower of Bram's, on a hill."], ["1911", "Bram"], False),  # a year, and a name
-        (["Built in 1911 by Ada.", "A tower on a hill."], ["1911", "In 1800."], False),  # made up
-        (["塔建于1911年。", "塔建于1950年。"], ["", ""], True),
-    ],
-)
-def test_two_answers_oppose_if_each_stands_in_its_own_chunk_alone(texts, replies, opposed):
-    one, other = (
-        answers.answer_of("when was the tower built", Document(None, "", t), [r])
-        for t, r in zip(texts, replies, strict=True)
-    )
-    assert one.opposes(other) == other.opposes(one) == opposed
-
-
-@pytest.mark.parametrize(
-    ("replies", "expected"),
-    [(["1911", "Built in 1911 by Ada."], ["1911"]), (["Ada", "In 1911."], ["1911"]), (["1911", "In 1800."], ["1911"])],
-)
-def test_a_chunks_answer_is_what_its_replies_share_or_else_the_last_that_stands_in_it(replies, expected):
-    passage = Document(None, "", "Built in 1911 by Ada, and sold in 1950.")
-    assert answers.answer_of("when was the tower built", passage, replies).words == expected
-
-
 def test_a_copys_changed_words_are_tried_alone_and_from_a_word_earlier():
-    known = set(words("It opened on 4 May 1911 under Ada Varn."))
-    assert copies.changed_phrases("It opened on 4 June 1911 under Otto Rask.", known) == [
+    text = "The old stone bridge over the river opened on 4 {} 1911 under {}."
+    one, other = (Document(None, "", text.format(*facts)) for facts in (("June", "Otto Rask"), ("May", "Ada Varn")))
+    assert copies.changes_between("when", one, other) == [
         "June",
         "4 June",
         "Otto",
@@ -229,7 +202,7 @@ LEAD = (
         (
             *TIMEOUT,
             "As of last spring, the payment gateway request timeout is 75 seconds for every client.",
-            "possible",
+            "conflict",
         ),
         (*TIMEOUT, "As of last spring, the payment gateway request timeout is 30 seconds for every client.", "none"),
         (*LEAD, "Since the reorganisation, Tom Okafor leads the search team at our Marlow office.", "conflict"),
@@ -238,7 +211,7 @@ LEAD = (
         ("كم عدد سكان المدينة؟", "يبلغ عدد سكان المدينة ٥٠٠٠ نسمة.", "يبلغ عدد سكان المدينة ٩٠٠٠ نسمة.", "possible"),
     ],
 )
-def test_chunks_conflict_only_if_they_make_the_model_answer_differently(real, question, one, other, verdict):
+def test_chunks_conflict_only_if_they_give_different_answers(real, question, one, other, verdict):
     step = conflicts.find_conflicts(
         Question(question, tuple(read_chunks([{"text": one}, {"text": other}]))), real.prompt_tokenizer
     )
@@ -247,7 +220,8 @@ def test_chunks_conflict_only_if_they_make_the_model_answer_differently(real, qu
 
 
 @pytest.mark.hub
-def test_a_possible_conflict_is_shown_apart_from_the_conflicts(real):
+def test_a_possible_conflict_is_shown_apart_from_the_conflicts(real, monkeypatch):
+    monkeypatch.setattr(conflicts, "SURE", 1e9)
     question, old = TIMEOUT
     new = "As of last spring, the payment gateway request timeout is 75 seconds for every client."
     found = attnshare.inspect([{"id": "old", "text": old}, {"id": "new", "text": new}], question=question, model=real)

@@ -232,3 +232,4 @@ def test_the_example_notebook_runs(tmp_path, monkeypatch):
             exec("".join(cell["source"]), names)
     assert [reply.source for reply in names["replies"]] == ["river", "garden"]
     assert "4821" in names["reply"].text and "4821" not in names["blinded"].text
+    assert names["leads"][1] > names["leads"][0] + 1

@@ -13,7 +13,7 @@ from attnshare.judging import matching
 from attnshare.prompt import Reading, Steps, indices
 from attnshare.tasks.examples.task import Examples
 from tests.models import eager
-from tests.samples import write_lines
+from tests.samples import unpacked, write_lines
 from tests.tasks.examples.test_examples import ROWS, cases
 
 TOWER = {
@@ -49,7 +49,8 @@ class PlantedReader:
             return Reading((), (), mass, (0,), ids, decoded_log_probs=(-0.5,) * len(ids), steps=steps)
         visible = self.tokenizer.decode(np.delete(prompt.ids, indices(prompt.spans.get("out", ()))))
         is_copied = self.tokenizer.decode(prompt.answers[0]).strip() in visible
-        return Reading((-1.0 if is_copied else -9.0,), (True,), mass, (0,), mass_deciding=mass)
+        by_token = (-0.5 if is_copied else -9.0,) * len(prompt.answers[0])
+        return Reading((sum(by_token),), (True,), mass, (0,), mass_deciding=mass, token_log_probs=by_token)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,8 @@ def test_a_real_model_that_copies_a_planted_distractor_is_called_distracted():
         "answer": "Varn",
         "documents": [gold, unrelated, planted],
     }
-    trial = attnshare.probe(data=[row], max_new_tokens=16, audit=False).set_index("condition").loc["given"]
+    trial = attnshare.probe(data=[row], lead_in="The answer is:", max_new_tokens=16, audit=False)
+    trial = trial.set_index("condition").loc["given"]
     assert "Rask" in trial.output and (trial.diagnosis, trial.source) == ("distracted", "Staff list")
 
 
@@ -112,7 +114,7 @@ def test_the_answers_words_are_found_as_the_judge_finds_them(text, answer, found
 def test_the_needle_is_the_answers_sentence_or_else_the_whole_gold(tokenizer, settings, needle):
     text, _, prompt, _ = cases(tokenizer, **{"data": [TOWER], "document_template": "{text}"} | settings)["given", None]
     assert tokenizer.decode(np.take(prompt.ids, indices(prompt.spans["needle"]))).strip() == needle
-    assert text.endswith("Answer: The answer is:")
+    assert text.endswith("Answer:")
 
 
 def test_the_share_of_the_answers_words_follows_from_eager_attention(folder, tokenizer, engine):
@@ -140,22 +142,21 @@ def test_tracing_prefills_no_prompt_again(folder):
     assert model.engine.runner.tokens_run - before < 1.1 * (trials.n_tokens.sum() + head_selection)
 
 
-def test_the_page_of_failures_has_the_padding_and_keeps_text_as_text(folder, cli):
+def test_the_report_has_the_padding_and_keeps_text_as_text(folder, cli):
     rows = [row | {"question": f"<b>{row['question']}</b>"} for row in ROWS]
     write_lines(Path("r.jsonl"), rows)
     flags = ["--data", "r.jsonl", "--lengths", 300, "--max-new-tokens", 3]
     status, output, errors = cli("probe", folder, *flags, "--out", "out")
     assert status == 0, errors
-    assert "of 4 wrong replies, 4 are wrong with the gold alone too" in output.splitlines()[0]
-    page = Path("out/failures.html").read_text()
-    assert "&lt;b&gt;who built tower 2" in page and "<b>" not in page
+    assert "of 4 wrong replies, 4 were cut off before any answer" in output.splitlines()[0]
+    assert "<b>who built tower 2" in unpacked("out/report.html") and "<b>" not in Path("out/report.html").read_text()
     padded = attnshare.read_trials("out").query("condition == 'padded'").iloc[0]
     prompt = "".join(text for text, *_ in json.loads(padded.shaded_prompt))
-    assert prompt.count("Document [") == padded.documents > 3 and prompt.endswith("The answer is:")
+    assert prompt.count("Document [") == padded.documents > 3 and "Answer:" in prompt[-40:]
 
     assert cli("probe", folder, *flags, "--no-keep-outputs", "--out", "bare")[0] == 0
-    stored = pd.read_parquet("bare/trials").drop(columns="settings").to_csv() + Path("bare/report.html").read_text()
-    assert "tower" not in stored.lower() and "built it" not in stored and not Path("bare/failures.html").exists()
+    stored = pd.read_parquet("bare/trials").drop(columns="settings").to_csv() + unpacked("bare/report.html")
+    assert "tower" not in stored.lower() and "built it" not in stored
 
 
 def test_a_file_without_answers_gets_replies_sources_and_confidences(folder, cli):

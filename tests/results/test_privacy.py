@@ -8,7 +8,7 @@ import pytest
 
 import attnshare
 from attnshare.errors import AttnshareError
-from tests.samples import write_lines
+from tests.samples import unpacked, write_lines
 from tests.tasks.examples.test_examples import BENCHMARKS
 
 MARK = "zq7"
@@ -36,13 +36,7 @@ def everything_in(folder):
     """Every byte of a folder, and every value of its Parquet files, which are compressed."""
     files = [path for path in Path(folder).rglob("*") if path.is_file()]
     texts = [path.read_bytes().decode("latin-1") for path in files if path.suffix not in (".png", ".pdf", ".html")]
-    pages = [
-        line
-        for path in files
-        if path.suffix == ".html"
-        for line in path.read_text().splitlines()
-        if "base64" not in line
-    ]
+    pages = [unpacked(path) for path in files if path.suffix == ".html"]
     tables = [pd.read_parquet(path).to_csv() for path in files if path.suffix == ".parquet"]
     return "\n".join([*texts, *pages, *tables, *map(str, files)])
 

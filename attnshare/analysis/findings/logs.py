@@ -20,7 +20,7 @@ def unsupported_findings(trials: pd.DataFrame, declared: Declarations) -> list[F
     if not counts.any():
         return []
     sentence = (
-        f"As given, {(counts > 0).sum():,} of {len(counts):,} replies of several sentences have one that no document "
-        "supports. The report shows each."
+        f"As given, a sentence that no document supports stands in {(counts > 0).sum():,} of the {len(counts):,} "
+        "replies that have several. The report shows each."
     )
     return [Finding((), sentence, "questions", "")]

@@ -86,6 +86,7 @@ def canvas(
             **{"sharex": False, "sharey": False} | share,
         ).set_titles("")
     plt.close(grid.figure)  # it is saved, and never shown
+    grid.figure.set_figwidth(width)  # the grid's own is off by a rounding
     grid.figure.set_layout_engine("constrained")
     return grid.figure, list(grid.axes)
 

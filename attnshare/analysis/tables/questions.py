@@ -38,13 +38,16 @@ def by_diagnosis(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
     if not has(trials, "diagnosis"):
         return pd.DataFrame()
     replies = trials[given(trials, "diagnosis") & ~declared.is_baseline(trials)]
+    replies = replies.reset_index(drop=True)
+    is_logged_with_gold = given(replies, "reply_logged") & (replies.reindex(columns=["golds"])["golds"] > 0)
+    has_gold = given(replies, "correct_short") | is_logged_with_gold
     rows = []
     for labels, group in groups(replies, [*DESIGN, "fix", "condition", "length"]):
         for diagnosis in DIAGNOSES:
             alike = group[group["diagnosis"] == diagnosis]
             if len(alike):
                 counts = {"n": len(alike), "part": len(alike) / len(group)}
-                counts["without_gold"] = int((~given(alike, "correct_short")).sum())
+                counts["without_gold"] = int((~has_gold[alike.index]).sum())
                 rows.append(labels | {"diagnosis": diagnosis} | counts)
     return pd.DataFrame(rows)
 

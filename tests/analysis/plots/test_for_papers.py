@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import attnshare
 from attnshare.analysis.analysis import Results
-from attnshare.analysis.plots.style import ARM_COLOURS, COLOURS, GREYS
+from attnshare.analysis.plots.style import COLOURS, PALETTES
 from attnshare.tasks import TASKS
 from tests.samples import DATA, simulated
 
@@ -53,14 +53,16 @@ def test_a_wrong_name_or_width_is_refused(cli, flags, message):
 
 
 def test_conditions_models_and_predictors_never_share_a_colour():
-    assert len({*COLOURS, *ARM_COLOURS, *GREYS}) == len(COLOURS + ARM_COLOURS + GREYS)
+    assert len({*COLOURS, *PALETTES["arm"], *PALETTES["other"]}) == len(COLOURS + PALETTES["arm"] + PALETTES["other"])
     assert max(condition.colour or 0 for task in TASKS.values() for condition in task.known_conditions) < len(COLOURS)
     figures = Results([simulated(), simulated(1).assign(model="n")]).figures
 
     def colours(name):
         return {to_hex(bars[0].get_color()) for bars in figures[name].figure.axes[0].containers}
 
-    assert colours("accuracy_by_length") == set(ARM_COLOURS[:2]) and colours("r2_by_model") == set(GREYS[:2])
+    assert colours("accuracy_by_length") == set(PALETTES["arm"][:2]) and colours("r2_by_model") == set(
+        PALETTES["other"][:2]
+    )
 
 
 def test_a_point_without_an_interval_is_marked_and_kept_off_the_line():

@@ -38,10 +38,7 @@ def thinking_trials(n=60):
 def test_the_findings_say_what_a_thought_gains_and_where_answers_were_lost(tmp_path):
     summary = attnshare.summarize(thinking_trials())
     assert "raises accuracy, from 33% to 83% (+50.0" in repr(summary) and "takes 57 tokens" in repr(summary)
-    assert (
-        "Of 10 wrong, the thought never found the answer in 6, and found it and then lost it in 4"
-        in repr(summary)
-    )
+    assert "Of 10 wrong, the thought never found the answer in 6, and found it and then lost it in 4" in repr(summary)
     assert "15 ran out of budget and 3 were empty" in repr(summary)
     fits = summary["thought_fits"].query("variant == 'think 64'").set_index("predictor")
     assert fits.r2["share_copies"] == pytest.approx(1) and fits.r2["share"] < 0.1

@@ -6,7 +6,7 @@ from scipy import optimize, special, stats
 import attnshare
 from attnshare.analysis.findings.catalogue import findings
 from attnshare.analysis.statistics.falling_curve import fit_falling_curve
-from attnshare.analysis.statistics.ridge import held_out_r2
+from attnshare.analysis.statistics.held_out import held_out_r2
 from tests.analysis.tables.test_tables import profile
 from tests.samples import DATA
 

@@ -145,7 +145,7 @@ def test_stray_spaces_and_blank_labels_change_no_row():
 
 def test_a_template_of_ones_own_may_have_other_braces(tokenizer):
     made = cases(tokenizer, data=ROWS, template='{"q": "{question}"}\n{context}\nA:', document_template="- {text}")
-    assert made["oracle", None][0] == '{"q": "who built tower 0"}\n- Ada built it.\nA: The answer is:'
+    assert made["oracle", None][0] == '{"q": "who built tower 0"}\n- Ada built it.\nA:'
 
 
 def test_a_whole_prompt_is_taken_as_it_is(folder, engine):

@@ -202,7 +202,10 @@ def test_compare_pairs_by_id_or_else_by_text_in_any_order(runs):
         attnshare.compare(old, new.assign(judge="meaning"))
 
 
-DOCUMENTS = [{"title": f"T{n}", "text": f"Tower {n} is {word}. Who knows.", "url": n} for n, word in enumerate(["red", "old", "far", "low", "new"])]
+DOCUMENTS = [
+    {"title": f"T{n}", "text": f"Tower {n} is {word}. Who knows.", "url": n}
+    for n, word in enumerate(["red", "old", "far", "low", "new"])
+]
 
 
 @pytest.mark.parametrize("fix", ["keep:2", "sort", "keep-bm25:2", "keep-random:2", "highlight"])

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import attnshare
-from attnshare.inspection.answers import STOP_WORDS
+from attnshare.judging.stop_words import STOP_WORDS
 from attnshare.prompt import indices
 from attnshare.sweep.profile_schedule import Schedule, cost_of
 from attnshare.tasks.needle.kinds import KINDS, Riddle
