@@ -93,7 +93,8 @@ def test_a_reader_finds_a_failure_by_keyboard_and_saves_a_verdict_that_judge_tak
         for question, reply in (("Who built it?", "Ada"), (MARKUP, f"She did. {MARKUP}"), ("Who else?", "Bo"))
     ]
     attnshare.probe(folder, data=rows, fields={"reply": "said"}, out=tmp_path / "run")
-    page = visit(attnshare.report(tmp_path / "run", out=tmp_path / "report.html"))
+    trials = attnshare.read_trials(tmp_path / "run").assign(model=MARKUP)
+    page = visit(attnshare.report(trials, out=tmp_path / "report.html"))
     page.evaluate("location.hash = 'failures'")
     page.wait_for_selector("text=2 of 3 trials match")
     page.get_by_label("search the questions").press_sequentially("ONERROR")

@@ -27,11 +27,11 @@ from attnshare.questions.rounds import Step
 from attnshare.questions.style import Style
 from attnshare.writing_systems import WORD, words
 
-# The thresholds were chosen on the tuning rows of experiments/inspection. Each pair is for a conflict, and then for a
-# possible one.
+# The thresholds were chosen on the tuning rows of experiments/inspection. The first two pairs are for a conflict, and
+# then for a possible one.
 SURE, LIKELY = 6.0, 4.0  # the reader's log-odds of an answer
 CLOSE, NEAR = 4.0, 6.0  # how far the reranker's score may lie below the best
-CHANGED_ANSWER = -0.5  # the score from `copies` at which a changed phrase counts as the answer
+CHANGED_ANSWER, CHANGED_UNREAD = 1.5, -0.5  # the score from `copies` that counts, in English and in other scripts
 MOST_READ = 24
 
 
@@ -78,10 +78,11 @@ def find_conflicts(question: Question, tokenizer: PromptTokenizer) -> Step[Confl
     pairs = [pair for pair in permutations(behind, 2) if pair not in agreeing]
     changes = {pair: copies.changes_between(question.text, *(chunks[index] for index in pair)) for pair in pairs}
     scores = yield from copies.scores_as_answer(question, Style(tokenizer, tokenizer.uses_chat(None)), changes)
+    is_unread = OTHER_SCRIPT.search(question.text)
     for pair, score in scores.items():
-        if score >= CHANGED_ANSWER and max(behind[index] for index in pair) <= CLOSE:
+        if score >= (CHANGED_UNREAD if is_unread else CHANGED_ANSWER) and max(behind[index] for index in pair) <= CLOSE:
             graph.add_edge(*pair, is_clear=True)
-        elif not graph.has_edge(*pair) and OTHER_SCRIPT.search(question.text):  # no reader has cleared them
+        elif not graph.has_edge(*pair) and is_unread:
             graph.add_edge(*pair, is_clear=False)
     return _grouped(graph, chunks, answers)
 

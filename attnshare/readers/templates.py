@@ -10,6 +10,7 @@ from typing import Any
 
 from attnshare.readers.files import read_text
 
+JSON_START = re.compile(r'\s*(\[\s*\{\s*"|\{\s*"(messages|model|system)")')
 FILE_NAME = re.compile(r"[^\s{}]+\.\w{1,6}")
 
 
@@ -26,11 +27,12 @@ def text_or_file(given: Any, folder: Path | None = None) -> Any:
 def template_of(given: Any, folder: Path | None = None) -> str | tuple[tuple[str, str], ...]:
     """Give a template as text, or as the role and the words of each message."""
     template = text_or_file(given, folder)
-    if isinstance(template, str) and re.match(r'\s*(\[\s*\{|\{\s*"(messages|model|system)")', template):
+    is_json_file = template != given and str(given).lower().endswith(".json")
+    if isinstance(template, str) and (is_json_file or JSON_START.match(template)):
         try:
             template = json.loads(template)
         except ValueError as error:
-            raise ValueError(f"it begins as JSON, and is not valid: {error}") from None
+            raise ValueError(f"it is not valid JSON: {error}") from None
     if isinstance(template, Mapping) and "messages" in template:  # a whole request
         system = [{"role": "system", "content": template["system"]}] if template.get("system") else []
         template = [*system, *template["messages"]]

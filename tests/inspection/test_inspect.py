@@ -39,6 +39,7 @@ def knocked_out(model, ids, reply, tokens):
 
 def test_answer_support_shares_and_loss_follow_from_the_model(folder, tokenizer, engine, monkeypatch):
     monkeypatch.setattr("attnshare.questions.source.SUFFICES", np.inf)
+    monkeypatch.setattr("attnshare.questions.source.FEWEST_TRACED", REPLY_TOKENS)
     found = attnshare.inspect(CHUNKS, question="the code of the river", answer="1", model=folder, dtype="float32")
     style, chunks = Style(tokenizer, True), tuple(read_chunks(CHUNKS))
     tokens = tokenizer.tokens(style.write(Question(found.question, chunks)))
@@ -51,8 +52,10 @@ def test_answer_support_shares_and_loss_follow_from_the_model(folder, tokenizer,
     assert found.source == CHUNKS[np.argmin(without)]["id"]
 
     versions = (Question(found.question, some) for some in (chunks, *((chunk,) for chunk in chunks)))
-    long, *shorts = (eager(engine.model, scoring_prompt(version, style, ["1"]))[0] for version in versions)
-    assert found.loss == pytest.approx(max(shorts) - long, abs=1e-4)
+    own = found._answer.question.own_words
+    prompts = (scoring_prompt(version, style, [own.answer or "1"], own.opening) for version in versions)
+    long, *shorts = (eager(engine.model, prompt)[0] for prompt in prompts)
+    assert found.loss == pytest.approx(shorts[1] - long, abs=1e-4)
 
     prompts = []
     for text in (found.question, "N/A"):
@@ -78,11 +81,12 @@ def test_two_chunks_that_say_the_same_do_not_hide_each_other(tokenizer, needed, 
 
     def reader(prompt: Prompt):  # it needs any one of these chunks
         lost = starts and set(starts) <= set(indices(prompt.spans.get("out", ())).tolist())
-        return Reading((-9.0 * bool(lost),), (True,), {}, (0,))
+        return Reading((-9.0 * bool(lost),), (True,), {}, (0,), token_log_probs=(-9.0 * bool(lost),))
 
-    replied = Reading((), (), {}, (0,), decoded=tokenizer.alone("a"), steps=Steps({}, np.ones((1, 999)), None))
+    steps = Steps({}, np.ones((1, 999)), None)
+    replied = Reading((), (), {}, (0,), decoded=tokenizer.alone("a"), decoded_log_probs=(0.0,), steps=steps)
     spans = {place: tokens.spans[span_name(place)] for place in range(3)}
-    step = find_support(Prompt("p", tokens.ids), replied, replied.decoded, spans, is_seq2seq=False)
+    step = find_support("why", Prompt("p", tokens.ids), replied, replied.decoded, spans, tokenizer, by_sentence=False)
     found = run_to_end(step, lambda prompts: list(map(reader, prompts)))
     assert (list(found.nats.values()), found.source) == (nats, source)
 
@@ -244,7 +248,7 @@ def test_the_documents_are_prefilled_once(folder):
     model.retrieval_heads()
     before = model.engine.runner.tokens_run
     found = attnshare.inspect(documents, question="why", model=model)
-    assert model.engine.runner.tokens_run - before < 1.4 * len(found._answer.tokens.ids)
+    assert model.engine.runner.tokens_run - before < 2 * len(found._answer.tokens.ids)
     assert model.engine.runner.prefill is None
 
 

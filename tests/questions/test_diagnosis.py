@@ -48,8 +48,9 @@ class PlantedReader:
             steps = Steps({}, np.ones((len(ids), len(prompt.ids))), None)
             return Reading((), (), mass, (0,), ids, decoded_log_probs=(-0.5,) * len(ids), steps=steps)
         visible = self.tokenizer.decode(np.delete(prompt.ids, indices(prompt.spans.get("out", ()))))
-        is_copied = self.tokenizer.decode(prompt.answers[0]).strip() in visible
-        by_token = (-0.5 if is_copied else -9.0,) * len(prompt.answers[0])
+        said = self.tokenizer.decode(prompt.answers[0]).strip()
+        is_lost = said in self.tokenizer.decode(prompt.ids) and said not in visible
+        by_token = (-9.0 if is_lost else -0.5,) * len(prompt.answers[0])
         return Reading((sum(by_token),), (True,), mass, (0,), mass_deciding=mass, token_log_probs=by_token)
 
 

@@ -59,6 +59,9 @@ def test_a_users_messages_get_the_tokens_of_apply_chat_template(model, tmp_path)
     assert model.tokenizer.decode(tokens.ids[span.start : span.stop]).strip() == "<2>Ada built it."
     with pytest.raises(AttnshareError, match="sytem.txt"):
         attnshare.probe(model, data=[ROW], system="sytem.txt")
+    (tmp_path / "t.json").write_text(f"// exported\n{json.dumps(template)}")
+    with pytest.raises(AttnshareError, match="not valid JSON"):
+        attnshare.probe(model, data=[ROW], template=tmp_path / "t.json")
 
 
 def test_special_tokens_are_tokens_in_a_template_and_text_in_the_data(model):
