@@ -7,12 +7,13 @@ cache, and their memory is used again. Otherwise every layer would fetch fresh p
 
 On a CPU, oneDNN's matrix product replaces the default one, MKL's, where it is faster: on the few rows of a decoding
 step, and at any size on AMD processors with AVX-512. Weights are used as they lie, since a packed copy would double
-their memory.
+their memory. On AMD processors MKL multiplies a single row on one thread, so that product is cut into a batch.
 
 On a CPU that has only AVX2, a product in bfloat16 is several times slower than one in float32. So it is computed in
 float32 and then rounded, as processors with bfloat16 instructions do too.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ HAS_ONE_DNN = torch.backends.mkldnn.is_available() and INSTRUCTIONS.startswith("
 # Older releases of torch do not name the processor.
 IS_AMD = hasattr(torch.cpu, "get_capabilities") and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 DECODING_ROWS = range(4, 128)
-ONE_DNN_ROWS = range(4, sys.maxsize) if IS_AMD and INSTRUCTIONS == "AVX512" else DECODING_ROWS
+ONE_DNN_ROWS = range(2, sys.maxsize) if IS_AMD and INSTRUCTIONS == "AVX512" else DECODING_ROWS
 SLICE_BYTES = 2**21  # of one wide activation
 FEWEST_SLICE_ROWS = 384  # with fewer, reading the weights again costs more than the slices save
 FEWEST_WEIGHTS = 2**14  # in a smaller layer, setting oneDNN up costs more than it saves
@@ -47,12 +48,21 @@ def _widened_product(layer: nn.Linear, rows: Tensor) -> Tensor:
     return output.to(rows.dtype)
 
 
+def _batched_product(layer: nn.Linear, row: Tensor) -> Tensor:
+    n_parts = math.gcd(layer.out_features, 2 * torch.get_num_threads())
+    columns = row.reshape(1, 1, -1).mT.expand(n_parts, -1, -1)
+    output = torch.bmm(layer.weight.unflatten(0, (n_parts, -1)), columns).view(*row.shape[:-1], -1)
+    return output if layer.bias is None else output + layer.bias
+
+
 def _product(layer: nn.Linear, rows: Tensor) -> Tensor:
     n_rows = rows.numel() // rows.shape[-1]
     if WIDENS_BFLOAT16 and rows.is_cpu and rows.dtype == torch.bfloat16 and n_rows >= FEWEST_WIDENED_ROWS:
         return _widened_product(layer, rows)
-    is_worth_it = n_rows in ONE_DNN_ROWS and layer.weight.numel() >= FEWEST_WEIGHTS
-    if HAS_ONE_DNN and is_worth_it and rows.is_cpu and rows.dtype == torch.float32:
+    is_worth_it = rows.is_cpu and rows.dtype == torch.float32 and layer.weight.numel() >= FEWEST_WEIGHTS
+    if is_worth_it and IS_AMD and n_rows == 1:
+        return _batched_product(layer, rows)
+    if is_worth_it and HAS_ONE_DNN and n_rows in ONE_DNN_ROWS:
         return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), layer.weight, layer.bias, "none", [], "")
     return nn.functional.linear(rows, layer.weight, layer.bias)
 

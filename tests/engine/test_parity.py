@@ -159,6 +159,15 @@ def test_either_kernel_for_linear_layers_is_exact(most_rows, monkeypatch):
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("n_outputs", [320, 321])
+def test_one_row_cut_into_a_batch_gives_the_layers_own_product(has_bias, n_outputs, monkeypatch):
+    monkeypatch.setattr(linear, "IS_AMD", True)
+    torch.manual_seed(0)
+    layer, row = torch.nn.Linear(64, n_outputs, bias=has_bias).requires_grad_(False), torch.randn(1, 1, 64)
+    torch.testing.assert_close(linear._product(layer, row), layer(row))
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
 def test_a_widened_product_is_the_exact_one_rounded_to_bfloat16(has_bias, monkeypatch):
     monkeypatch.setattr(linear, "WIDENS_BFLOAT16", True)
     torch.manual_seed(0)
