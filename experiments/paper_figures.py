@@ -139,7 +139,7 @@ FIGURES: dict[str, Callable[[], Figure]] = {
     "10_position": partial(drawn, "qa-small", "position"),
     "11_real_text": real_text,
     "12_diagnoses": partial(drawn, "diagnoses", "diagnoses"),
-    "13_fixes": partial(drawn, "fixes-360m", "fixes"),
+    "13_fixes": partial(drawn, "fixes-known", "fixes"),
     "14_ruler": ruler,
     "15_usable_lengths": partial(of_literal_needles, "usable_length"),
     "16_causes": partial(of_literal_needles, "causes"),

@@ -19,10 +19,11 @@ from attnshare.analysis.display.shown import ShownTable, laid_out
 from attnshare.analysis.findings.profile import profile_answers
 from attnshare.analysis.findings.usable import at_telling_length
 from attnshare.results.declarations import Declarations
-from experiments import fix_scores, patch_heads
+from experiments import ablate_heads, fix_scores, patch_heads
 from experiments.head_choice import head_choice
 from experiments.paper_figures import DATA, EVERY_HEAD, REAL_TEXT, ROOT, opened, stacked
 from experiments.source_check import source_check
+from experiments.two_losses import two_losses
 
 PAGE = ROOT / "docs/results.md"
 BLOCK = re.compile(r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -153,7 +154,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "real text auroc": Table(REAL_TEXT, "deciding", "model known n auroc auroc_answer", "condition == 'padded'"),
     "real text accuracy": Table(REAL_TEXT, "lengths", "model condition length n accuracy loss"),
     "real text checks": real_text_checks,
-    "fixes": Table(("fixes-360m",), "fixes", f"{FIXES} plain_accuracy accuracy_gap"),
+    "fixes": Table(("fixes-known",), "fixes", f"{FIXES} plain_accuracy accuracy_gap"),
     "fix scores": scores_of_documents,
     "fixes by position": Table(
         ("fixes-qa-small",), "position_effect", "variant accuracy_gap accuracy_p loss_gap loss_p"

@@ -159,6 +159,7 @@ def r2(table: pd.DataFrame, panel: Panel) -> None:
         names.append("\n".join(fill(as_text(part), 24) for part in words))
         _r2_marks(fits, y, panel.ax)
     panel.ax.set_yticks(range(len(names)), names)
+    panel.ax.margins(x=0.1)
     panel.ax.set(xlabel="R² of the loss", xlim=(-0.02, None), ylim=(len(names) - 0.4, -0.6))
 
 

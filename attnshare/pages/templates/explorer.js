@@ -86,7 +86,8 @@ function drawTable() {
   const lines = chosen.slice(0, nRows).map((row) => {
     const cells = names.map((name) => {
       const text = written(name, valueOf(name, row));
-      return element("td", {}, text.length > WIDEST_CELL ? `${text.slice(0, WIDEST_CELL)}…` : text);
+      const shown = text.length > WIDEST_CELL ? `${text.slice(0, WIDEST_CELL)}…` : text;
+      return element("td", { className: name }, shown);
     });
     const button = element("button", { type: "button" }, "Open");
     return element("tr", { onclick: () => openTrial(row) }, element("td", {}, button), ...cells);
