@@ -18,11 +18,11 @@ from attnshare.analysis.display.numbers import cell, short_names
 from attnshare.analysis.display.shown import ShownTable, laid_out
 from attnshare.analysis.findings.profile import profile_answers
 from attnshare.analysis.findings.usable import at_telling_length
+from attnshare.analysis.statistics.intervals import rate
 from attnshare.results.declarations import Declarations
 from experiments import ablate_heads, fix_scores, patch_heads
 from experiments.head_choice import head_choice
 from experiments.paper_figures import DATA, EVERY_HEAD, REAL_TEXT, ROOT, opened, stacked
-from experiments.source_check import source_check
 from experiments.two_losses import two_losses
 
 PAGE = ROOT / "docs/results.md"
@@ -65,11 +65,37 @@ def choice_of_heads() -> str:
     return _markdown(rows, headings | {"r2_rivals_gain": "held-out R² that the rivals add"})
 
 
-def real_text_checks() -> str:
-    headings = {"model": "model", "replies": "replies in one document", "accuracy": "source is right"}
+def both_losses() -> str:
+    headings = {"model": "model", "measure": "loss", "n": "trials", "r2_ratio": "R², log share ratio"}
+    headings |= {"r2_length": "R², log length", "auroc": "AUROC of the loss", "accuracy": "answers under −5 nats"}
+    return _markdown([row for folder in REAL_TEXT for row in two_losses(DATA / folder)], headings)
+
+
+def logged_sources() -> str:
+    trials = opened("logged-sources").trials.query("condition == 'given'")
+    is_gold = trials["source_is_gold"]
+    row = {"n": len(trials), "no_source": int(is_gold.isna().sum()), "wrong_source": int(is_gold.isin([False]).sum())}
+    headings = {"n": "replies", "accuracy": "source is right"}
     headings |= {"no_source": "none is named", "wrong_source": "another is named"}
-    headings |= {"auroc": "held-out AUROC of confidence", "auroc_gain": "gain with attention"}
-    return _markdown([source_check(DATA / folder) for folder in REAL_TEXT], headings)
+    return _markdown([row | rate("accuracy", is_gold.isin([True]), trials["haystack"])], headings)
+
+
+def written_by_heads() -> str:
+    table = opened("written").table("written")
+    names = short_names(table["model"])
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in table.query("chosen_by != 'all' and n_heads in (1, 4, 8, 32)").to_dict("records"):
+        labels = {"model": names[row["model"]], "heads": row["chosen_by"]}
+        rows.setdefault((row["model"], row["chosen_by"]), labels)[str(row["n_heads"])] = cell(row, "r2")
+    return _markdown(list(rows.values()), {name: name for name in next(iter(rows.values()))})
+
+
+def ablated_heads() -> str:
+    table = ablate_heads.summary(pd.read_csv(DATA / "ablated-heads.csv"))
+    table["model"] = table["model"].map(short_names(table["model"]))
+    headings = {"model": "model", "n": "trials", "in_common": "heads in both sets"}
+    headings |= {f"loss_{choice}": f"{choice} heads" for choice in ablate_heads.CHOICES}
+    return _markdown(table.to_dict("records"), headings)
 
 
 def real_text_by_corpus() -> str:
@@ -134,6 +160,9 @@ TABLES: dict[str, Callable[[], str]] = {
         "regression",
         "model needles n r2_share published_r2_share r2_length published_r2_length slope published_slope",
     ),
+    "published bins": Table(
+        REGRESSIONS, "published_bins", "model needles n loss published_loss loss_difference loss_distance"
+    ),
     "rivals": Table(
         ("paper-olmo",), "rivals_by_length", "rivals n loss published_loss", "length == 2048 and 0 < rivals < 6"
     ),
@@ -142,6 +171,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "deciding token": Table(
         tuple(EVERY_HEAD), "deciding", "model r2 r2_answer r2_gain r2_all_heads r2_all_heads_answer auroc auroc_answer"
     ),
+    "softplus": Table(tuple(EVERY_HEAD), "deciding", "model r2_softplus r2_softplus_answer"),
     "number of heads": partial(number_of_heads, "paper-olmo"),
     "choice of heads": choice_of_heads,
     "real text": Table(
@@ -153,7 +183,21 @@ TABLES: dict[str, Callable[[], str]] = {
     "real text by corpus": real_text_by_corpus,
     "real text auroc": Table(REAL_TEXT, "deciding", "model known n auroc auroc_answer", "condition == 'padded'"),
     "real text accuracy": Table(REAL_TEXT, "lengths", "model condition length n accuracy loss"),
-    "real text checks": real_text_checks,
+    "both losses": both_losses,
+    "confidence": Table(("diagnoses",), "confidence", "condition n auroc accuracy accuracy_surest_half"),
+    "logged sources": logged_sources,
+    "thoughts": Table(
+        ("thoughts",),
+        "thoughts",
+        "condition n thought_tokens accuracy plain_accuracy accuracy_change never_found found_then_lost "
+        "unfinished_thoughts empty_thoughts",
+    ),
+    "thought fits": Table(("thoughts",), "thought_fits", "variant predictor n r2 r2_gain auroc"),
+    "written": Table(
+        ("written",), "written", "model chosen_by n_heads n r2 r2_softplus", "n_heads == 8 or chosen_by == 'all'"
+    ),
+    "written by heads": written_by_heads,
+    "ablated heads": ablated_heads,
     "fixes": Table(("fixes-known",), "fixes", f"{FIXES} plain_accuracy accuracy_gap"),
     "fix scores": scores_of_documents,
     "fixes by position": Table(

@@ -31,7 +31,7 @@ def two_losses(folder: Path) -> list[dict[str, Any]]:
                 row |= fitted.r2.columns(column, (0, 1))
         if area := auroc(loss, ~trials["correct"].to_numpy(bool), questions):
             row |= area.columns("auroc", (0, 1))
-        rows.append(row | {"part": unlikely if name == "loss" else None})
+        rows.append(row | {"accuracy": unlikely if name == "loss" else None})
     return rows
 
 
