@@ -79,11 +79,28 @@ class Readout:
                 self.reads.append(_Read(view, number, slice(len(bag_sizes), len(bag_sizes) + len(sizes))))
                 bag_sizes += sizes
         if self.reads:
-            self.row_weights = to_device(np.stack(row_weights), device)
-            self.entries = to_device(np.concatenate(entries or [np.empty(0, dtype=np.int64)]), device)
-            self.offsets = to_device(np.cumsum([0, *bag_sizes])[:-1], device)
+            self._prepare_sums(np.stack(row_weights), entries, bag_sizes, n_keys, device)
         self._prepare_watching(n_keys, device)
         self.attributed = [_with_spans(view) for view in views if view.branch.prompt.is_attributed]
+
+    def _prepare_sums(
+        self,
+        row_weights: np.ndarray,
+        entries: list[np.ndarray],
+        bag_sizes: list[int],
+        n_keys: int,
+        device: torch.device,
+    ) -> None:
+        """Send the device the weights of each read's rows, and the places that any bag sums over."""
+        is_row_by_row = np.array_equal(row_weights, np.eye(len(row_weights)))  # as in a step of decoding
+        self.row_weights = None if is_row_by_row else to_device(row_weights, device)
+        places = np.concatenate([np.empty(0, dtype=np.int64), *entries])
+        is_summed = np.zeros(len(row_weights) * n_keys, dtype=bool)
+        is_summed[places] = True
+        summed = np.flatnonzero(is_summed)
+        self.summed = to_device(summed, device)
+        self.entries = to_device(np.searchsorted(summed, places), device)
+        self.offsets = to_device(np.cumsum([0, *bag_sizes])[:-1], device)
 
     def _prepare_watching(self, n_keys: int, device: torch.device) -> None:
         """Note, for each layer, which heads are watched for which read."""
@@ -104,11 +121,11 @@ class Readout:
                     columns = to_device(view.columns, scores.device)
                     pattern[:, view.rows, columns] = _through_hooks(layer, view, scores[:, view.rows, columns], sinks)
         if self.reads:
-            self._add_up(layer, self.row_weights.to(pattern.device) @ pattern)
+            self._add_up(layer, pattern if self.row_weights is None else self.row_weights.to(pattern.device) @ pattern)
         return pattern
 
     def _add_up(self, layer: int, means: Float[Tensor, "head read key"]) -> None:
-        by_key = means.permute(1, 2, 0).reshape(-1, len(means)).contiguous()
+        by_key = means.flatten(1).T[self.summed.to(means.device)].contiguous()
         self.sums.append(
             embedding_bag(self.entries.to(means.device), by_key, self.offsets.to(means.device), mode="sum")
         )

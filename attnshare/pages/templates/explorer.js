@@ -126,7 +126,7 @@ function drawPoints() {
   });
   const layout = {
     height: 340, margin: { t: 10, r: 10, b: 45, l: 55 }, hovermode: "closest", showlegend: true,
-    xaxis: { type: "log", title: { text: heading(x) }, dtick: "D2" },
+    xaxis: { type: "log", title: { text: heading(x) }, dtick: "D2", tickformat: ",~r" },
     yaxis: { title: { text: y === "loss" ? "loss (nats)" : y } },
   };
   Plotly.react(byId("points"), traces, layout, { displayModeBar: false, responsive: true });
