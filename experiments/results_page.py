@@ -197,6 +197,7 @@ TABLES: dict[str, Callable[[], str]] = {
         ("written",), "written", "model chosen_by n_heads n r2 r2_softplus", "n_heads == 8 or chosen_by == 'all'"
     ),
     "written by heads": written_by_heads,
+    "written against share": Table(("written",), "deciding", "model r2 r2_answer r2_softplus_answer"),
     "ablated heads": ablated_heads,
     "fixes": Table(("fixes-known",), "fixes", f"{FIXES} plain_accuracy accuracy_gap"),
     "fix scores": scores_of_documents,
