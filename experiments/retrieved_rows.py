@@ -33,7 +33,7 @@ WRITERS = ("chatgpt", "gpt4")  # these write whole sentences
 
 
 def known(questions: list[Question], inputs: Path) -> Iterator[Question]:
-    model = attnshare.Model(dtype="bfloat16")
+    model = attnshare.Model()
     style = Style(model.prompt_tokenizer, chat=True, max_new_tokens=REPLY_TOKENS)
     for start in range(0, len(questions), AT_ONCE):
         some = questions[start : start + AT_ONCE]
