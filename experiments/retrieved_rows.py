@@ -29,6 +29,7 @@ from attnshare.readers.data.source import Data
 
 DISTRACTORS, KNOWN, LOGGED = 4, 160, 120
 AT_ONCE, REPLY_TOKENS = 64, 64
+TUNING_REPLIES = 120  # the rule for a logged reply's source was chosen on the first ones, so they are left out
 WRITERS = ("chatgpt", "gpt4")  # these write whole sentences
 
 
@@ -56,9 +57,9 @@ def main(kind: str, folder: str) -> None:
     inputs = Path(folder)
     (questions,) = Data(inputs / "nq-open-oracle-first-2000.jsonl.gz").questions()
     pool = pool_of(questions)
-    choose, count = {"known": (known, KNOWN), "logged": (logged, LOGGED)}[kind]
+    choose, first, count = {"known": (known, 0, KNOWN), "logged": (logged, TUNING_REPLIES, LOGGED)}[kind]
     with (inputs / f"nq-{kind}.jsonl").open("w") as file:
-        for question in islice(choose(questions, inputs), count):
+        for question in islice(choose(questions, inputs), first, first + count):
             (gold,) = question.documents
             others = (
                 one for one in pool.ordered(question.text) if not states(f"{one.title} {one.text}", question.answers)

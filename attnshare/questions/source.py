@@ -7,6 +7,9 @@ each is also tried as the only one left. Where several suffice alone, the suppor
 
 A reply may copy its answer from the thought before it. So a knock-out starts before the thought, and what is lost on
 the thought's words that the reply repeats counts too.
+
+A logged reply is in another writer's words. Its source draws our model towards the source's own wording, so most of
+the reply gains without it. Those gains would cancel what the facts lose, so there the clear losses are counted alone.
 """
 
 import math
@@ -122,7 +125,7 @@ def find_support(
     def nats_without(hidden: Sequence[Sequence[Span]]) -> Step[Float[np.ndarray, "group knockout"]]:
         readings = yield [_without(traced.prompt, some, tokenizer.seq2seq) for some in hidden]
         lost = traced.log_probs - np.array([reading.token_log_probs for reading in readings])
-        return np.array([lost[:, steps].sum(axis=1) for steps in groups])
+        return np.array([_total(lost[:, steps], bool(replying.forced), steps is groups[0]) for steps in groups])
 
     tried = _most_attended(traced.attention, groups, spans)
     losses = yield from nats_without([*([spans[place]] for place in tried), list(spans.values())])
@@ -137,6 +140,16 @@ def find_support(
     )
     found = (SentenceSource(text, support.source) for (text, _), support in zip(parts, of_parts, strict=True))
     return replace(whole, sentences=tuple(found))
+
+
+def _total(lost: Float[np.ndarray, "knockout step"], is_logged: bool, is_whole: bool) -> Float[np.ndarray, "knockout"]:
+    """Add up what the tokens of a whole reply, or of one sentence, lose."""
+    net = lost.sum(axis=1)
+    if not is_logged:
+        return net
+    clear = lost.sum(axis=1, where=lost >= LEAST_SUPPORT)
+    # A sentence has a higher bar, which a faithful one may reach only by many small losses.
+    return clear if is_whole else np.maximum(clear, net)
 
 
 def _most_attended(attention: np.ndarray, groups: Sequence[list[int]], spans: Mapping[int, Span]) -> list[int]:
