@@ -23,6 +23,7 @@ Scores = Float[Tensor, "head query key"]
 Sinks = Float[Tensor, "head"]
 KEY_COST = 48  # fetching a key costs about as much as this many rows attending to it
 ALIGNMENT = 16  # the memory-efficient kernel refuses a mask whose rows start elsewhere
+WIDENS_BFLOAT16 = torch.backends.cpu.get_cpu_capability() == "AVX2"  # its products are faster in float32 there
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ def aligned_zeros(like: Tensor, *shape: int) -> Tensor:
     """Make a mask of zeros whose rows start at the addresses that the fused kernel accepts."""
     n_keys = shape[-1]
     return like.new_zeros((*shape[:-1], n_keys + -n_keys % ALIGNMENT))[..., :n_keys]
+
+
+def is_widened(states: Tensor) -> bool:
+    """Tell whether a product with these states is to be computed in float32, and then rounded."""
+    return WIDENS_BFLOAT16 and states.is_cpu and states.dtype == torch.bfloat16
 
 
 def fused(spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, bias: Tensor | None) -> Batch:
@@ -107,8 +113,10 @@ def softmax(scores: Scores, sinks: Sinks | None) -> Scores:
 
 def weighted_values(pattern: Scores, values: Batch) -> Batch:
     """Compute each head's output from its explicit pattern."""
-    batched = pattern.to(values.dtype).unflatten(1, (values.shape[1], -1))
-    return _by_query_head(_by_key_head(batched, len(values)) @ values, len(pattern))
+    dtype = torch.float32 if is_widened(values) else values.dtype
+    batched = pattern.to(dtype).unflatten(1, (values.shape[1], -1))
+    products = _by_key_head(batched, len(values)) @ values.to(dtype)
+    return _by_query_head(products.to(values.dtype), len(pattern))
 
 
 def _by_key_head(rows: Batch, kv_heads: int) -> Float[Tensor, "kv_head batch group_row dim"]:

@@ -24,6 +24,7 @@ import torch
 from torch import Tensor, nn
 
 from attnshare.engine.forward import current
+from attnshare.engine.kernels import is_widened
 
 INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
 HAS_ONE_DNN = torch.backends.mkldnn.is_available() and INSTRUCTIONS.startswith("AVX")
@@ -34,7 +35,6 @@ ONE_DNN_ROWS = range(2, sys.maxsize) if IS_AMD and INSTRUCTIONS == "AVX512" else
 SLICE_BYTES = 2**21  # of one wide activation
 FEWEST_SLICE_ROWS = 384  # with fewer, reading the weights again costs more than the slices save
 FEWEST_WEIGHTS = 2**14  # in a smaller layer, setting oneDNN up costs more than it saves
-WIDENS_BFLOAT16 = INSTRUCTIONS == "AVX2"
 FEWEST_WIDENED_ROWS = 8  # with fewer, widening the weights costs more than it saves
 WIDENED_OUTPUTS = 512  # so many outputs' weights are widened at a time, and stay in the processor's cache
 
@@ -57,7 +57,7 @@ def _batched_product(layer: nn.Linear, row: Tensor) -> Tensor:
 
 def _product(layer: nn.Linear, rows: Tensor) -> Tensor:
     n_rows = rows.numel() // rows.shape[-1]
-    if WIDENS_BFLOAT16 and rows.is_cpu and rows.dtype == torch.bfloat16 and n_rows >= FEWEST_WIDENED_ROWS:
+    if is_widened(rows) and n_rows >= FEWEST_WIDENED_ROWS:
         return _widened_product(layer, rows)
     is_worth_it = rows.is_cpu and rows.dtype == torch.float32 and layer.weight.numel() >= FEWEST_WEIGHTS
     if is_worth_it and IS_AMD and n_rows == 1:

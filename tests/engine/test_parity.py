@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attnshare.engine import block, fast, linear
+from attnshare.engine import block, fast, kernels, linear
 from attnshare.engine.engine import Engine
 from attnshare.engine.sizes import Sizes
 from attnshare.errors import AttnshareError
@@ -169,7 +169,7 @@ def test_one_row_cut_into_a_batch_gives_the_layers_own_product(has_bias, n_outpu
 
 @pytest.mark.parametrize("has_bias", [False, True])
 def test_a_widened_product_is_the_exact_one_rounded_to_bfloat16(has_bias, monkeypatch):
-    monkeypatch.setattr(linear, "WIDENS_BFLOAT16", True)
+    monkeypatch.setattr(kernels, "WIDENS_BFLOAT16", True)
     torch.manual_seed(0)
     layer = torch.nn.Linear(64, 1100, bias=has_bias, dtype=torch.bfloat16).requires_grad_(False)
     rows = torch.randn(1, 20, 64).bfloat16()
@@ -177,6 +177,16 @@ def test_a_widened_product_is_the_exact_one_rounded_to_bfloat16(has_bias, monkey
     exact = layer.double()(rows.double())
     assert product.dtype == torch.bfloat16
     torch.testing.assert_close(product.double(), exact, rtol=2**-8, atol=1e-6)
+
+
+def test_widened_values_are_the_exact_ones_rounded_to_bfloat16(monkeypatch):
+    monkeypatch.setattr(kernels, "WIDENS_BFLOAT16", True)
+    torch.manual_seed(0)
+    pattern, values = torch.randn(4, 3, 50).softmax(-1), torch.randn(2, 1, 50, 8).bfloat16()
+    outputs = kernels.weighted_values(pattern, values)
+    exact = pattern.double()[:, None] @ values.double().repeat_interleave(2, dim=0)
+    assert outputs.dtype == torch.bfloat16
+    torch.testing.assert_close(outputs.double(), exact, rtol=2**-8, atol=1e-6)
 
 
 def test_scores_that_overflow_eager_float16_are_still_read():
