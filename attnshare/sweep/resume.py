@@ -79,6 +79,10 @@ class _BlankReader:
         return nullcontext()
 
 
+def _runs_users_code(arm: Arm) -> bool:
+    return bool(arm.variant.hooks) or arm.model.checkpoint.loaded is not None
+
+
 def units_to_recheck(arm: Arm, stored_units: Sequence[Unit]) -> list[Unit]:
     """Choose the cheapest stored units. Where a user's code may act on long prompts alone, add the costliest one."""
     by_cost = sorted(stored_units, key=lambda unit: unit.tokens)
@@ -89,8 +93,7 @@ def units_to_recheck(arm: Arm, stored_units: Sequence[Unit]) -> list[Unit]:
             break
         chosen.append(unit)
         n_trials += unit.trials
-    runs_users_code = arm.variant.hooks or arm.model.checkpoint.loaded is not None
-    if runs_users_code and len(chosen) < len(by_cost):
+    if _runs_users_code(arm) and len(chosen) < len(by_cost):
         chosen.append(by_cost[-1])
     return chosen
 
@@ -101,6 +104,9 @@ def require_same_results(arm: Arm, task: Task, stored: Sequence[Row], again: pa.
     pairs = [(before[trial], row) for trial, row in now.items() if trial in before]
     # In half precision, rounding alone may change which documents a fix keeps.
     have_other_prompts = len(pairs) < len(now) and dtype == "float32"
+    if dtype != "float32" and not _runs_users_code(arm):
+        # One near tie there sends a thought another way, so only the record can tell that the model is the same.
+        pairs = [(old, new) for old, new in pairs if not old.get("thought_tokens")]
     nats, share = _differences(pairs)
     nats_limit, share_limit = TOLERANCES.get(dtype, TOLERANCES["float32"])
     if nats > nats_limit or share > share_limit:

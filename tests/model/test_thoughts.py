@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 import attnshare
@@ -186,6 +188,27 @@ def test_each_budget_is_a_paired_variant_that_resumes(model, tmp_path):
     assert (thinking["thought_tokens"] == 8).all() and (thinking["thought_outcome"] == "never_found").all()
     assert (thinking["share_copies"] == thinking["share"]).all() and thinking["share_peak"].between(0, 1).all()
     pd.testing.assert_frame_equal(attnshare.probe(model, **settings), trials)
+
+
+def test_a_thought_that_rounding_sends_another_way_does_not_stop_a_resumed_run(tmp_path):
+    thinking_model().engine.model.save_pretrained(tmp_path / "model")
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = SWITCHED
+    tokenizer.save_pretrained(tmp_path / "model")
+
+    def resumed_after_other_thoughts(dtype):
+        settings = {"lengths": [64], "needles": 2, "conditions": ["neutral"], "think": 8, "out": tmp_path / dtype}
+        model = attnshare.Model(str(tmp_path / "model"), dtype=dtype)
+        attnshare.probe(model, trials=2, **settings)
+        for path in (tmp_path / dtype / "trials").iterdir():
+            table = pq.read_table(path)
+            moved = pc.subtract(table["lp_long"], 20)
+            pq.write_table(table.set_column(table.column_names.index("lp_long"), "lp_long", moved), path)
+        return attnshare.probe(model, trials=4, **settings)
+
+    assert len(resumed_after_other_thoughts("bfloat16")) == 4
+    with pytest.raises(AttnshareError, match="measured again"):
+        resumed_after_other_thoughts("float32")
 
 
 ROW = {"question": "Who built it?", "answer": "Ada", "documents": ["Ada built it.", "It is red."]}
