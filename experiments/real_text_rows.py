@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+CORPORA = ("NaturalQuestions", "XQuAD", "HotpotQA")
+
 
 def rows_of(inputs: Path) -> list[dict[str, Any]]:
     with gzip.open(inputs / "nq-open-oracle-first-2000.jsonl.gz") as file:
@@ -31,7 +33,7 @@ def rows_of(inputs: Path) -> list[dict[str, Any]]:
         hotpot = [
             {key: row[key] for key in ("question", "answer", "context", "supporting_facts")} for row in json.load(file)
         ]
-    corpora = {"NaturalQuestions": natural, "XQuAD": xquad, "HotpotQA": hotpot}
+    corpora = dict(zip(CORPORA, (natural, xquad, hotpot), strict=True))
     labelled = [[row | {"corpus": name} for row in rows] for name, rows in corpora.items()]
     return [row for in_turn in zip_longest(*labelled) for row in in_turn if row]
 

@@ -23,6 +23,7 @@ from attnshare.results.declarations import Declarations
 from experiments import ablate_heads, fix_scores, patch_heads
 from experiments.head_choice import head_choice
 from experiments.paper_figures import DATA, EVERY_HEAD, REAL_TEXT, ROOT, opened, stacked
+from experiments.real_text_rows import CORPORA
 from experiments.two_losses import two_losses
 
 PAGE = ROOT / "docs/results.md"
@@ -68,7 +69,7 @@ def choice_of_heads() -> str:
 def both_losses() -> str:
     headings = {"model": "model", "measure": "loss", "n": "trials", "r2_ratio": "R², log share ratio"}
     headings |= {"r2_length": "R², log length", "auroc": "AUROC of the loss", "accuracy": "answers under −5 nats"}
-    return _markdown([row for folder in REAL_TEXT for row in two_losses(DATA / folder)], headings)
+    return _markdown(two_losses(DATA / "real-text-360m"), headings)
 
 
 def logged_sources() -> str:
@@ -99,7 +100,13 @@ def ablated_heads() -> str:
 
 
 def real_text_by_corpus() -> str:
-    table = pd.concat(attnshare.summarize(DATA / folder, by="corpus")["regression"] for folder in REAL_TEXT)
+    tables = []
+    for folder in REAL_TEXT:
+        trials = attnshare.read_trials(DATA / folder)
+        # A folder without its outputs keeps no labels, but the sets take turns.
+        trials["corpus"] = [CORPORA[question % len(CORPORA)] for question in trials["question"]]
+        tables.append(attnshare.summarize(trials, by="corpus")["regression"])
+    table = pd.concat(tables)
     known = table.query("condition == 'padded' and known == True")
     columns = ["model", "corpus", "n", "r2_ratio", "r2_share", "r2_length"]
     return formats.markdown(laid_out("regression", known, Declarations(), chosen=columns))
