@@ -34,7 +34,7 @@ def _chosen(model: attnshare.Model, shorts: list[Prompt], rng: np.random.Generat
 
 
 def trials_of(name: str) -> Iterator[dict[str, Any]]:
-    model, rng = attnshare.Model(name, dtype="bfloat16"), np.random.default_rng(0)
+    model, rng = attnshare.Model(name), np.random.default_rng(0)
     task = Needle(lengths=(LENGTH,), needles=NEEDLES, trials=NEEDLES * HAYSTACKS)
     for unit in task.units():
         (haystack,) = task.haystacks(model.prompt_tokenizer, unit)
