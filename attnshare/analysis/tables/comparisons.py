@@ -40,6 +40,13 @@ def paired_difference(trials: pd.DataFrame, reference: pd.DataFrame, suffix: str
     )
 
 
+def in_pairs(trials: pd.DataFrame, reference: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Keep the trials that both have, since one run may have gone further than the other."""
+    keys = [key for key in PAIRED_ON if has(trials, key)]
+    shared = trials[keys].merge(reference[keys]).drop_duplicates()
+    return trials.merge(shared), reference.merge(shared)
+
+
 def plain_variant(trials: pd.DataFrame) -> pd.Series:
     """Name, for each trial, the variant that it would have without its fix."""
     names = trials.reindex(columns=["variant", "fix"]).itertuples(index=False)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has
 from attnshare.analysis.statistics.intervals import mean_of, rate, rate_change
-from attnshare.analysis.tables.comparisons import paired_difference, plain_variant, with_differences
+from attnshare.analysis.tables.comparisons import in_pairs, paired_difference, plain_variant, with_differences
 from attnshare.questions.fixes import BM25, CONTROLS, RERANK, method_of
 from attnshare.results.declarations import Declarations
 
@@ -22,9 +22,12 @@ def by_fix(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
     for labels, group in groups(
         trials, [*(key for key in DESIGN if key != "variant"), "reference", "condition", "size"]
     ):
-        plain = group[~given(group, "fix")]
+        unfixed = group[~given(group, "fix")]
         of_fix = {str(name): fixed for name, fixed in group.groupby("fix", sort=False)}
-        for name, fixed in of_fix.items() if len(plain) else ():
+        for name, trials_of_fix in of_fix.items():
+            fixed, plain = in_pairs(trials_of_fix, unfixed)
+            if fixed.empty:
+                continue
             row = labels | {
                 "variant": fixed["variant"].iloc[0],
                 "fix": name,

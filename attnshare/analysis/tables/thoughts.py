@@ -6,7 +6,7 @@ import pandas as pd
 
 from attnshare.analysis.statistics.groups import DESIGN, Labels, given, groups, has, untreated
 from attnshare.analysis.statistics.intervals import auroc, rate, regress
-from attnshare.analysis.tables.comparisons import paired_difference
+from attnshare.analysis.tables.comparisons import in_pairs, paired_difference
 from attnshare.analysis.tables.fits import fittable, log_inverse
 from attnshare.results.declarations import Declarations
 from attnshare.results.folder import BASE
@@ -15,19 +15,25 @@ SHARES = ("share", "share_copies", "share_peak")
 
 
 def by_thought(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
-    """Make a row for each budget. `never_found` and `found_then_lost` count the wrong answers alone."""
+    """Make a row for each budget, from the trials that were also run without a thought, if any were.
+
+    `never_found` and `found_then_lost` count the wrong answers alone.
+    """
     if not has(trials, "thought_tokens", "think"):
         return pd.DataFrame()
     trials = untreated(trials[~declared.is_baseline(trials)], ["intervention"])
     rows = []
     for _, group in groups(trials, [*(key for key in DESIGN if key != "variant"), "condition"]):
         for labels, thinking in groups(group[given(group, "thought_tokens")], [*DESIGN, "condition"]):
+            without = re.sub(r" ?think \d+", "", labels["variant"]) or BASE
+            paired, plain = in_pairs(thinking, group[(group["variant"] == without) & ~given(group, "thought_tokens")])
+            if len(paired):
+                thinking = paired
             row = labels | {"think": int(thinking["think"].max()), "n": len(thinking)}
             row["thought_tokens"] = thinking["thought_tokens"].mean()
             row["empty_thoughts"] = int((thinking["thought_tokens"] == 0).sum())
             row["unfinished_thoughts"] = int(thinking["thought_finished"].isin([False]).sum())
-            without = re.sub(r" ?think \d+", "", labels["variant"]) or BASE
-            rows.append(row | _outcomes(thinking, group[group["variant"] == without]))
+            rows.append(row | _outcomes(thinking, plain))
     return pd.DataFrame(rows)
 
 
@@ -37,7 +43,7 @@ def _outcomes(thinking: pd.DataFrame, plain: pd.DataFrame) -> Labels:
     wrong = thinking[thinking["correct"].isin([False])]
     row: Labels = rate("accuracy", thinking["correct"], thinking["haystack"])
     row |= {outcome: int((wrong["thought_outcome"] == outcome).sum()) for outcome in ("never_found", "found_then_lost")}
-    if plain.empty or given(plain, "thought_tokens").any():
+    if plain.empty:
         return row
     return row | {"plain_accuracy": plain["correct"].mean()} | paired_difference(thinking, plain, "change")
 

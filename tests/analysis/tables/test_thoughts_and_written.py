@@ -35,6 +35,21 @@ def thinking_trials(n=60):
     return pd.concat([plain, thinking], ignore_index=True)
 
 
+@pytest.mark.parametrize("table", ["thoughts", "fixes"])
+@pytest.mark.parametrize("stopped", ["base", "think 64"])
+def test_a_run_that_stopped_early_is_compared_on_the_trials_that_both_have(table, stopped):
+    trials = thinking_trials()
+    trials = trials[(trials.variant != stopped) | (trials.haystack < 40)]
+    if table == "fixes":
+        is_fixed = trials.variant != "base"
+        trials = trials.assign(
+            variant=np.where(is_fixed, "sort", "base"), fix=np.where(is_fixed, "sort", None), tokens_run=100
+        )
+    (row,) = attnshare.summarize(trials)[table].to_dict("records")
+    assert (row["n"], row["plain_accuracy"], row["accuracy"]) == (40, 0.5, 1)
+    assert row["accuracy_change"] == pytest.approx(0.5)
+
+
 def test_the_findings_say_what_a_thought_gains_and_where_answers_were_lost(tmp_path):
     summary = attnshare.summarize(thinking_trials())
     assert "raises accuracy, from 33% to 83% (+50.0" in repr(summary) and "takes 57 tokens" in repr(summary)
