@@ -15,6 +15,7 @@ from attnshare.results.folder import WRITTEN, mass_column
 from attnshare.results.task_designs import LITERAL
 from attnshare.share import TOP_K
 from attnshare.tasks.contrast import contrast
+from attnshare.tasks.needle.bold import in_either_form, with_bold_answers
 from attnshare.tasks.needle.haystack import Haystack
 from attnshare.tasks.needle.recipe import Recipe
 from attnshare.tasks.needle.riddle_haystack import HOP, RiddleHaystack
@@ -48,12 +49,16 @@ class NeedleTrial:
     steering: Steering
     short: Prompt
     long: Prompt
+    n_answers: int  # the needle's value and its planted rivals', without their bold forms
 
     @classmethod
     def for_each(cls, haystack: AnyHaystack, index: int, steerings: Sequence[Steering]) -> list["NeedleTrial"]:
         """Make a trial of one needle for each steering. They share their prompts."""
         short, long = haystack.short(index), haystack.long(index)
-        return [cls(haystack, index, steering, short, long) for steering in steerings]
+        n_answers = len(long.answers)
+        if haystack.chat:
+            short, long = (with_bold_answers(haystack.tokenizer, prompt) for prompt in (short, long))
+        return [cls(haystack, index, steering, short, long, n_answers) for steering in steerings]
 
     def steered(self, short: Reading) -> Prompt:
         """Return the long prompt with this trial's steering, in the heads that the short prompt has chosen."""
@@ -71,6 +76,7 @@ class NeedleTrial:
 
     def row(self, short: Reading, long: Reading) -> Row:
         haystack, recipe = self.haystack, self.haystack.recipe
+        short, long = in_either_form(short, long, self.n_answers)
         ids = self.long.ids + self.long.answers[0]
         row = {
             **contrast(short, long, with_rivals=True),
