@@ -69,7 +69,7 @@ def choice_of_heads() -> str:
 def both_losses() -> str:
     headings = {"model": "model", "measure": "loss", "n": "trials", "r2_ratio": "R², log share ratio"}
     headings |= {"r2_length": "R², log length", "auroc": "AUROC of the loss", "accuracy": "answers under −5 nats"}
-    return _markdown(two_losses(DATA / "real-text-360m"), headings)
+    return _markdown([row for folder in REAL_TEXT for row in two_losses(DATA / folder)], headings)
 
 
 def logged_sources() -> str:
