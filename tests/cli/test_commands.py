@@ -71,7 +71,8 @@ def test_a_mistake_is_one_message_and_status_2_before_any_work(folder, cli, no_w
 def test_a_dry_run_counts_without_loading_or_writing(folder, cli, no_weights):
     Path("e.toml").write_text("models = ['other']\nlengths = [100, 200]\ntrials = 7\nneedles = 2")
     status, output, _ = cli("run", "e.toml", "--dry-run", "--model", folder)
-    assert status == 0 and output.split()[-7:-5] == [folder, "16"] and not Path("results").exists()
+    (row,) = (line.split() for line in output.splitlines() if line.startswith(folder))
+    assert status == 0 and row[:2] == [folder, "16"] and not Path("results").exists()
 
 
 def test_check(folder, cli):

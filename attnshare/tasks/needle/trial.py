@@ -76,7 +76,8 @@ class NeedleTrial:
 
     def row(self, short: Reading, long: Reading) -> Row:
         haystack, recipe = self.haystack, self.haystack.recipe
-        short, long = in_either_form(short, long, self.n_answers)
+        if haystack.chat:
+            short, long = in_either_form(short, long, self.n_answers)
         ids = self.long.ids + self.long.answers[0]
         row = {
             **contrast(short, long, with_rivals=True),
