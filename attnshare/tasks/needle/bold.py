@@ -36,5 +36,5 @@ def _joined(reading: Reading, n_answers: int, counts_bold: bool) -> Reading:
         return reading
     plain, bold = np.reshape(reading.log_probs, (2, n_answers))
     log_probs = np.logaddexp(plain, bold) if counts_bold else plain
-    top1 = np.reshape(reading.top1, (2, n_answers)).any(axis=0)
-    return replace(reading, log_probs=tuple(log_probs.tolist()), top1=tuple(top1.tolist()))
+    top1 = tuple(any(reading.top1[answer::n_answers]) for answer in range(n_answers))
+    return replace(reading, log_probs=tuple(log_probs.tolist()), top1=top1)
