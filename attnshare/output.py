@@ -3,16 +3,21 @@
 import os
 import re
 import shutil
+import socket
+import time
 import uuid
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
+import psutil
+
 from attnshare.errors import AttnshareError
 
 DRAFT = ".draft-"  # the start of the name of a file that is being written
+ABANDONED_SECONDS = 3600  # a draft of another machine is removed once it is so old
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet runs a cell that starts so, unless one more apostrophe leads
 
@@ -38,6 +43,19 @@ def brief(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
+def distinct_labels(names: Sequence[object], most: int) -> dict[object, str]:
+    """Shorten names so that no two are alike. Those with one start keep their ends, and any others get a number."""
+    labels = [brief(str(name), most) for name in names]
+    labels = [
+        brief(str(name)[::-1], most)[::-1] if labels.count(label) > 1 else label
+        for name, label in zip(names, labels, strict=True)
+    ]
+    return {
+        name: f"{label} ({number})" if labels.count(label) > 1 else label
+        for number, (name, label) in enumerate(zip(names, labels, strict=True), 1)
+    }
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turn the system's errors, while `path` is being written, into a message that names it."""
@@ -56,6 +74,23 @@ def require_output(path: Path, suffixes: Collection[str]) -> None:
         TemporaryFile(dir=path.parent).close()
 
 
+def new_draft(folder: Path) -> Path:
+    """Name a hidden file or folder to write into, and remove those that killed processes have left beside it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    of_this_machine = f"{DRAFT}{slug(socket.gethostname())}_"
+    for draft in folder.glob(f"{DRAFT}*"):
+        with suppress(OSError):  # its writer may finish meanwhile
+            if draft.name.startswith(of_this_machine):
+                is_abandoned = not psutil.pid_exists(int(draft.name.split("_")[1]))
+            else:
+                is_abandoned = time.time() - draft.stat().st_mtime > ABANDONED_SECONDS
+            if is_abandoned and draft.is_dir():
+                shutil.rmtree(draft)
+            elif is_abandoned:
+                draft.unlink()
+    return folder / f"{of_this_machine}{os.getpid()}_{uuid.uuid4().hex}"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file beside `path`, and rename it at the end. So `path` is always whole: the earlier file, or the new one.
@@ -63,9 +98,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     Every file that attnshare writes goes through here.
     """
     target = path.resolve()  # a link stays a link
-    draft = target.with_name(f"{DRAFT}{uuid.uuid4().hex}")
     with writing(path):
-        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = new_draft(target.parent)
         try:
             with draft.open("xb") as file:
                 if target.exists():

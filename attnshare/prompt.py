@@ -81,6 +81,7 @@ class Sampling:
 
     temperature: float
     seed: int
+    is_of_thought: bool = False  # a thought's draws are independent of its reply's
 
 
 @dataclass(frozen=True)

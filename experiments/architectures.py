@@ -3,6 +3,7 @@
 python -m experiments.architectures [MODEL_TYPE...]
 """
 
+import copy
 import logging
 import sys
 import warnings
@@ -107,6 +108,24 @@ def build(model_type: str) -> Any:
     raise ValueError(failure)
 
 
+@torch.no_grad()
+def last_prediction(model: Any, ids: tuple[int, ...]) -> np.ndarray:
+    return np.asarray(model(torch.tensor([ids]), use_cache=False).logits[0, -1].log_softmax(-1))
+
+
+def _fault_in_half_precision(engine: Engine) -> str | None:
+    """Say so if the model takes another path in bfloat16 than in float32."""
+
+    def path_of(one: Engine) -> tuple[object, ...]:
+        return one.path, getattr(one.runner, "feed", None), getattr(one.runner, "shares", None)
+
+    try:
+        half = Engine(copy.deepcopy(engine.model).to(torch.bfloat16), engine.name)
+    except AttnshareError as error:
+        return str(error)[-150:]
+    return None if path_of(half) == path_of(engine) else f"in bfloat16, {path_of(half)}: {half.reason}"
+
+
 def verdict(model_type: str) -> tuple[str, str]:
     try:
         model = build(model_type)
@@ -123,6 +142,8 @@ def verdict(model_type: str) -> tuple[str, str]:
     for prompt, reading in zip(PROMPTS, readings, strict=True):
         answer = prompt.answers[0]
         log_probs, mass = one_pass(model, prompt, answer)
+        if engine.whole.scores_in_steps:  # it is held to what its decoding would give
+            log_probs = np.stack([last_prediction(model, prompt.ids + answer[:n]) for n in range(len(answer))])
         nats = max(nats, abs(log_probs[range(len(answer)), answer].sum() - reading.log_probs[0]))
         with suppress(ValueError):  # some report the attention of their other layers too, or none
             attention = (
@@ -130,6 +151,8 @@ def verdict(model_type: str) -> tuple[str, str]:
                 if mass
                 else None
             )
+    if fault := _fault_in_half_precision(engine):
+        return "WRONG", fault
     exact = nats <= 2e-3 and (attention or 0) <= 1e-4
     about = f"{nats:.0e} nats; " + (
         "it reports no attention to compare" if attention is None else f"{attention:.0e} in attention"

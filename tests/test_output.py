@@ -1,12 +1,14 @@
 import errno
 import stat
+import subprocess
+import sys
 
 import pytest
 
 import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.inspection.saving import write_records
-from attnshare.output import write_file
+from attnshare.output import replacing, write_file
 from tests.samples import simulated
 
 WRITERS = {
@@ -34,3 +36,14 @@ def test_a_replaced_file_keeps_its_permissions_and_its_link(tmp_path):
     (tmp_path / "link").symlink_to(real)
     write_file(tmp_path / "link", "new")
     assert real.read_text() == "new" and stat.S_IMODE(real.stat().st_mode) == 0o600
+
+
+def test_the_next_write_removes_the_draft_of_a_killed_process_and_spares_a_live_one(tmp_path):
+    code = (
+        f"import os, pathlib, attnshare.output as o; o.new_draft(pathlib.Path({str(tmp_path)!r})).mkdir(); os._exit(9)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=False)
+    assert len(list(tmp_path.iterdir())) == 1
+    with replacing(tmp_path / "slow.txt"):
+        write_file(tmp_path / "quick.txt", "done")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["quick.txt", "slow.txt"]

@@ -17,6 +17,7 @@ from attnshare.errors import AttnshareError, SomeModelsFailed
 from attnshare.model.options import LoadOptions, as_recorded
 from attnshare.output import slug
 from attnshare.results.folder import BASE
+from attnshare.results.privacy import errors_without_quotes
 from attnshare.results.sources import stored_trials
 from attnshare.sweep.batches import Shard
 from attnshare.sweep.experiment import RESULTS, Entry, Experiment, probe_folder, read_experiment
@@ -95,32 +96,33 @@ def probe(
         chat_template = True  # so that every budget is asked in the same way
     if changes.hooks and out is not None and changes.name in (None, BASE):
         raise AttnshareError("Hooks change the model, so to store their trials, name them: pass variant= with out=.")
-    task = probe_task(
-        data,
-        fields=fields or None,
-        judge=judge,
-        kind=kind,
-        lengths=lengths,
-        conditions=conditions,
-        filler=filler,
-        trials=trials,
-        needles=needles,
-        rivals=rivals,
-        seed=seed,
-        chat_template=chat_template,
-        template=template,
-        system=system,
-        document_template=document_template,
-        lead_in=lead_in,
-        evidence=evidence,
-        fix=fix or None,
-        keep_outputs=None if keep_outputs else False,
-        keep_labels=keep_labels or None,
-        max_new_tokens=max_new_tokens,
-        skip_long=skip_long or None,
-        attribute=attribute or None,
-        attention=attention and out is not None,
-    )
+    with errors_without_quotes(not keep_outputs):
+        task = probe_task(
+            data,
+            fields=fields or None,
+            judge=judge,
+            kind=kind,
+            lengths=lengths,
+            conditions=conditions,
+            filler=filler,
+            trials=trials,
+            needles=needles,
+            rivals=rivals,
+            seed=seed,
+            chat_template=chat_template,
+            template=template,
+            system=system,
+            document_template=document_template,
+            lead_in=lead_in,
+            evidence=evidence,
+            fix=fix or None,
+            keep_outputs=None if keep_outputs else False,
+            keep_labels=keep_labels or None,
+            max_new_tokens=max_new_tokens,
+            skip_long=skip_long or None,
+            attribute=attribute or None,
+            attention=attention and out is not None,
+        )
     from attnshare.model.model import open_model
     from attnshare.sweep.plan import plan
     from attnshare.sweep.run import Sweep
@@ -134,7 +136,7 @@ def probe(
     entries = [
         Entry(opened.name, task, opened.revision, replace(one, config=opened.options.config)) for one in variants
     ]
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, errors_without_quotes(not keep_outputs):
         folder = probe_folder(entries[0], dtype) if out is DEFAULT_FOLDER else Path(out or scratch)
         planned = plan(Experiment(task, tuple(entries)), options, folder, ready=opened)
         Sweep(audit=audit, keep_loaded=opened is model, is_scratch=out is None).run(planned)
@@ -150,12 +152,13 @@ def plan_run(
     from attnshare.sweep.plan import plan
 
     folder = Path(out) if out else RESULTS / file.stem
-    if model is None or isinstance(model, str | Path):
-        name = None if model is None else str(model)
-        return plan(experiment.only(name, options.revision, Variant.of(variant)), options, folder, part)
-    ready = open_model(model, options)
-    chosen = experiment.only(ready.name, ready.revision, Variant.of(variant, config=ready.options.config))
-    return plan(chosen, options, folder, part, ready)
+    with errors_without_quotes(experiment.task.is_private):
+        if model is None or isinstance(model, str | Path):
+            name = None if model is None else str(model)
+            return plan(experiment.only(name, options.revision, Variant.of(variant)), options, folder, part)
+        ready = open_model(model, options)
+        chosen = experiment.only(ready.name, ready.revision, Variant.of(variant, config=ready.options.config))
+        return plan(chosen, options, folder, part, ready)
 
 
 def run(
@@ -183,7 +186,8 @@ def run(
     from attnshare.sweep.run import Sweep
 
     is_users_model = model is not None and not isinstance(model, str | Path)
-    failures = Sweep(workers, scheduler, audit, keep_loaded=is_users_model).run(planned)
+    with errors_without_quotes(planned.task.is_private):
+        failures = Sweep(workers, scheduler, audit, keep_loaded=is_users_model).run(planned)
     if failures:
         raise SomeModelsFailed("\n".join([*failures.values(), f"The other models' trials are in {planned.out}."]))
     return stored_trials(planned.out, planned.arm_names)

@@ -10,6 +10,7 @@ from attnshare.errors import AttnshareError
 from attnshare.model.options import LoadOptions
 from attnshare.results import sources
 from attnshare.results.folder import BASE, arm_name
+from attnshare.results.privacy import KEYED
 from attnshare.sweep.variant import Variant
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ def _open_arm(name: str, variant: str, facts: Mapping[str, Any], options: LoadOp
         raise AttnshareError(f"{label} was measured on a model in memory, whose weights may differ from {name}'s.")
     if facts.get("hooks"):
         raise AttnshareError(f"The variant {variant!r} had hooks, which a folder cannot hold. Run its own code again.")
+    if any(str(value).startswith(KEYED) for value in facts.get("chat_args", {}).values()):
+        raise AttnshareError(f"The variant {variant!r} had chat_args that were not kept. Run it again.")
     if variant != BASE and not facts:
         raise AttnshareError(f"{label} has the variant {variant!r}, which run.json describes. Replay its folder.")
     if variant != BASE and options.dtype == "auto":  # the dtype may be all that the variant changes

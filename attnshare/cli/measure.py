@@ -67,7 +67,10 @@ def probe(
         _probe_option("Kinds of filler; also lookalike and conflict. With --data, padded or masked.", "conditions"),
     ] = None,
     filler: Annotated[
-        str | None, Option(help="Neutral filler of words, numbers or a sentence. With --data, random or bm25.")
+        str | None,
+        Option(
+            help="Neutral filler: words, numbers, sentence, or a file of your own text. With --data, random or bm25."
+        ),
     ] = None,
     trials: Annotated[
         int | None, _probe_option("Trials for each length and condition. With --data, the rows to run.", "trials")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from attnshare.engine import traits
 from attnshare.engine.interceptor import SoftmaxInterceptor
+from attnshare.engine.widening import widest_precision
 from attnshare.errors import ModelUnavailable
 from attnshare.prompt import Ids
 
@@ -88,7 +89,7 @@ def _counts_positions_from_0(model: Any, ids: Tensor) -> bool:
     """
     inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
     in_float32 = SoftmaxInterceptor(ids.shape[1], model.dtype, lambda scores: scores.softmax(-1))
-    with traits.using_attention(model, "eager"), in_float32:
+    with widest_precision(model) as dtype, traits.using_attention(model, "eager"), in_float32:
         by_default = model(**inputs).logits
         from_0 = model(**inputs, position_ids=torch.ones_like(ids).cumsum(1) - 1).logits
-    return bool((by_default - from_0).abs().max() <= SAME_LOGITS.get(model.dtype, 5e-4))
+    return bool((by_default - from_0).abs().max() <= SAME_LOGITS.get(dtype, 5e-4))

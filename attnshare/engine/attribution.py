@@ -3,7 +3,7 @@
 It runs on the fast path, where the read-out keeps what each head takes from each span. The rest is noted by hooks on
 the model's own modules, on the deciding rows alone. The difference's direction is then carried back through the norms,
 whose scales are held fixed, and through each output projection. Nothing here knows an architecture: one whose parts do
-not add up is refused.
+not add up on a few random prompts, in float32, is refused.
 """
 
 from collections.abc import Iterator, Sequence
@@ -48,19 +48,22 @@ class _Calls:
 
 
 class Attributor:
-    def __init__(self, model: Any, name: str, n_layers: int) -> None:
-        self.model, self.name = model, name
+    def __init__(self, model: Any, name: str, n_layers: int, checked_in: torch.dtype | None = None) -> None:
+        """With `checked_in`, every result is held to the true difference, within the rounding of that dtype."""
+        self.model, self.name, self.checked_in = model, name, checked_in
+        if any(parameter.is_meta for parameter in model.parameters()):
+            raise self.refusal("some of its weights are offloaded. Load it without --device-map")
         stacks = [
             one for one in model.get_decoder().modules() if isinstance(one, nn.ModuleList) and len(one) == n_layers
         ]
         if not stacks:
-            raise self._refusal("some of its layers have no attention")
+            raise self.refusal("some of its layers have no attention")
         self.blocks = stacks[0]
         self.config = model.config.get_text_config()
         self._affine_map = cache(_affine_map)
         self._start_pass()
 
-    def _refusal(self, reason: str) -> AttnshareError:
+    def refusal(self, reason: str) -> AttnshareError:
         return AttnshareError(
             f"The logits of {self.name} ({type(self.model).__name__}) cannot be attributed: {reason}."
         )
@@ -110,7 +113,7 @@ class Attributor:
         """Write an Attribution on each branch, whose one row of the pass has these logits."""
         head = self.outside.projection
         if head is None or any(not calls.projection or not calls.feed_forward for calls in self.by_layer):
-            raise self._refusal("its layers are not attention and then a feed-forward block")
+            raise self.refusal("its layers are not attention and then a feed-forward block")
         rows = torch.arange(len(branches))
         wanted = torch.tensor([branch.answer[0] for branch in branches])
         likeliest = head.gave.topk(2).indices
@@ -119,9 +122,7 @@ class Attributor:
             if branch.prompt.against is not None:
                 others[row] = branch.prompt.against
 
-        # Some models multiply their logits by a constant. A soft cap is left out.
-        is_capped = getattr(self.config, "final_logit_softcapping", None)
-        scale = torch.ones(len(rows)) if is_capped else _ratio(logits.float().cpu(), head.gave)
+        scale = self._logit_multiplier(logits.float().cpu(), head.gave)
         truth = scale * (head.gave[rows, wanted] - head.gave[rows, others])
         direction = scale[:, None] * (_on_cpu(head.module.weight[wanted]) - _on_cpu(head.module.weight[others]))
         bias = torch.zeros(len(rows))
@@ -145,8 +146,17 @@ class Attributor:
                 embedding=float(embedding[row]),
                 against=int(others[row]),
             )
-            self._require_sum(parts, float(truth[row]))
+            if self.checked_in:
+                self._require_sum(parts, float(truth[row]), self.checked_in)
             branch.attribution, branch.taken = parts, []
+
+    def _logit_multiplier(self, logits: Tensor, unscaled: Tensor) -> Tensor:
+        """Find the constant by which some models multiply their logits. A soft cap after it is left out."""
+        if cap := getattr(self.config, "final_logit_softcapping", None):
+            is_clear = logits.abs() < 0.9 * cap  # nearer the cap, rounding hides what a logit was before it
+            logits = torch.where(is_clear, cap * torch.atanh(logits / cap), 0)
+            unscaled = unscaled * is_clear
+        return _ratio(logits, unscaled)
 
     def _of_layer(self, calls: _Calls, direction: Rows) -> tuple[Rows, Tensor, Tensor]:
         """Give the direction among the heads' outputs, the feed-forward block's part, and the attention's biases."""
@@ -157,7 +167,7 @@ class Attributor:
         before_norm, bias = self._before_norm(direction, after_attention)
         module = projection.module
         if not module.weight.is_floating_point():
-            raise self._refusal("its weights are quantized")
+            raise self.refusal("its weights are quantized")
         if module.bias is not None:
             bias = bias + before_norm @ _on_cpu(module.bias)
         weight = module.weight.T if isinstance(module, Conv1D) else module.weight
@@ -176,11 +186,11 @@ class Attributor:
         scale = _ratio(norm.gave - bias, gain * centred(norm.given))
         return centred(direction * gain) * scale[:, None], direction @ bias
 
-    def _require_sum(self, parts: Attribution, truth: float) -> None:
-        fixed, relative = TOLERANCES.get(self.model.dtype, TOLERANCES[torch.float32])
+    def _require_sum(self, parts: Attribution, truth: float, dtype: torch.dtype) -> None:
+        fixed, relative = TOLERANCES.get(dtype, TOLERANCES[torch.float32])
         values = parts.values
         if not abs(values.sum() - truth) <= fixed + relative * abs(values).sum():
-            raise self._refusal(f"its parts add up to {values.sum():.4f}, and the true difference is {truth:.4f}")
+            raise self.refusal(f"its parts add up to {values.sum():.4f}, and the true difference is {truth:.4f}")
 
 
 def _affine_map(norm: nn.Module, width: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor, bool]:

@@ -32,7 +32,7 @@ class Branch:
     is_read: bool = False  # attention is read on a prompt's first branch, and on a reply that is watched
 
     token_log_probs: list[float] = field(default_factory=list)  # of the answer
-    top1: bool = True
+    is_top: list[bool] = field(default_factory=list)  # whether each of its tokens was the top prediction
     mass: Float[np.ndarray, "read layer span head"] | None = None
     attention: dict[int, Float[np.ndarray, "layer head key"]] = field(default_factory=dict)  # by read
     watched: list[Float[np.ndarray, "token"]] = field(default_factory=list)  # for each step of a watched reply
@@ -133,7 +133,8 @@ class Branch:
             scores = logits[row].cpu().double().numpy()
             cumulative = np.exp((scores - scores.max()) / sampling.temperature).cumsum()
             # Each step has a generator of its own, so that a reply does not depend on its batch or on the guesses.
-            drawn = np.random.default_rng([sampling.seed, len(self.decoded) + row]).random() * cumulative[-1]
+            generator = np.random.default_rng([sampling.seed, len(self.decoded) + row, sampling.is_of_thought])
+            drawn = generator.random() * cumulative[-1]
             chosen[row] = min(int(cumulative.searchsorted(drawn, "right")), len(scores) - 1)
             if chosen[row] != guessed:
                 break
@@ -155,7 +156,7 @@ class Branch:
         log_probs, top_tokens, top_log_probs = predictions
         if not self.decodes:
             self.token_log_probs += log_probs.tolist()
-            self.top1 &= tuple(top_tokens.tolist()) == targets
+            self.is_top += (top_tokens == targets).tolist()
             return
         is_chosen = bool(self.prompt.sampling or self.prompt.forced)
         for row, target in enumerate(targets):
@@ -251,7 +252,7 @@ def reading_of(branches: Sequence[Branch], layers: tuple[int, ...]) -> Reading:
     scored = [branch for branch in branches if branch.answer]
     return Reading(
         log_probs=tuple(branch.log_prob for branch in scored),
-        top1=tuple(branch.top1 for branch in scored),
+        top1=tuple(all(branch.is_top) for branch in scored),
         mass=by_span(0),
         layers=layers,
         decoded=tuple(last.decoded),

@@ -8,17 +8,19 @@ from functools import cached_property, partial
 from typing import Any
 
 from attnshare.engine import memory, traits
-from attnshare.engine.anatomy import anatomy_of
+from attnshare.engine.anatomy import anatomy_of, random_ids
 from attnshare.engine.arithmetic import Arithmetic
 from attnshare.engine.attribution import Attributor
 from attnshare.engine.branch import Branch, branches_of, reading_of
 from attnshare.engine.fast import FastPath
 from attnshare.engine.hook_list import Hook
 from attnshare.engine.hooks import Hooks
+from attnshare.engine.longrope import run_across_switch
 from attnshare.engine.plain import CPU_SCORES, PlainPath
 from attnshare.engine.selfcheck import Distance, SelfCheck
 from attnshare.engine.seq2seq import Seq2SeqPath
 from attnshare.engine.thoughts import Thoughts
+from attnshare.engine.widening import widest_precision
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
 from attnshare.prompt import Attribution, Prompt, Reading, Thought
 from attnshare.share import Head
@@ -173,10 +175,13 @@ class Engine:
         if not isinstance(self.runner, FastPath):
             raise AttnshareError(f"Attribution needs the fast path, which {self.name} cannot take: {self.reason}.")
         self._require_possible(prompts, (), ablate)
-        hooks = Hooks(self.layers, (), ablate)
-        self.runner.attributor = self._attributor
+        return self._attribute(self._attributor, prompts, Hooks(self.layers, (), ablate))
+
+    def _attribute(self, attributor: Attributor, prompts: Sequence[Prompt], hooks: Hooks) -> list[Attribution]:
+        assert isinstance(self.runner, FastPath)
+        self.runner.attributor = attributor
         try:
-            with self._attributor.watching():
+            with attributor.watching():
                 while True:
                     branches = [branches_of(replace(prompt, is_attributed=True), hooks)[0] for prompt in prompts]
                     if self._fits_memory(self._run, branches):
@@ -187,6 +192,20 @@ class Engine:
 
     @cached_property
     def _attributor(self) -> Attributor:
+        """The model's attributor. Whether its parts add up is decided here, once."""
+        assert isinstance(self.runner, FastPath)
+        samples = [random_ids(self.model, n_tokens) for n_tokens in (6, 11, 17, 24)]
+        prompts = [Prompt("the self-check", ids[1:], answers=(ids[:1],)) for ids in samples]
+        own_runner, self.runner = self.runner, FastPath(self.model, self.layers, self.heads)  # with a cache of its own
+        try:
+            with widest_precision(self.model) as dtype:
+                checking = Attributor(self.model, self.name, len(self.layers), checked_in=dtype)
+                try:
+                    self._attribute(checking, prompts, Hooks(self.layers))
+                except (RuntimeError, TypeError, IndexError) as error:
+                    raise checking.refusal(f"its layers have another shape ({first_line(error)})") from error
+        finally:
+            self.runner = own_runner
         return Attributor(self.model, self.name, len(self.layers))
 
     @contextmanager
@@ -224,12 +243,13 @@ class Engine:
                 )
 
     def _run(self, branches: Sequence[Branch]) -> None:
-        # Decoding across longrope's switch rotates every earlier key anew, so no cache can serve those branches.
-        switch = traits.rope_switch(self.model.config) or 0
-        crossing = [b for b in branches if b.decodes and len(b.prompt.ids) <= switch < b.prompt.n_tokens]
-        if crossing:
-            self.whole.run(crossing)
-        self.runner.run([branch for branch in branches if branch not in crossing])
+        self._run_on(self.runner, branches)
+
+    def _run_on(self, path: FastPath | PlainPath | Seq2SeqPath, branches: Sequence[Branch]) -> None:
+        if switch := traits.rope_switch(self.model.config):
+            run_across_switch(branches, switch, path.run, self.whole.run)
+        else:
+            path.run(branches)
 
     @staticmethod
     def _fits_memory(run: Any, branches: Sequence[Branch]) -> bool:
@@ -282,6 +302,6 @@ class Engine:
         if path.feed_for(prompt.n_tokens) != "chunks" and whole_bytes > min(memory.free_bytes(self.model)):
             return None
         branches = branches_of(prompt, Hooks(self.layers, (), ablate))
-        if not self._fits_memory(path.run, branches):
+        if not self._fits_memory(partial(self._run_on, path), branches):
             return None
         return reading_of(branches, self.layers)

@@ -75,7 +75,7 @@ class FastPath:
 
     def _anchor(self, branch: Branch) -> int | None:
         """Return the position that each pass of a branch must contain to get longrope's long frequencies, if any."""
-        if self.rope_switch is not None and len(branch.prompt.ids) + len(branch.answer) > self.rope_switch:
+        if self.rope_switch is not None and branch.tail.stop > self.rope_switch:
             return self.rope_switch
         return None
 

@@ -44,6 +44,7 @@ class PlainPath:
     always_eager: bool = False  # otherwise, tokens that are neither read nor scored go through the fused kernel
     shares: bool = False  # whether branches go on from the cache of a prefix that they have in common
     most_scores: int = CPU_SCORES
+    scores_in_steps: bool = False  # whether each token of an answer gets a whole pass, as each token of a reply does
     positions_follow_mask: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -72,6 +73,9 @@ class PlainPath:
 
     def _run(self, branch: Branch, held: list[Fork], fork_lengths: Sequence[int]) -> None:
         """Run a branch from the last of the forks that are held, and add one to them at each of these lengths."""
+        if self.scores_in_steps and len(branch.answer) > 1:
+            self._score_in_steps(branch)
+            return
         feed = self.feed_for(branch.prompt.n_tokens)
         keep_cache = feed != "whole"
         cache = forks.copied(held[-1].cache)
@@ -89,6 +93,12 @@ class PlainPath:
             logits, cache = self._forward(branch, tokens, newest, cache, keep_cache)
             branch.record_logits(newest, logits[-1:])
 
+    def _score_in_steps(self, branch: Branch) -> None:
+        for token in range(branch.last_query, branch.tail.stop):
+            new = range(token if token > branch.last_query else 0, token + 1)
+            logits, _ = self._forward(branch, range(token + 1), new, cache=None, keep_cache=False)
+            branch.record_logits(range(token, token + 1), logits[-1:])
+
     def feed_for(self, n_tokens: int) -> Feed:
         """Say how a prompt of this size is fed. Past longrope's switch, cached keys would have the wrong rotation."""
         switch = traits.rope_switch(self.model.config)
@@ -97,7 +107,7 @@ class PlainPath:
     def _stretches(self, branch: Branch, feed: Feed, edges: Sequence[int]) -> list[range]:
         """Cut a branch's tokens from the first edge on into the stretches that go through the model in turn."""
         if feed == "whole":
-            return [range(len(branch.ids))]
+            return [range(branch.tail.stop)]
         tail = branch.tail
         chunk = min(self.chunk, max(self.most_scores // (self.heads * tail.stop), 16))
         if feed == "chunks" and tail.stop - edges[-1] <= min(chunk, SHORT_END):

@@ -81,7 +81,8 @@ class Readout:
         if self.reads:
             self._prepare_sums(np.stack(row_weights), entries, bag_sizes, n_keys, device)
         self._prepare_watching(n_keys, device)
-        self.attributed = [_with_spans(view) for view in views if view.branch.prompt.is_attributed]
+        deciding = [view for view in views if view.branch.last_query in view.tokens]
+        self.attributed = [_with_spans(view) for view in deciding if view.branch.prompt.is_attributed]
 
     def _prepare_sums(
         self,

@@ -1,7 +1,8 @@
 """The check at load. It chooses the fastest path that agrees with a single pass of the model's own eager attention.
 
 Its prompts are short, but they hold what goes wrong: a shared prefix, a masked stretch, a suffix of several tokens
-over a cache, and positions beyond the number of tokens that are run.
+over a cache, and positions beyond the number of tokens that are run. They run in float32 whatever the model's dtype, so
+an architecture gets the same path in each.
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from attnshare.engine.fast import FastPath
 from attnshare.engine.forward import ReworksItsMask
 from attnshare.engine.kernel_check import kernel_fault
 from attnshare.engine.plain import Feed, PlainPath
+from attnshare.engine.widening import widest_precision
 from attnshare.errors import first_line
 from attnshare.prompt import Prompt
 
@@ -33,7 +35,7 @@ class Distance:
     log_prob: float  # in nats
 
 
-# In half precision, two exact kernels differ by this much.
+# A quantized model is checked in its own half precision, where two exact kernels differ by this much.
 TOLERANCE = {
     torch.float32: Distance(1e-4, 2e-3),
     torch.float16: Distance(0.005, 0.2),
@@ -53,7 +55,8 @@ class SelfCheck:
         """`whole` is the plain path that takes a prompt in one pass. Every other path is compared with it."""
         self.whole = whole
         self.model = whole.model
-        self.expected = _run_prompts(self.model, whole)
+        with widest_precision(self.model) as self.dtype:
+            self.expected = _run_prompts(self.model, whole)
 
     def choose_path(self) -> Choice:
         fast = FastPath(self.model, self.whole.layers, self.whole.heads)
@@ -61,12 +64,15 @@ class SelfCheck:
         if isinstance(outcome, str):
             obstacle = outcome
         else:
+            if self.dtype != self.model.dtype:  # a pass in the model's own dtype shows the size of its cache
+                fast.run(branches_of(Prompt("the self-check", random_ids(self.model, 2))))
             fast.fit_to_device()
             fault = kernel_fault(fast.head_shapes, self.model.dtype, fast.sizes)
             if fault is None:
                 return Choice(fast, "it agrees with the model's eager attention", outcome)
             return self.cached_path(fault, always_eager=True)
         if obstacle == REWORKS_MASK:  # it may choose keys by the length of the pass, which short prompts would not show
+            self.whole.scores_in_steps = True
             return Choice(self.whole, obstacle)
         return self.cached_path(obstacle)
 
@@ -80,12 +86,15 @@ class SelfCheck:
                 if traits.input_device(self.model).type != "cpu":
                     plain.fit_to_device(min(memory.free_bytes(self.model)))
                 return Choice(plain, reason, outcome)
+        if isinstance(self._compare(replace(self.whole, scores_in_steps=True)), str):
+            self.whole.scores_in_steps = True  # its predictions depend on the length of the pass
         return Choice(self.whole, f"{reason}; its cache is not exact either, so memory is quadratic in length")
 
     def _compare(self, path: FastPath | PlainPath) -> Distance | str:
         """Return the path's distance from the single pass if the path is exact, and otherwise the reason why not."""
         try:
-            pairs = list(zip(_run_prompts(self.model, path), self.expected, strict=True))
+            with widest_precision(self.model):
+                pairs = list(zip(_run_prompts(self.model, path), self.expected, strict=True))
             read = [(np.array(ours.mass), np.array(theirs.mass)) for ours, theirs in pairs if ours.is_read]
             by_head = np.stack([np.abs(ours - theirs).max(-2) for ours, theirs in read])
         except ReworksItsMask:
@@ -98,9 +107,9 @@ class SelfCheck:
             return f"it failed: {first_line(error)}"
         nats = np.max([abs(ours.log_prob - theirs.log_prob) for ours, theirs in pairs])
         distance = Distance(float(by_head.max()), float(nats))
-        tolerance = TOLERANCE.get(self.model.dtype, TOLERANCE[torch.float32])
+        tolerance = TOLERANCE.get(self.dtype, TOLERANCE[torch.float32])
         # In half precision a single head can be far off by rounding alone.
-        attention = by_head.mean() if self.model.dtype.itemsize < 4 else by_head.max()
+        attention = by_head.mean() if self.dtype.itemsize < 4 else by_head.max()
         if attention <= tolerance.attention and distance.log_prob <= tolerance.log_prob:
             return distance
         return (

@@ -54,6 +54,7 @@ class Thoughts:
             decode=thinking.budget,
             is_finished=_HasEnded(thinking),
             watched=prompt.watched or (self.any_head,),
+            sampling=prompt.sampling and replace(prompt.sampling, is_of_thought=True),
             forced=(),
             likely_reply=(),
             thinking=None,

@@ -8,6 +8,7 @@ from typing import Any
 from safetensors import safe_open
 
 from attnshare.errors import ModelUnavailable
+from attnshare.model.weights_check import require_all_used
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
@@ -41,7 +42,7 @@ def is_of_multimodal_model(weights: Path) -> bool:
         return any(".language_model." in key for key in file.keys())  # noqa: SIM118 (the file is not a dict)
 
 
-def with_adapter(model: Any, weights: Path) -> Any:
+def with_adapter(name: str, model: Any, weights: Path) -> Any:
     """Add an adapter's layers to a model. They are not merged: in half precision that would round much of them away."""
     from peft import PeftModel
 
@@ -50,7 +51,10 @@ def with_adapter(model: Any, weights: Path) -> Any:
         model.resize_token_embeddings(vocabulary, mean_resizing=False)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Found missing adapter keys")
-        return PeftModel.from_pretrained(model, str(weights.parent)).get_base_model()
+        adapted = PeftModel.from_pretrained(model, str(weights.parent))
+    report = adapted.load_adapter(str(weights.parent), adapted.active_adapter)  # only this call reports on the load
+    require_all_used(name, report.unexpected_keys)
+    return adapted.get_base_model()
 
 
 def _saved_vocabulary(model: Any, weights: Path) -> int | None:

@@ -4,7 +4,7 @@ For a model that is to think, the prompt holds an empty thought. The engine writ
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -23,13 +23,17 @@ from attnshare.model.messages import (
     with_parsed_arguments,
     with_text_content,
 )
-from attnshare.model.thought_marks import REPLY, Marks, Switch, ends_in_open_thought, marks_of, switch_of
+from attnshare.model.thought_marks import MARK, REPLY, Marks, Switch, ends_in_open_thought, marks_of, switch_of
 
 TEMPLATE_DATE = date(2025, 1, 1)  # what a template gets when it asks for today's date
 TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 # A template is rendered with these in place of real text, to see what it puts around them.
 USER, CONTENT = "<<the user's turn>>", "<<message {}>>"
 QUESTION = {"role": "user", "content": USER}
+SAMPLE_QUESTION = "A train leaves at 9:40 and arrives at 13:05. How many minutes does the journey take?"
+
+# It tells whether the model is likely to go on from the first text with the second.
+WouldWrite = Callable[[str, str], bool]
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,6 @@ class Turn:
     before: str  # what comes before the user's words
     after: str  # what comes between those and the reply
     gap: str  # the spaces with which the reply begins
-    end: str  # what follows the reply
 
 
 @dataclass
@@ -48,6 +51,7 @@ class Chat:
     tokenizer: Any
     thinks: bool = False
     args: Mapping[str, Any] = field(default_factory=dict)  # the user's variables for the template
+    would_write: WouldWrite = lambda prompt, words: True  # without the weights, the longer prompt is assumed
 
     @cached_property
     def _template(self) -> str:
@@ -111,37 +115,52 @@ class Chat:
             raise AttnshareError(f"The chat template of {self.name} rewrites the user's turn. Run it without one.")
         return pieces
 
+    @property
+    def cue(self) -> str:
+        """The template's own text after the user's words, up to the end of its generation prompt."""
+        return self._around_question[1]
+
+    @cached_property
+    def around_reply(self) -> tuple[str, str]:
+        """The template's text in a finished turn: between the user's words and the reply, and after the reply."""
+        finished = self._render([QUESTION, {"role": "assistant", "content": REPLY}])
+        before_reply, _, end = finished.partition(USER)[2].partition(REPLY)
+        return before_reply, end
+
     @cached_property
     def turn(self) -> Turn:
         before, cue = self._around_question
-        finished = self._render([QUESTION, {"role": "assistant", "content": REPLY}])
-        before_reply, _, end = finished.partition(USER)[2].partition(REPLY)
         marks = self.marks
         if self.thinks:
             if marks is None:
                 raise AttnshareError(f"The chat template of {self.name} shows no thought, so think must be 0.")
-            return Turn(before, marks.opened + marks.closing, "", end)
-
-        after, gap = cue, ""
-        if before_reply.startswith(cue):  # a finished turn shows what follows the cue, such as an empty thought
-            after = max(before_reply.rstrip(" "), cue, key=len)
-            gap = before_reply[len(after) :]
-        if marks is None and ends_in_open_thought(after):
+            return Turn(before, marks.opened + marks.closing, "")
+        if marks is None and ends_in_open_thought(cue):
             raise AttnshareError(
                 f"The chat template of {self.name} opens a thought, and shows no way to close it. Run it without one."
             )
-        if marks and self._would_think(after, marks):
-            return Turn(before, marks.opened + marks.last_space + marks.closing, "", end)
-        if marks and after.endswith(marks.end) and marks.closing.strip() != marks.end:  # a mark opens the reply too
-            return Turn(before, after + marks.closing.removeprefix(marks.end), "", end)
-        return Turn(before, after, gap, end)
 
-    def _would_think(self, after: str, marks: Marks) -> bool:
-        """Tell whether the model is in a thought after this text, or is free to begin one."""
-        is_switched_off = bool(self._switch.off) and not self._switch.off.keys() & self.args.keys()
-        if is_switched_off:
-            return after.rstrip() == marks.opened.rstrip()
-        return marks.opened.startswith(after.rstrip())
+        before_reply = self.around_reply[0]
+        shown = before_reply.removeprefix(cue) if before_reply.startswith(cue) else ""  # such as an empty thought
+        if marks and self._would_think(marks):
+            if not MARK.search(shown):
+                return Turn(before, marks.opened + marks.last_space + marks.closing, "")
+        elif MARK.search(shown) and not self._goes_on_with(shown):
+            shown = ""
+        after = cue + shown.rstrip(" ")
+        if marks and after.endswith(marks.end) and marks.closing.strip() != marks.end:  # a mark opens the reply too
+            return Turn(before, after + marks.closing.removeprefix(marks.end), "")
+        return Turn(before, after, shown.removeprefix(shown.rstrip(" ")))
+
+    def _would_think(self, marks: Marks) -> bool:
+        """Tell whether the generation prompt opens a thought, or else whether the model opens one by itself."""
+        if self.cue.rstrip() == marks.opened.rstrip():
+            return True
+        return marks.opened.startswith(self.cue.rstrip()) and self._goes_on_with(marks.opened[len(self.cue) :])
+
+    def _goes_on_with(self, words: str) -> bool:
+        """Ask the model whether it follows the generation prompt with these words. A template cannot tell that."""
+        return self.would_write(SAMPLE_QUESTION.join(self._around_question), words.strip())
 
     def conversation(self, given: Sequence[Any]) -> tuple[str, list[PlacedMessage]]:
         """Render messages, and find each one's content in the text. A last message of the assistant's is continued."""
@@ -168,7 +187,7 @@ class Chat:
         self, earlier: Sequence[Message], words: str, opening: str
     ) -> tuple[str, list[PlacedMessage]]:
         """Continue a thought that the user has begun. Its mark is the template's, so it is no part of their words."""
-        thinking = Chat(self.name, self.tokenizer, True, self.args)
+        thinking = Chat(self.name, self.tokenizer, True, self.args, self.would_write)
         assert self.marks
         text, placed = thinking.conversation(earlier)
         text = text.removesuffix(self.marks.closing)
@@ -210,7 +229,7 @@ class Chat:
     def _up_to_reply(self, text: str) -> str:
         """Add what stands between the generation prompt and the reply. A message may have set the switch itself."""
         without_cue = self._render([QUESTION]).partition(USER)[2]
-        cue = self._around_question[1]
+        cue = self.cue
         n_shared = len(commonprefix([without_cue, cue]))  # these characters end the user's turn
         if text.endswith(cue[n_shared:]):
             return text.removesuffix(cue[n_shared:]) + self.turn.after[n_shared:]

@@ -9,7 +9,7 @@ Stored folders are compared with these digests, so the way that they are compute
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +54,19 @@ def folder_settings(folder: Path) -> str:
     return _of_files(sorted(path for path in paths if path.is_file()))
 
 
+def _plain_tensors(tensors: Iterable[Any]) -> Iterator[torch.Tensor]:
+    """Yield each tensor, or the plain ones inside it. torchao wraps a weight's numbers and scales in one."""
+    for tensor in tensors:
+        if hasattr(tensor, "__tensor_flatten__"):
+            yield from _plain_tensors(getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        else:
+            yield tensor
+
+
 def loaded_revision(model: Any) -> str:
     """Name the revision of a model in memory by a digest of a sample of each of its weights."""
     whole = hashlib.sha256()
-    for parameter in model.parameters():
+    for parameter in _plain_tensors(model.parameters()):
         if not parameter.is_meta:
             sample = parameter.detach().flatten()[:: parameter.numel() // 4096 + 1]
             whole.update(sample.float().cpu().numpy().tobytes())
@@ -67,7 +76,10 @@ def loaded_revision(model: Any) -> str:
 def of_loaded(model: Any) -> str:
     """Digest a model in memory: every byte of its weights and buffers, its config, and the state of any adapter."""
     checksum = 0
-    for tensor in (*model.parameters(), *model.buffers()):
+    buffers = dict(model.named_buffers())
+    # Longrope and dynamic RoPE overwrite their frequencies for a long prompt, and keep the first ones beside them.
+    lasting = [buffers.get(name.replace("inv_freq", "original_inv_freq"), buffer) for name, buffer in buffers.items()]
+    for tensor in _plain_tensors([*model.parameters(), *lasting]):
         if not tensor.is_meta and tensor.numel():
             checksum = zlib.crc32(tensor.detach().reshape(-1).view(torch.uint8).cpu().numpy().data, checksum)
     config = {key: value for key, value in sorted(model.config.to_diff_dict().items()) if key not in NOT_SETTINGS}

@@ -21,6 +21,7 @@ from attnshare.model.config_changes import apply_changes
 from attnshare.model.devices import has_room_in_float16, may_fall_back, resolve
 from attnshare.model.failures import explained
 from attnshare.model.options import LoadOptions
+from attnshare.model.weights_check import require_known_quantization, require_whole
 
 log = logging.getLogger(__name__)
 WHOLE_WEIGHTS = ("model.safetensors.index.json", "model.safetensors")
@@ -91,6 +92,7 @@ def open_checkpoint(name: str, options: LoadOptions) -> Checkpoint:
             tokenizer = options.tokenizer or _tokenizer(name, options)
         if options.config:
             apply_changes(name, config, options.config)
+    require_known_quantization(name, config)
     assert config_file
     if not tokenizer.encode("code", add_special_tokens=False):
         raise ModelUnavailable(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
@@ -171,6 +173,7 @@ def checkpoint_of_loaded(model: Any, options: LoadOptions) -> Checkpoint:
             raise AttnshareError("This model does not say where it came from. Pass its tokenizer too.")
         tokenizer = open_checkpoint(model.name_or_path, options).tokenizer
     name = model.name_or_path or type(model).__name__
+    require_known_quantization(name, model.config)
     return Checkpoint(name, identity.loaded_revision(model), model.config, tokenizer, loaded=model)
 
 
@@ -217,7 +220,7 @@ def _load(checkpoint: Checkpoint, options: LoadOptions, is_wanted_whole: bool = 
             if not weights:
                 raise ModelUnavailable(f"{checkpoint.name} has no {adapters.WEIGHTS}; pickles are never read.")
             base = _load(checkpoint.base, options, adapters.is_of_multimodal_model(weights))
-            return adapters.with_adapter(base, weights)
+            return adapters.with_adapter(checkpoint.name, base, weights)
 
     device, dtype = resolve(options)
     _require_fp8_kernels(checkpoint, device)
@@ -230,8 +233,7 @@ def _load(checkpoint: Checkpoint, options: LoadOptions, is_wanted_whole: bool = 
             use_safetensors=True,  # the other format is a pickle
             output_loading_info=True,
         )
-    if missing := sorted(report["missing_keys"]):
-        raise ModelUnavailable(f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}.")
+    require_whole(checkpoint.name, checkpoint.config, report)
     return model
 
 

@@ -1,9 +1,10 @@
 """Model, the object that every command opens."""
 
 import gc
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from os import PathLike
 from typing import Any, overload
 
@@ -22,6 +23,9 @@ from attnshare.model.user_prompt import Content, user_prompt
 from attnshare.prompt import Prompt, Reading, Reply
 from attnshare.readers.head_lists import read_head_list
 from attnshare.share import REPLY_HEADS, Head, parse_heads
+from attnshare.text import Text
+
+LIKELY_OPENING = 0.1  # a model that gives the mark of a thought this probability is one that thinks
 
 
 class Model:
@@ -180,9 +184,20 @@ class Model:
         return f"Model({self.name!r})"
 
     @cached_property
-    def prompt_tokenizer(self) -> PromptTokenizer:
+    def checking_tokenizer(self) -> PromptTokenizer:
+        """The tokenizer for checks and estimates. It never loads the weights, so a prompt may be a little too long."""
         checkpoint = self.checkpoint
         return PromptTokenizer(self.name, self.tokenizer, checkpoint.window, checkpoint.config.is_encoder_decoder)
+
+    @cached_property
+    def prompt_tokenizer(self) -> PromptTokenizer:
+        return self.checking_tokenizer.asking(cache(self._would_write))
+
+    def _would_write(self, text: str, words: str) -> bool:
+        """Tell whether the model is likely to go on from a text with these words, at once or on a new line."""
+        tokens = self.checking_tokenizer.tokens(Text(text), [words, f"\n{words}"])
+        (reading,) = self.engine.read([Prompt("A sample question", tokens.ids, answers=tokens.answers)])
+        return sum(map(math.exp, reading.log_probs)) >= LIKELY_OPENING
 
     @cached_property
     def engine(self) -> Engine:

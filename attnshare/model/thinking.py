@@ -1,27 +1,40 @@
 """Give a prompt a thought: find its place among the tokens, and read it back as text."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from attnshare.errors import AttnshareError
 from attnshare.judging.matching import places
+from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt, Span, Thinking
-from attnshare.text import token_span
-
-if TYPE_CHECKING:
-    from attnshare.model.tokenizer import PromptTokenizer
+from attnshare.text import Characters, token_span
 
 SOUGHT_TOKENS = 3  # so many of the tokens before the closing mark must match too
 
 
+Find = Callable[[str, str], list[Characters]]  # it finds the places where a text states an answer
+
+
+def with_thought(tokenizer: PromptTokenizer, prompt: Prompt, answers: Sequence[str], find: Find = places) -> Prompt:
+    """Give a prompt its thought, if the tokenizer has a budget for one."""
+    return _Thinker(tokenizer, tokenizer.think, find).applied_to(prompt, answers) if tokenizer.think else prompt
+
+
+def places_of_code(text: str, code: str) -> list[Characters]:
+    """Find a needle's value. It is never a decimal, so in "6077.2015" the full stop only ends its sentence."""
+    alone = re.finditer(rf"(?<!\w){re.escape(code)}(?!\w)", text)
+    return sorted({*places(text, code), *(match.span() for match in alone)})
+
+
 @dataclass(frozen=True)
-class Thinker:
-    tokenizer: "PromptTokenizer"
+class _Thinker:
+    tokenizer: PromptTokenizer
     budget: int
+    find: Find
 
     def applied_to(self, prompt: Prompt, answers: Sequence[str]) -> Prompt:
         """Have the model think in the last empty thought of this prompt. A thought's copies of `answers` are noted."""
@@ -56,7 +69,7 @@ class Thinker:
 
     def _copies_in(self, answers: Sequence[str], ids: Sequence[int]) -> Span:
         tokens = self.tokenizer.token_texts(ids)
-        found = [place for answer in answers for place in places("".join(tokens), answer)]
+        found = [place for answer in answers for place in self.find("".join(tokens), answer)]
         stops = np.cumsum([0, *map(len, tokens)])
         return token_span(np.column_stack([stops[:-1], stops[1:]]), found)
 

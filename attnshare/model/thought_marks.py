@@ -12,12 +12,14 @@ from typing import Any
 THOUGHT, REPLY = "<<the thought>>", "<<the reply>>"
 MARK = re.compile(r"<[^<>\n]+>|\[[^\[\]\n]+\]")
 OPENING_MARK = re.compile(r"<[^<>/\s]*(?:think|thought|reason)[^<>\s]*>|\[(?:THINK|THOUGHT|REASON)\w*\]", re.IGNORECASE)
-SWITCH_NAME = re.compile(r"\w*(?:think|reason)\w*(?<!effort)(?<!level)\b")
+SWITCH_NAME = re.compile(r"\w*(?:think|reason)\w*\b")
 # Templates take the thought of a finished turn in one of these forms.
+TOOL_CALL = {"type": "function", "id": "a1b2c3d4e", "function": {"name": "search", "arguments": {}}}
 FINISHED_TURNS: tuple[Mapping[str, Any], ...] = (
     {"content": REPLY, "reasoning_content": THOUGHT, "thinking": THOUGHT, "reasoning": THOUGHT},
     {"content": [{"type": "thinking", "thinking": THOUGHT}, {"type": "text", "text": REPLY}]},
 )
+
 # It renders a question and then these messages, with these variables. It gives None if the template refuses.
 Render = Callable[[Sequence[Mapping[str, Any]], Mapping[str, Any]], str | None]
 
@@ -47,13 +49,21 @@ def switch_of(template: str, render: Render) -> Switch:
     """Find the variables that are named for thinking, and that change the prompt."""
     on, off = {}, {}
     for name in dict.fromkeys(SWITCH_NAME.findall(template)):
-        no = 0 if "budget" in name else False
-        by_default, with_yes, with_no = (render([], values) for values in ({}, {name: True}, {name: no}))
+        yes, no = _settings_of(name, template)
+        by_default, with_yes, with_no = (render([], values) for values in ({}, {name: yes}, {name: no}))
         if None not in (with_yes, with_no) and with_yes != with_no:
             off[name] = no
             if by_default == with_no:
-                on[name] = True
+                on[name] = yes
     return Switch(on, off)
+
+
+def _settings_of(name: str, template: str) -> tuple[object, object]:
+    """Give the values that would turn a variable on and off. A level is a switch only if it can be "none"."""
+    if name.endswith(("effort", "level")):
+        can_be_none = re.search(rf"{name}.*['\"]none['\"]", template)
+        return ("high", "none") if can_be_none else (None, None)
+    return True, 0 if "budget" in name else False
 
 
 def marks_of(template: str, vocabulary: Sequence[str], render: Render, switch: Switch) -> Marks | None:
@@ -72,6 +82,12 @@ def marks_of(template: str, vocabulary: Sequence[str], render: Render, switch: S
         before, closing = switched_off[: added[-1].start()], switched_off[added[-1].start() :]
         opened = cue if cue.startswith(before) else re.sub(r"\n+\Z", "\n", before)
         return Marks(opened, before[len(opened) :], closing)
+
+    # Some templates show a thought only before a call of a tool.
+    shown = render([{"role": "assistant", **FINISHED_TURNS[0], "tool_calls": [TOOL_CALL]}], switch.on) or ""
+    opened, _, rest = shown.partition(THOUGHT)
+    if opened.startswith(cue) and MARK.search(opened, len(cue)) and (ending := MARK.match(rest.lstrip())):
+        return Marks(opened, _space_and_rest(rest)[0], ending[0])
 
     known = "\n".join([template, *vocabulary])  # or else the marks are a pair, of which the cue may have the first
     for opening in [*OPENING_MARK.findall(cue)[-1:], *OPENING_MARK.findall(known)]:

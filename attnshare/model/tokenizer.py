@@ -18,9 +18,8 @@ from typing import Any
 import numpy as np
 
 from attnshare.errors import AttnshareError
-from attnshare.model.chat import Chat
-from attnshare.model.thinking import Thinker
-from attnshare.prompt import Ids, Prompt
+from attnshare.model.chat import Chat, WouldWrite
+from attnshare.prompt import Ids
 from attnshare.text import Part, Text, Tokens, token_span
 from attnshare.writing_systems import SURROGATE, space_after
 
@@ -55,12 +54,13 @@ class PromptTokenizer:
         seq2seq: bool = False,
         think: int = 0,
         chat_args: Mapping[str, Any] | None = None,
+        would_write: WouldWrite = Chat.would_write,
     ) -> None:
         self.name, self.tokenizer, self.window, self.seq2seq = name, tokenizer, window, seq2seq
         self.vocabulary = len(tokenizer)
         self.think = think  # the budget of a thought, in tokens
         self.room_for_thought = think + 2 if think else 0  # white space follows a thought that is cut off
-        self.chat = Chat(name, tokenizer, think > 0, chat_args or {})
+        self.chat = Chat(name, tokenizer, think > 0, chat_args or {}, would_write)
         self.piece = lru_cache(2**15)(self.alone)  # `alone`, for short texts that recur
         self.warn_once = lru_cache(None)(log.warning)
         self._is_blank = lru_cache(4096)(lambda token: not self.decode([token]).strip())
@@ -75,15 +75,19 @@ class PromptTokenizer:
         key = repr((think, chat_args))
         if key not in self._with_other_chat:
             self.uses_chat(True)
-            other = PromptTokenizer(self.name, self.tokenizer, self.window, self.seq2seq, think or 0, chat_args)
-            other._lock = self._lock
+            other = self._copy(think or 0, chat_args, self.chat.would_write)
             _ = other.chat.turn  # this refuses what the template cannot do
             self._with_other_chat[key] = other
         return self._with_other_chat[key]
 
-    def thinking(self, prompt: Prompt, answers: Sequence[str]) -> Prompt:
-        """Give a prompt its thought, if there is a budget for one."""
-        return Thinker(self, self.think).applied_to(prompt, answers) if self.think else prompt
+    def asking(self, would_write: WouldWrite) -> "PromptTokenizer":
+        """Give this tokenizer with a way to ask the model what its template leaves open."""
+        return self._copy(self.think, self.chat.args, would_write)
+
+    def _copy(self, think: int, chat_args: Mapping[str, Any] | None, would_write: WouldWrite) -> "PromptTokenizer":
+        other = PromptTokenizer(self.name, self.tokenizer, self.window, self.seq2seq, think, chat_args, would_write)
+        other._lock, other.warn_once = self._lock, self.warn_once
+        return other
 
     def _encode(self, text: str, specials: bool) -> Any:
         """Call the Rust tokenizer itself, since transformers' wrapper costs more than a short text does."""
@@ -172,7 +176,7 @@ class PromptTokenizer:
         """The tokenizer's end of text, and the template's end of a turn. A generation config may know neither."""
         ends = {self.tokenizer.eos_token_id}
         try:
-            closing = self.piece(self.chat.turn.end.strip(), True) if self.tokenizer.chat_template else ()
+            closing = self.piece(self.chat.around_reply[1].strip(), True) if self.tokenizer.chat_template else ()
         except AttnshareError:  # a template that cannot be used has no turns to end
             closing = ()
         for token in closing:

@@ -6,6 +6,7 @@ from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
 from attnshare.model.messages import PlacedMessage
+from attnshare.model.thinking import with_thought
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt
 from attnshare.share import READ_AT
@@ -107,7 +108,7 @@ def user_prompt(
     masked_tokens = tuple(part for name in masked for part in tokens.spans[name])
     rows = _rows_to_read(tokenizer, tokens, read_at)
     prompt = Prompt("The prompt", tokens.ids, tokens.spans, masked_tokens, rows, tokens.answers)
-    prompt = tokenizer.thinking(prompt, answers[:1])
+    prompt = with_thought(tokenizer, prompt, answers[:1])
     prompt.require_fit(tokenizer.name, tokenizer.window)
     return prompt
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from attnshare.judging import matching, replies
+from attnshare.model.thinking import with_thought
 from attnshare.model.tokenizer import StopAt
 from attnshare.prompt import SINK, Ids, Prompt, Sharpening, Spans
 from attnshare.question import OwnWords, Question, span_name
@@ -84,7 +85,7 @@ def _prompt(question: Question, style: Style, tokens: Tokens) -> Prompt:
     name = f"question {question.id} ({condition})" if condition else "The prompt"
     length = question.labels.get("length")
     prompt = Prompt(name, tokens.ids, spans, tuple(masked), nominal_length=length, sharpening=sharpening)
-    return style.tokenizer.thinking(prompt, question.answers_in_words)
+    return with_thought(style.tokenizer, prompt, question.answers_in_words)
 
 
 def reply_text(style: Style, decoded: Ids) -> str:

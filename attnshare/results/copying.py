@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnshare.errors import AttnshareError
-from attnshare.output import DRAFT, writing
+from attnshare.output import new_draft, writing
 from attnshare.results import migrations
 from attnshare.results.columns import FLAG, TEXT
 from attnshare.results.folder import ATTENTION, RECORD, TRIALS, parts, read_record
@@ -40,23 +40,21 @@ def copy_with_verdicts(
     folder: Path, tables: Mapping[str, pa.Table], trials: Sequence[Mapping[str, Any]], judge: str | None, out: Path
 ) -> None:
     """Write a copy that appears whole or not at all. `trials` are the rows of `tables`, with their new verdicts."""
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=DRAFT, dir=out.parent) as scratch:
-            draft = Path(scratch) / "folder"
-            (draft / TRIALS).mkdir(parents=True)
-            if (folder / ATTENTION).is_dir():
-                shutil.copytree(folder / ATTENTION, draft / ATTENTION)
-            start = 0
-            for name, table in tables.items():
-                changed = _with_verdicts(table, trials[start : start + len(table)])
-                pq.write_table(changed, draft / TRIALS / name, compression="zstd", write_page_checksum=True)
-                start += len(table)
-            if record := read_record(folder):
-                settings = record["experiment"] | ({"judge": judge} if judge else {})
-                text = json.dumps(record | {"experiment": settings, "rejudged": True}, indent=2)
-                (draft / RECORD).write_text(text + "\n")
-            draft.replace(out)
+    with writing(out), TemporaryDirectory(prefix=new_draft(out.parent).name, dir=out.parent) as scratch:
+        draft = Path(scratch) / "folder"
+        (draft / TRIALS).mkdir(parents=True)
+        if (folder / ATTENTION).is_dir():
+            shutil.copytree(folder / ATTENTION, draft / ATTENTION)
+        start = 0
+        for name, table in tables.items():
+            changed = _with_verdicts(table, trials[start : start + len(table)])
+            pq.write_table(changed, draft / TRIALS / name, compression="zstd", write_page_checksum=True)
+            start += len(table)
+        if record := read_record(folder):
+            settings = record["experiment"] | ({"judge": judge} if judge else {})
+            text = json.dumps(record | {"experiment": settings, "rejudged": True}, indent=2)
+            (draft / RECORD).write_text(text + "\n")
+        draft.replace(out)
 
 
 def _with_verdicts(table: pa.Table, trials: Sequence[Mapping[str, Any]]) -> pa.Table:

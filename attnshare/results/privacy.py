@@ -5,14 +5,17 @@ and the key stays on the user's machine, outside the folder.
 """
 
 import hmac
+import re
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from filelock import FileLock
 
+from attnshare.errors import AttnshareError
 from attnshare.output import cache_folder, replacing, writing
 from attnshare.results.columns import TEXT
 
@@ -36,6 +39,21 @@ DIGESTS = {"haystack", "ids_sha256", "expected_sha256", "wording"}
 PLAIN_WORDINGS = ("published", "lead-in")
 # These settings hold attnshare's own words, or the names of columns and functions. Any other text is keyed.
 PLAIN_SETTINGS = {"task", "conditions", "filler", "evidence", "distractors", "judge", "fix", "fields", "keep_labels"}
+
+
+# What a message quotes, as Python prints it. A quotation that was cut short runs to the end of the message.
+QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*(?:\1|\Z)""", re.DOTALL)
+
+
+@contextmanager
+def errors_without_quotes(is_private: bool) -> Iterator[None]:
+    """Blank whatever an error quotes from a private run, since errors end up in the logs of a build."""
+    try:
+        yield
+    except AttnshareError as error:
+        if not is_private:
+            raise
+        raise type(error)(QUOTED.sub("(text not shown)", str(error))) from None
 
 
 def key_file() -> Path:
@@ -82,13 +100,18 @@ def _has_text(value: object) -> bool:
     return any(map(_has_text, value)) if isinstance(value, list) else isinstance(value, str | dict)
 
 
+def private_values(values: Mapping[str, Any], key: bytes) -> dict[str, Any]:
+    """Put a keyed digest in place of each value that holds text."""
+    return {name: KEYED + _digest(key, value) if _has_text(value) else value for name, value in values.items()}
+
+
 def private_settings(settings: Mapping[str, Any], defaults: Mapping[str, Any], key: bytes) -> dict[str, Any]:
     """Put a keyed digest in place of each setting that holds a text of the user's, or a digest of one."""
 
-    def is_plain(name: str, value: object) -> bool:
-        return name in PLAIN_SETTINGS or value == defaults.get(name) or not _has_text(value)
-
-    keyed = {name: value if is_plain(name, value) else KEYED + _digest(key, value) for name, value in settings.items()}
+    own = {
+        name: value for name, value in settings.items() if name not in PLAIN_SETTINGS and value != defaults.get(name)
+    }
+    keyed = dict(settings) | private_values(own, key)
     if "code" in settings:
         keyed["code"] = {name: _digest(key, digest) for name, digest in settings["code"].items()}
     return keyed

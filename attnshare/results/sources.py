@@ -46,7 +46,7 @@ def read_trials(
     distinct = {id(s) if isinstance(s, pd.DataFrame) else Path(s).resolve(): s for s in sources}.values()
     found = []
     declared = Declarations()
-    for number, source in enumerate(distinct, 1):
+    for number, source in enumerate(_without_empty_shards(list(distinct)), 1):
         table = read_table(source, without)
         trials = completed(table.trials, table.label, table.declared)
         if add_columns:
@@ -55,6 +55,20 @@ def read_trials(
         found += runs_in(name, trials, record_of(source))
         declared |= table.declared
     return merged(found), declared
+
+
+def _without_empty_shards(sources: Sequence[Source]) -> Sequence[Source]:
+    """Pass over the folders of shards that had no work, as long as another source is left."""
+    empty = [
+        source
+        for source in sources
+        if (folder := folder_of(source)) and (folder / TRIALS).is_dir() and not parts(folder)
+    ]
+    if len(empty) == len(sources):
+        return sources
+    for source in empty:
+        log.warning(f"{source} has no trials. A shard of a small experiment may have no work.")
+    return [source for source in sources if not any(source is one for one in empty)]
 
 
 def trials_for_user(sources: Sequence[Source]) -> pd.DataFrame:

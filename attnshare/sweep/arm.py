@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from attnshare.share import Head
 from attnshare.sweep.audit import Auditor, Tally
 from attnshare.sweep.variant import Variant
 from attnshare.tasks.task import Measure, Reader, Row, Task, Unit
+
+BATCH_SECONDS = 22  # a kill loses the batch in hand, so one should stay under 30 seconds even if it runs slow
 
 Facts = dict[str, Any]  # what the record keeps about an arm
 NextBatch = Callable[[int], Sequence[Unit]]  # it gives a batch of about so many tokens, or none at the end
@@ -84,22 +87,24 @@ class Arm:
         )
         return [self, replace(self, variant=control)]
 
-    def identity(self) -> Facts:
+    def identity(self, task: Task) -> Facts:
         """Gather what is known to decide the arm's numbers, apart from its dtype. No weights are loaded."""
         return self.model.identity() | {
             "checkpoint": self.variant.checkpoint,
             "ablate": [list(head) for head in self.variant.ablate] or None,
             "hooks": bool(self.variant.hooks) or None,
             "think": self.variant.think or None,
-            "chat_args": dict(self.variant.chat_args) or None,
+            "chat_args": task.concealed(self.variant.chat_args) or None,
         }
 
     @property
     def read(self) -> Reader:
         return ArmReader(self)
 
-    def batch_tokens(self, task: Task) -> int:
-        return self.model.engine.batch_tokens(decodes=task.decodes or bool(self.variant.think))
+    def batch_tokens(self, task: Task, last_batch: Sequence[Unit], seconds: float) -> int:
+        """Size a batch by the time that the last one took, and by what the device has room for."""
+        most = self.model.engine.batch_tokens(decodes=task.decodes or bool(self.variant.think))
+        return min(most, int(sum(unit.tokens for unit in last_batch) * BATCH_SECONDS / max(seconds, 1e-6)))
 
     def measure(self, task: Task, units: Sequence[Unit]) -> Result:
         return self.deferred_result(task, task.measure(self.tokenizer, units, self.read))()
@@ -150,17 +155,21 @@ class ArmReader:
 def in_process(arm: Arm, task: Task, next_batch: NextBatch, on_start: Callable[[], None]) -> Results:
     """Measure batches here. A second thread builds the next batch's prompts while the model runs this one's."""
 
-    def prepare(tokens: int) -> Measure | None:
+    def prepare(tokens: int) -> tuple[Sequence[Unit], Measure | None]:
         units = next_batch(tokens)
-        return task.prepare(arm.tokenizer, units) if units else None
+        return units, task.prepare(arm.tokenizer, units) if units else None
 
-    measure = prepare(0)
+    units, measure = prepare(0)
     if measure is None:
         return
-    batch_tokens = arm.batch_tokens(task)  # this loads the model, which must not count as time spent measuring
+    _ = arm.model.engine  # loading must not count as time spent measuring
     on_start()
+    batch_tokens = 0  # until a batch has been timed, each is one unit
     with ThreadPoolExecutor(1) as helper:
         while measure is not None:
             upcoming = helper.submit(prepare, batch_tokens)
-            yield arm.deferred_result(task, measure(arm.read))
-            measure = upcoming.result()
+            start = monotonic()
+            rows = measure(arm.read)
+            batch_tokens = arm.batch_tokens(task, units, monotonic() - start)
+            yield arm.deferred_result(task, rows)
+            units, measure = upcoming.result()

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -123,11 +124,14 @@ def _measure_on_worker(remote: RemoteArm, task: Task, units: Sequence[Unit]) -> 
             torch.set_num_threads(remote.threads)
         try:
             arm = Arm(_model_on_worker(remote), remote.model_name, remote.variant, _auditor_on_worker(remote))
+            _ = arm.model.engine  # loading must not count as time spent measuring
+            start = time.monotonic()
             result = arm.measure(task, units)
         except AttnshareError as error:
             _resident_auditor.clear()
             return error, 0
-        return replace(result, facts=arm.identity() | result.facts), arm.batch_tokens(task)
+        batch_tokens = arm.batch_tokens(task, units, time.monotonic() - start)
+        return replace(result, facts=arm.identity(task) | result.facts), batch_tokens
 
 
 def _model_on_worker(remote: RemoteArm) -> Model:

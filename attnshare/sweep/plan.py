@@ -11,6 +11,7 @@ from attnshare.results.folder import BASE, arm_name, read_record
 from attnshare.sweep.arm import Arm
 from attnshare.sweep.batches import EVERYTHING, Shard
 from attnshare.sweep.experiment import Entry, Experiment
+from attnshare.sweep.variant import Variant
 from attnshare.tasks.task import Task, Unit
 
 
@@ -59,12 +60,12 @@ def plan(
         try:
             model = ready or _open(entry, options, opened)
         except ModelUnavailable as error:
-            name = arm_name(entry.name, entry.variant.label(entry.revision))
+            name = arm_name(entry.name, _as_stored(entry).label(entry.revision))
             jobs.append(Job(name, entry.task, shard.select(units), units, failure=str(error)))
             continue
         variant = replace(entry.variant, name=_variant_name(entry, model, out))
         arms = Arm(model, entry.name, variant).with_control(entry.task.seed)
-        runnable = entry.task.check(arms[0].tokenizer, units)
+        runnable = entry.task.check(model.checking_tokenizer.with_chat(variant.think, variant.chat_args), units)
         jobs += [Job(arm.name, entry.task, shard.select(runnable), runnable, arm) for arm in arms]
     names = [name for job in jobs for name in job.arm_names]
     for name in names:
@@ -83,11 +84,16 @@ def _open(entry: Entry, options: LoadOptions, opened: dict[str, Model]) -> Model
     return opened[key]
 
 
+def _as_stored(entry: Entry) -> Variant:
+    return replace(entry.variant, chat_args=entry.task.concealed(entry.variant.chat_args))
+
+
 def _variant_name(entry: Entry, model: Model, out: Path) -> str:
     """Name an entry's variant. A revision that only pins the commit of the folder's own trials is no variant."""
     arms = (read_record(out) or {"models": {}})["models"]
-    name = entry.variant.label(entry.revision)
+    variant = _as_stored(entry)
+    name = variant.label(entry.revision)
     pins_base = arms.get(arm_name(entry.name, BASE), {}).get("revision") == model.checkpoint.revision
     if pins_base and arm_name(entry.name, name) not in arms:
-        return entry.variant.label(None)
+        return variant.label(None)
     return name

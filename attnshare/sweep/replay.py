@@ -60,7 +60,7 @@ class Replay(ABC):
         due = 0
         for names, arm in self.arms.items():
             for number, row in self._measure(arm, self.numbers_by_arm[names]):
-                if getattr(self.task, "keep_outputs", True):
+                if not self.task.is_private:
                     _warn_if_changed(number, self.stored[number].get("ids_sha256"), row)
                 ready[number] = row
                 while due in ready:
@@ -195,7 +195,7 @@ class QuestionReplay(Replay):
 
     def _is_same_question(self, stored: Mapping[str, Any], row: Row) -> bool:
         """Where no text was kept, the digests rest on a key that this machine may lack, so only the size can tell."""
-        column = "haystack" if getattr(self.task, "keep_outputs", True) else "n_tokens"
+        column = "n_tokens" if self.task.is_private else "haystack"
         return bool(stored.get(column, row[column]) == row[column])
 
     def shown(self) -> Iterator[str]:

@@ -89,7 +89,7 @@ class Sweep:
             raise AttnshareError("Workers load a model for themselves, so it must be a Hub id or a folder.")
         if self.audit:
             arm = replace(arm, auditor=self._auditors.setdefault(job.name, Auditor(arm.variant)))
-        run = JobRun(plan, job, arm, {} if self.is_scratch else arm.identity(), store, self.watcher)
+        run = JobRun(plan, job, arm, {} if self.is_scratch else arm.identity(job.task), store, self.watcher)
         record = read_record(plan.out)
         run.recorded(self._expected_dtype(arm), record)
         if record and job.name in record["models"] and job.name not in self._verified:

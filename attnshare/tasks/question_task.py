@@ -81,6 +81,8 @@ class QuestionTask(Task):
         self._code = {name: code_digest(function) for name, function in self.functions().items()}
         if not self.keep_outputs:
             self._key = privacy.secret_key()
+            if data := getattr(self, "data", None):
+                data.shows_first_row = False
 
     @abstractmethod
     def style(self, tokenizer: PromptTokenizer, question: Question) -> Style:
@@ -118,6 +120,9 @@ class QuestionTask(Task):
     def settings(self) -> dict[str, Any]:
         settings = super().settings() | ({"code": self._code} if self._code else {})
         return privacy.private_settings(settings, self.default_settings(), self._key) if self._key else settings
+
+    def concealed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return privacy.private_values(values, self._key) if self._key else dict(values)
 
     def stored_columns(self) -> dict[str, pa.DataType]:
         return super().stored_columns() | (FIX_COLUMNS if self.fix else {})

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -103,6 +103,15 @@ class Task(Settings):
     def settings(self) -> dict[str, Any]:
         """Give the task's name and settings, as the record of a run holds them."""
         return {"task": self.name, **json.loads(self.model_dump_json())}
+
+    @property
+    def is_private(self) -> bool:
+        """Whether no text of the user's may be stored or printed."""
+        return not getattr(self, "keep_outputs", True)
+
+    def concealed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Give a user's values as this task's folder may hold them."""
+        return dict(values)
 
     @classmethod
     def default_settings(cls) -> dict[str, Any]:

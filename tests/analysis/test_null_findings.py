@@ -143,3 +143,12 @@ def test_a_fit_on_a_dozen_rows_is_not_printed_and_no_note_is_repeated(cli):
     _, output, errors = cli("fit", "t.csv", "--all")
     assert "R²" not in output and len(set(errors.splitlines())) == len(errors.splitlines())
     assert len(attnshare.fit("t.csv"))
+
+
+def test_a_variant_that_harms_both_prompts_is_not_called_better_for_its_lower_loss():
+    base = simulated().assign(variant="base", correct=True, lp_short=-1.0, needle_index=lambda t: t.index)
+    base["lp_long"] = base.lp_short - base.loss
+    harmed = base.assign(variant="rounded", lp_short=-5.0, lp_long=base.lp_long - 1 + base.share, loss=base.loss - 3)
+    summary = attnshare.summarize(pd.concat([base, harmed]))
+    assert summary["variants"].differs_in.tolist() == ["lp_long"]
+    assert "finds the answer less likely" in repr(summary) and "loses less" not in repr(summary)

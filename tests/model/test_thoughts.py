@@ -11,8 +11,11 @@ import pytest
 import attnshare
 from attnshare import AttnshareError
 from attnshare.model.chat import Chat
+from attnshare.model.thinking import places_of_code
 from attnshare.prompt import Edit
+from experiments.chat_templates import MESSAGES, faults_of, model_with
 from tests.models import assert_matches, eager, generated, tiny, tiny_tokenizer
+from tests.samples import DATA
 
 TURNS = "{% for m in messages %}<{{ m.role }}>{{ m.content }}<end>{% endfor %}"
 
@@ -229,3 +232,60 @@ def test_inspect_shows_the_thought(model, tmp_path):
     )
     assert found.thought and "cut off at its budget" in repr(found)
     assert (tmp_path / "a.html").read_text().count('class="thought"') == 6
+
+
+EMPTY_THOUGHT_WHEN_FINISHED = template(
+    "",
+    TURNS.replace(
+        "{{ m.content }}",
+        "{% if m.role == 'assistant' %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}{{ m.content }}",
+    ),
+)
+BY_EFFORT = "<effort {{ reasoning_effort or 'none' }}>" + template("", IN_PARTS)
+BEFORE_TOOLS_ONLY = "{% if enable_thinking %}<on>{% endif %}" + template(
+    "", showing_thoughts("reasoning", "<channel>thought\n", "\n<done>").replace("if m.reasoning", "if m.tool_calls")
+)
+UNDECIDED = [
+    template("", showing_thoughts("thinking", "<think>", "</think>")),
+    EMPTY_THOUGHT_WHEN_FINISHED,
+    BY_EFFORT,
+    BEFORE_TOOLS_ONLY,
+]
+
+
+@pytest.mark.parametrize("text", UNDECIDED)
+def test_only_the_model_tells_whether_a_thought_must_be_closed(text):
+    plain, thinking = (model_with(text, thinks_by_itself) for thinks_by_itself in (False, True))
+    assert plain.prompt(MESSAGES).ids == tuple(
+        plain.tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True)["input_ids"]
+    )
+    chat = thinking.prompt_tokenizer.chat
+    assert chat.turn.after.rstrip().endswith(chat.marks.end)
+    assert faults_of(text) == []
+
+
+def test_a_level_of_effort_that_can_be_none_is_the_switch():
+    assert chat(BY_EFFORT, thinks=True).turn.before.startswith("<effort high>")
+    assert chat(BY_EFFORT).turn.before.startswith("<effort none>")
+
+
+def test_checks_do_not_load_the_weights_to_ask_the_model():
+    model = model_with(BY_EFFORT, thinks_by_itself=False)
+    assert model.checking_tokenizer.chat.turn.after.endswith("[/THINK]") and "engine" not in vars(model)
+
+
+def test_a_thought_and_its_reply_are_drawn_independently(model):
+    prompt = model.prompt(MESSAGES, think=1)
+    firsts = [model.generate(prompt, 1, temperature=50, seed=seed, heads=[(0, 0)]).ids for seed in range(60)]
+    assert abs(np.corrcoef(np.array([ids for ids in firsts if len(ids) == 2]).T)[0, 1]) < 0.4
+
+
+def test_a_needles_value_is_found_before_the_digits_of_the_filler():
+    assert places_of_code("The secret code of the anchor is 6077.2015", "6077") == [(33, 37)]
+    assert places_of_code("It is 16077 or 60771.", "6077") == []
+
+
+def test_the_stored_outcomes_follow_from_the_stored_thoughts():
+    trials = attnshare.read_trials(DATA / "thoughts").dropna(subset="thought")
+    is_found = [bool(places_of_code(text, value)) for text, value in zip(trials.thought, trials.value, strict=True)]
+    assert (trials.thought_outcome != "never_found").tolist() == is_found

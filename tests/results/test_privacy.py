@@ -8,6 +8,7 @@ import pytest
 
 import attnshare
 from attnshare.errors import AttnshareError
+from tests.models import CHAT, tiny, tiny_tokenizer
 from tests.samples import unpacked, write_lines
 from tests.tasks.examples.test_examples import BENCHMARKS
 
@@ -84,3 +85,26 @@ def test_an_edited_judge_is_refused_though_no_reply_was_kept(folder, tmp_path):
     assert probe(True).correct.all() and probe(True).correct.all()
     with pytest.raises(AttnshareError, match="The judge has changed"):
         probe(False)
+
+
+def test_a_marker_in_every_flag_is_in_no_file_and_not_printed(cli):
+    tiny().save_pretrained("model")
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = "{{ persona }}" + CHAT
+    tokenizer.save_pretrained("model")
+    write_lines(Path("rows.jsonl"), [LAYOUTS["ours"] | {"team": MARK}])
+    flags = {
+        "--chat-arg": f"persona=You work for {MARK}",
+        "--system": f"Be {MARK}",
+        "--template": MARK + " {documents} {question}",
+        "--document-template": MARK + " {text}",
+        "--lead-in": f"So {MARK}",
+    }
+    command = ["probe", "model", "--data", "rows.jsonl", "--no-keep-outputs", "--max-new-tokens", 4, "--out", "run"]
+    for _ in range(2):  # it resumes
+        status, out, err = cli(*command, *(word for flag in flags.items() for word in flag))
+        assert status == 0 and MARK not in everything_in("run") + out + err
+
+    write_lines(Path("rows.jsonl"), [{"question": {"asked": MARK}, "answer": MARK, "documents": [MARK]}])
+    status, _, err = cli(*command)
+    assert status == 2 and "line 1" in err and MARK not in err

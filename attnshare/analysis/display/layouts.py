@@ -70,7 +70,7 @@ LAYOUTS = {
         "condition n thought_tokens accuracy plain_accuracy accuracy_change never_found found_then_lost "
         "unfinished_thoughts empty_thoughts",
     ),
-    "variants": ("Each variant against its reference, paired", f"variant {PAIRED}"),
+    "variants": ("Each variant against its reference, paired", f"variant {PAIRED.replace(' loss_change', '')}"),
     "lengths": ("By condition and length", "condition length n accuracy score published_accuracy loss share"),
     "planted_rivals": (
         "By planted rivals",

@@ -6,7 +6,7 @@ from attnshare.analysis.display.numbers import cell
 from attnshare.analysis.findings.phrases import Claims, Row, under
 from attnshare.analysis.statistics.groups import ARM, DESIGN, describe, given, groups, has, unfixed
 from attnshare.analysis.statistics.multiplicity import ROUNDING
-from attnshare.analysis.tables.comparisons import MEASURES, signs
+from attnshare.analysis.tables.comparisons import MEASURES, VARIANT_MEASURES, signs
 from attnshare.results.declarations import Declarations
 from attnshare.results.folder import BASE
 
@@ -18,13 +18,13 @@ WORDS = {  # each measure's unit, and its verbs for up and down
 
 
 def models(table: pd.DataFrame, declared: Declarations) -> Claims:
-    clear = signs(table, "change")
+    clear = signs(table, "change", MEASURES)
     for labels, group in groups(table, [*DESIGN, "reference"]):
         yield {}, _comparison(group, clear, "change", labels["reference"], declared)
 
 
 def variants(table: pd.DataFrame, declared: Declarations) -> Claims:
-    clear, clear_of_control = signs(table, "change"), signs(table, "over_control")
+    clear, clear_of_control = (signs(table, suffix, VARIANT_MEASURES) for suffix in ("change", "over_control"))
     for labels, group in groups(unfixed(table), [*DESIGN, "reference"]):
         yield {}, _comparison(group, clear, "change", _named(labels["reference"]), declared)
         if has(group, "loss_over_control"):
@@ -33,7 +33,7 @@ def variants(table: pd.DataFrame, declared: Declarations) -> Claims:
 
 def fixes(table: pd.DataFrame, declared: Declarations) -> Claims:
     """Fixes have a finding of their own, about accuracy. This adds the rest, and only where a fix differs."""
-    clear = signs(table, "change")
+    clear = signs(table, "change", VARIANT_MEASURES)
     for labels, group in groups(table[given(table, "fix") & table["differs"]], [*DESIGN, "reference"]):
         yield {}, _comparison(group, clear, "change", _named(labels["reference"]), declared)
 
@@ -43,7 +43,7 @@ def _named(variant: str) -> str:
 
 
 def _comparison(table: pd.DataFrame, clear: pd.DataFrame, suffix: str, other: str, declared: Declarations) -> str:
-    """Say how two variants differ in each condition: in accuracy if that is clear, and otherwise in loss."""
+    """Say how two variants differ in each condition, by the first measure in which that is clear."""
     rows = table.to_dict("index")
     one = describe(table.iloc[0].reindex(ARM).to_dict())
     n_pairs = table["pairs"].sum()
@@ -54,14 +54,16 @@ def _comparison(table: pd.DataFrame, clear: pd.DataFrame, suffix: str, other: st
             f"{one} gives the same results as {other} in all {n_pairs:,} pairs: it changes nothing that they measure."
         )
     places_by_verb: dict[str, list[str]] = {}
-    for measure in MEASURES:
+    measures = [column.removesuffix(f"_{suffix}") for column in clear]
+    for measure in measures:
         column, (unit, up, down) = f"{measure}_{suffix}", WORDS[measure]
         for index in [index for index in rows if clear.at[index, column]]:
             row = rows.pop(index)
             place = f"{under(row, declared)} ({cell(row, column)} {unit})"
             places_by_verb.setdefault(up if row[column] > 0 else down, []).append(place)
     if not places_by_verb:
-        return f"These trials cannot tell {one} from {other}, in accuracy or in loss ({n_pairs:,} pairs)."
+        second = "loss" if "loss" in measures else "the answer's log-probability"
+        return f"These trials cannot tell {one} from {other}, in accuracy or in {second} ({n_pairs:,} pairs)."
     claims = [f"{verb} {other} {', '.join(places)}" for verb, places in places_by_verb.items()]
     return f"{one} {', and '.join(claims)}."
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from attnshare.analysis.plots.style import LABELS, as_text, series_style
-from attnshare.output import brief
+from attnshare.output import brief, distinct_labels
 
 BANDS = {"0–30": 0.3, "30–50": 0.5, "50–70": 0.7, "70–100": 1}
 LARGEST_DOT = 70  # square points
@@ -58,7 +58,9 @@ def reply(shares: pd.DataFrame, ax: Axes) -> None:
     tokens = shares.drop_duplicates("step")["token"].iloc[:: (grid.shape[1] - 1) // MOST_TOKEN_LABELS + 1]
     steps = shares.loc[tokens.index, "step"]
     ax.set_xticks(steps + 0.5, [as_text(brief(token.replace("\n", "\\n"), 16)) for token in tokens], rotation=90)
-    ax.set_yticks(np.arange(len(grid)) + 0.5, [as_text(brief(str(name), 30)) for name in grid.index], rotation=0)
+    ax.set_yticks(
+        np.arange(len(grid)) + 0.5, list(map(as_text, distinct_labels(list(grid.index), 30).values())), rotation=0
+    )
     ax.set(xlabel="Token of the reply", ylim=(len(grid), 0))
     ax.tick_params(length=0)
 

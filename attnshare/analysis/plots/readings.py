@@ -8,15 +8,16 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from attnshare.analysis.plots.style import GREY, as_text
-from attnshare.output import brief
+from attnshare.output import distinct_labels
 
 MOST_SPANS = 6
 MOST_HEADS = 12
 
 
 def _named(spans: pd.Series) -> pd.Series:
-    """Give spans names that are safe in a legend, which hides any that starts with an underscore."""
-    return spans.map(lambda name: as_text(brief(str(name), 30))).str.replace("^_", " _", regex=True)
+    """Give spans labels that differ, and that are safe in a legend, which hides any that starts with an underscore."""
+    labels = distinct_labels(list(spans.unique()), 30)
+    return spans.map(labels).map(as_text).str.replace("^_", " _", regex=True)
 
 
 def thought(shares: pd.DataFrame, copies: Sequence[int], ax: Axes) -> None:

@@ -18,7 +18,9 @@ PAIRED_ON = [*SAME_TRIAL, "size", "position", "gap", "rival_style", "planted"]
 SHARED_BY_MODELS = [key for key in SETUP if key not in ("chat_template", "top_k")]
 # Two variants that were asked in different words still answer the same questions.
 WORDING = ("wording", "evidence", "chat_template")
-MEASURES = ("accuracy", "loss", "lp_long")  # by which two arms can be found to differ, the most telling first
+MEASURES = ("accuracy", "loss", "lp_long")  # by which two models can be found to differ, the most telling first
+# A variant moves its short prompt too. One that harms both prompts would have the lower loss, and seem the better.
+VARIANT_MEASURES = ("accuracy", "lp_long")
 
 
 def _comparable(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
@@ -58,9 +60,9 @@ def _main_variant(variants: pd.Series, wanted: str | None = None) -> str:
     return next((name for name in (wanted, BASE) if name and (variants == name).any()), str(variants.iloc[0]))
 
 
-def signs(table: pd.DataFrame, suffix: str) -> pd.DataFrame:
+def signs(table: pd.DataFrame, suffix: str, measures: Sequence[str]) -> pd.DataFrame:
     """Give the sign of each difference that is clear, after correcting for all the table's comparisons."""
-    return clear_signs(table, [f"{measure}_{suffix}" for measure in MEASURES])
+    return clear_signs(table, [f"{measure}_{suffix}" for measure in measures])
 
 
 def with_differences(table: pd.DataFrame, measures: Sequence[str] = MEASURES) -> pd.DataFrame:
@@ -95,7 +97,7 @@ def by_variant(trials: pd.DataFrame, declared: Declarations, wanted: str | None 
                 row |= paired_difference(its_trials, of_variant[f"{variant} control"], "over_control")
             if paired:
                 rows.append(row | outcomes(its_trials) | paired)
-    return with_differences(pd.DataFrame(rows))
+    return with_differences(pd.DataFrame(rows), VARIANT_MEASURES)
 
 
 def by_model(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:

@@ -34,6 +34,7 @@ class Data:
         self.in_memory: list[Any] = []
         self._is_frame = hasattr(source, "columns") and hasattr(source, "to_dict")
         self._announced = False
+        self.shows_first_row = True  # whether the note on the layout quotes it
         if isinstance(source, str | PathLike):
             self.path = (folder or Path()) / Path(source).expanduser()
             if not self.path.exists():
@@ -136,7 +137,8 @@ class Data:
         if first_row and not self._announced:
             self._announced = True
             layout = first_row.layout
-            log.warning(f"{questions[0].where}, read in the layout of {layout.name}: {_describe(questions[0])}.")
+            quoted = f": {_describe(questions[0])}" if self.shows_first_row else ""
+            log.warning(f"{questions[0].where}, read in the layout of {layout.name}{quoted}.")
             if questions[0].documents and not layout.reply and (column := first_row.column(layout.usual_reply)):
                 log.warning(
                     f"To judge and trace the replies in {column}, and get no new ones, pass --field reply={column}."

@@ -26,6 +26,7 @@ class Filler:
     values: Sequence[int] = ()
     starts: Sequence[int] = ()  # each record's first token
     stops: Sequence[int] = ()
+    is_prose: bool = False  # then `starts` has each sentence's first token, and nothing may be put elsewhere
 
     def records(self) -> Iterable[tuple[str, int, int, int]]:
         return zip(self.keys, self.values, self.starts, self.stops, strict=False)
@@ -57,19 +58,35 @@ def neutral_filler(tokenizer: PromptTokenizer, wording: NeedleWording, kind: str
         text = " ".join(map(str, rng.integers(0, 10000, size=n).tolist()))
     elif kind == "sentence":
         text = SENTENCE * (n // 10 + 1)
-    else:  # the user's text starts at a random word, so that two seeds differ, and it repeats if it runs out
-        words = wording.filler_words()
-        start = int(rng.integers(len(words)))
-        text = "".join(words[i % len(words)] for i in range(start, start + n))
+    else:
+        return _prose_filler(tokenizer, neutral_pieces(wording, kind, seed), n)
     return Filler(tokenizer.alone(text)[:n])
+
+
+def _prose_filler(tokenizer: PromptTokenizer, sentences: Iterator[str], n: int) -> Filler:
+    """Take n tokens of sentences. If that would cut a character in two, take a little less."""
+    ids: list[int] = []
+    starts = []
+    while len(ids) < n:
+        sentence, offsets = tokenizer.with_offsets(next(sentences))
+        n_taken = n - len(ids)
+        starts.append(len(ids))
+        if n_taken >= len(sentence):
+            ids += sentence
+            continue
+        while n_taken and offsets[n_taken, 0] < offsets[n_taken - 1, 1]:
+            n_taken -= 1
+        ids += sentence[:n_taken]
+        break
+    return Filler(tuple(ids), starts=[start for start in starts if start < len(ids)], is_prose=True)
 
 
 def neutral_pieces(wording: NeedleWording, kind: str, seed: int) -> Iterator[str]:
     """Yield neutral filler without end, a word or a sentence at a time. Each piece starts with its own space."""
     rng = np.random.default_rng([seed, 1])
-    if kind == "text":
-        words = wording.filler_words()
-        yield from islice(cycle(words), int(rng.integers(len(words))), None)
+    if kind == "text":  # it starts at a random sentence, so that two seeds differ, and it repeats if it runs out
+        sentences = wording.filler_sentences()
+        yield from islice(cycle(sentences), int(rng.integers(len(sentences))), None)
     while True:
         if kind == "words":
             yield from (f" {wording.keys[index]}" for index in rng.integers(len(wording.keys), size=256).tolist())

@@ -18,6 +18,7 @@ import numpy as np
 from jaxtyping import Int
 
 from attnshare.errors import AttnshareError
+from attnshare.model.thinking import places_of_code, with_thought
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import SINK, Ids, Prompt, span_of
 from attnshare.tasks.needle.filler import Filler, draw_key, draw_value, neutral_filler, record_filler
@@ -25,8 +26,8 @@ from attnshare.tasks.needle.recipe import MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
 from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.task import Row
 
-Body = Int[np.ndarray, "token 3"]  # the tokens between the prefix and the question, with these three columns:
-ID, ROLE, RIVAL_OF = range(3)
+Body = Int[np.ndarray, "token 4"]  # the tokens between the prefix and the question, with these four columns:
+ID, ROLE, RIVAL_OF, IS_JOINED = range(4)  # nothing may be put before a token that is joined to the last
 FILLER, DISTRACTOR, PLANTED = -1, -2, -3  # roles; a needle's tokens have its index as their role
 NOBODY = -1  # in RIVAL_OF, where other tokens have the index of the needle whose rival they are
 
@@ -103,6 +104,9 @@ class Haystack:
     def _with_rivals_marked(self, filler: Filler) -> Body:
         """Mark the filler's records that give an asked key another value, and note those values."""
         tokens = _tokens(filler.ids, FILLER)
+        if filler.is_prose:
+            tokens[:, IS_JOINED] = True
+            tokens[filler.starts, IS_JOINED] = False
         needle_of = {fact.key: index for index, fact in enumerate(self.facts)}
         for key, value, start, stop in filler.records():
             index = needle_of.get(key)
@@ -112,7 +116,9 @@ class Haystack:
         return tokens
 
     def _record(self, fact: Fact, role: int) -> Body:
-        return _tokens(self.tokenizer.piece(self.wording.needle.format(key=fact.key, value=fact.value)), role)
+        record = _tokens(self.tokenizer.piece(self.wording.needle.format(key=fact.key, value=fact.value)), role)
+        record[1:, IS_JOINED] = self.recipe.filler == "text"
+        return record
 
     def _with_facts(self, filler: Body) -> Body:
         """Put the needles and the distractors into the filler."""
@@ -122,14 +128,16 @@ class Haystack:
         body = filler
         # The deepest goes in first, so that each offset still counts filler tokens alone.
         for index in sorted(range(len(self.facts)), key=lambda i: (self.facts[i].depth, i), reverse=True):
-            body = _inserted(body, round(self.facts[index].depth * len(filler)), self._record(self.facts[index], index))
+            offset = _nearest_opening(filler, round(self.facts[index].depth * len(filler)))
+            body = _inserted(body, offset, self._record(self.facts[index], index))
         return body
 
     def _as_published(self, body: Body, index: int, distractors: Sequence[Fact], rng: np.random.Generator) -> Body:
         """Insert the distractors at random, and then one needle at its depth, but never inside a distractor."""
         for distractor in distractors:
-            body = _inserted(body, int(rng.integers(0, len(body) + 1)), self._record(distractor, DISTRACTOR))
-        cut = round(self.facts[index].depth * len(body))
+            offset = _nearest_opening(body, int(rng.integers(0, len(body) + 1)))
+            body = _inserted(body, offset, self._record(distractor, DISTRACTOR))
+        cut = _nearest_opening(body, round(self.facts[index].depth * len(body)))
         while 0 < cut < len(body) and body[cut, ROLE] == DISTRACTOR:
             cut += 1
         return _inserted(body, cut, self._record(self.facts[index], index))
@@ -138,7 +146,7 @@ class Haystack:
         """Write rivals over filler. A larger count adds to the rivals of a smaller one, and moves nothing."""
         template = self.wording.outdated if self.recipe.rival_style == "outdated" else self.wording.needle
         is_free = self.body[:, ROLE] == FILLER
-        if filler.starts:  # they go over whole records, to leave few fragments
+        if filler.starts:  # they go over whole records or sentences, to leave few fragments
             starts = np.flatnonzero(is_free)[list(filler.starts)].tolist()
         else:
             step = max(len(self.tokenizer.piece(template.format(key=f.key, value=f.value))) for f in self.facts)
@@ -209,7 +217,7 @@ class Haystack:
         return self._prompt(f"the short prompt of needle {index}", body, index, self.question(index)[1][:1], 0)
 
     def _prompt(self, name: str, body: Body, index: int, answers: tuple[Ids, ...], length: int) -> Prompt:
-        ids, role, rival_of = np.ascontiguousarray(body.T)
+        ids, role, rival_of, _ = np.ascontiguousarray(body.T)
         is_needle, is_filler, is_rival = role == index, role == FILLER, rival_of == index
         flags = {
             "needle": is_needle,
@@ -227,15 +235,23 @@ class Haystack:
             deciding=self.tokenizer.deciding(answers[0]),
             nominal_length=length,
         )
-        return self.tokenizer.thinking(prompt, [str(self.facts[index].value)])
+        return with_thought(self.tokenizer, prompt, [str(self.facts[index].value)], places_of_code)
 
 
 def _tokens(ids: Ids, role: int, rival_of: int = NOBODY) -> Body:
-    body = np.empty((len(ids), 3), dtype=np.int64)
+    body = np.zeros((len(ids), 4), dtype=np.int64)
     body[:, ID] = np.fromiter(ids, np.int64, len(ids))
     body[:, ROLE] = role
     body[:, RIVAL_OF] = rival_of
     return body
+
+
+def _nearest_opening(body: Body, offset: int) -> int:
+    """Move an offset to the nearest start of a sentence, in a user's own text. In other filler it stays."""
+    if not body[:, IS_JOINED].any():
+        return offset
+    openings = np.flatnonzero(body[:, IS_JOINED] == 0)
+    return int(openings[np.abs(openings - offset).argmin()])
 
 
 def _inserted(body: Body, offset: int, record: Body) -> Body:

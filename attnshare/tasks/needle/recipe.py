@@ -53,7 +53,7 @@ class Recipe:
         if self.condition == "conflict" and self.rival_style != "none":
             raise ValueError("the conflict condition plants its own rival. With rivals, use lookalike")
         if self.filler == "text" and wording.filler_text is None:
-            raise ValueError("the filler is 'text', and no filler text is given")
+            raise ValueError("the filler is 'text', and no text is given. Name its file, as in --filler prose.txt")
 
     def _require_possible_kind(self, wording: NeedleWording) -> None:
         if self.needles > MOST_RIDDLES:

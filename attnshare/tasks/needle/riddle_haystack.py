@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from attnshare.errors import AttnshareError
+from attnshare.model.thinking import places_of_code, with_thought
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import SINK, Prompt, Span
 from attnshare.question import SLOT
@@ -154,7 +155,7 @@ class RiddleHaystack:
             deciding=self.tokenizer.deciding(tokens.answers[0]),
             nominal_length=length,
         )
-        return self.tokenizer.thinking(prompt, answers[:1])
+        return with_thought(self.tokenizer, prompt, answers[:1], places_of_code)
 
 
 def _distinct(rng: np.random.Generator, words: Sequence[str], count: int) -> list[str]:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, PlainSerializer, ValidationInfo, mod
 
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.readers.files import read_text
+from attnshare.readers.templates import FILE_NAME
 from attnshare.results.columns import REAL, TEXT, WHOLE
 from attnshare.results.task_designs import KIND_NAMES, LITERAL, NEEDLE_CONDITIONS
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
@@ -78,6 +79,9 @@ class Needle(NeedleWording, Task):
     @classmethod
     def _read_filler_file(cls, values: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         values = dict(values)
+        filler = values.get("filler")
+        if isinstance(filler, Path) or FILE_NAME.fullmatch(Path(str(filler)).name.replace(" ", "_")):
+            values["filler_file"] = values.pop("filler")
         if "filler_file" in values:
             if "filler_text" in values:
                 raise ValueError("give filler_file or filler_text, not both")

@@ -3,11 +3,13 @@
 import hashlib
 import re
 from functools import lru_cache
+from itertools import pairwise
 from string import Formatter
 from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from attnshare.sentences import sentences
 from attnshare.tasks.settings import Settings
 from attnshare.writing_systems import space_after
 
@@ -20,7 +22,7 @@ KEYS = (
 )  # fmt: skip
 SENTENCE = " The weather report for the coastal region was unremarkable."
 PUBLISHED_NEEDLE = " The secret code of the {key} is {value}."
-LONGEST_WORDS = 20  # characters, on average; beyond that, a text has no spaces between its words
+LONGEST_SENTENCE = 600  # characters; a longer stretch of filler is no prose, and is cut between its words
 
 
 class NeedleWording(Settings):
@@ -59,9 +61,9 @@ class NeedleWording(Settings):
         changed = {name: getattr(self, name) for name in fields if getattr(self, name) != fields[name].default}
         return hashlib.sha256(repr(changed).encode()).hexdigest()[:8] if changed else "published"
 
-    def filler_words(self) -> list[str]:
-        """Cut the user's filler text into words, each with the white space before it."""
-        return _words(" " + (self.filler_text or "").strip())
+    def filler_sentences(self) -> list[str]:
+        """Cut the user's filler text into sentences, each with the white space before it."""
+        return _sentences(" " + (self.filler_text or "").strip())
 
     def gap(self, key: str, question: str) -> str:
         """Return what stands between the question and the value. If it ends as the needle does, they share that."""
@@ -74,11 +76,12 @@ class NeedleWording(Settings):
 
 
 @lru_cache(maxsize=2)
-def _words(text: str) -> list[str]:
-    words = re.findall(r"\s*\S+", text)
-    if len(text) < LONGEST_WORDS * len(words):
-        return words
-    return re.findall(r"(?s).{1,4}", text)  # each piece should make at least one token
+def _sentences(text: str) -> list[str]:
+    pieces = []
+    for start, stop in pairwise([0, *(stop for _, stop in sentences(text))]):
+        is_prose = stop - start <= LONGEST_SENTENCE
+        pieces += [text[start:stop]] if is_prose else re.findall(r"\s*\S{1,40}", text[start:stop])
+    return pieces
 
 
 def _with_fields(template: str, fields: set[str]) -> str:

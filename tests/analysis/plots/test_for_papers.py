@@ -86,3 +86,10 @@ def test_the_papers_tables_fit_a_page_of_five_and_a_half_inches(tmp_path):
     (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{tables}\end{{document}}")
     log = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, text=True)
     assert log.returncode == 0 and not re.search("Overfull .hbox", log.stdout)
+
+
+def test_spans_whose_names_start_alike_keep_their_own_bars():
+    names = [f"config/services/payment-gateway-{year}.yaml" for year in (2024, 2025)]
+    parts = pd.DataFrame({"layer": 0, "component": "attention", "head": 1, "span": names, "logit": [3.0, -3.0]})
+    ax = attnshare.plot.attribution(parts)
+    assert [bar.get_width() for bars in ax.containers for bar in bars] == [3, -3]
