@@ -32,6 +32,11 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if FORMULA.match(text) else text
 
 
+def from_spreadsheet(cell: str) -> str:
+    """Undo `spreadsheet_text`."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+
 def slug(text: str) -> str:
     """Turn any text into something that can be part of a file's name."""
     return re.sub(r"[^A-Za-z0-9.]+", "-", text).strip("-.")[:80] or "unnamed"

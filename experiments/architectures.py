@@ -119,8 +119,13 @@ def _fault_in_half_precision(engine: Engine) -> str | None:
     def path_of(one: Engine) -> tuple[object, ...]:
         return one.path, getattr(one.runner, "feed", None), getattr(one.runner, "shares", None)
 
+    model = copy.deepcopy(engine.model).to(torch.bfloat16)
     try:
-        half = Engine(copy.deepcopy(engine.model).to(torch.bfloat16), engine.name)
+        model(torch.tensor([IDS[:5]]))
+    except RuntimeError:  # some of its weights must stay in float32, which a cast does not know
+        return None
+    try:
+        half = Engine(model, engine.name)
     except AttnshareError as error:
         return str(error)[-150:]
     return None if path_of(half) == path_of(engine) else f"in bfloat16, {path_of(half)}: {half.reason}"

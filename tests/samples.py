@@ -14,6 +14,8 @@ import pandas as pd
 from attnshare.questions.ask import answer_prompt
 
 DATA = Path(__file__).parents[1] / "data"
+ASKED, ANSWER = "Who repaired the Dunlin ferry?", "Mira Oskel"
+GOLD, OTHER = "Mira Oskel repaired the Dunlin ferry.", "Jon Tarrow repaired the Avocet tug."
 
 
 def write_lines(path, rows):

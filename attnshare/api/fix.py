@@ -13,8 +13,8 @@ from attnshare.question import Document, Question
 from attnshare.questions.fixes import fixes_of
 from attnshare.questions.gold import with_gold
 from attnshare.questions.rounds import run_to_end
+from attnshare.readers.data.document_rows import TEXT_KEYS
 from attnshare.readers.data.layouts import squashed
-from attnshare.readers.data.rows import TEXT_KEYS
 from attnshare.share import TOP_K
 from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.question_task import FIX_DRAW, seed_of
@@ -30,6 +30,11 @@ def apply_fix(name: Any, question: str, documents: Any, model: Any = None, **set
     `documents` are a list of texts or dicts, a DataFrame, or one text whose sentences play their part. `settings` are
     those of `probe` that shape the prompt: template, system, document_template, lead_in, chat_template and seed.
     """
+    if isinstance(documents, Mapping):
+        raise AttnshareError(
+            "documents is a dict, which could be one record or several texts. Give a list, as in "
+            "[{'id': name, 'text': text} for name, text in documents.items()]."
+        )
     is_frame = isinstance(documents, pd.DataFrame)
     given = documents if isinstance(documents, str) else documents.to_dict("records") if is_frame else list(documents)
     row = {"question": question, "context" if isinstance(given, str) else "documents": given}

@@ -1,6 +1,5 @@
 """The public function that inspects a user's own documents or prompt."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -26,7 +25,12 @@ from attnshare.questions.written import question_in
 from attnshare.readers.data.layouts import checked_fields
 from attnshare.readers.data.questions import read_questions
 from attnshare.readers.documents.chunks import Given, read_chunks, require_within_limits
-from attnshare.readers.documents.prompt_file import is_prompt_file, messages_in, read_prompt, without_last_reply
+from attnshare.readers.documents.prompt_file import (
+    is_prompt_file,
+    read_prompt,
+    request_in,
+)
+from attnshare.readers.messages.values import Messages
 from attnshare.share import REPLY_HEADS, TOP_K
 from attnshare.writing_systems import SURROGATE
 
@@ -67,7 +71,7 @@ def inspect(
     """
     options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer)
     given = [one for document in documents for one in (document if isinstance(document, list | tuple) else [document])]
-    if prompt is None and len(given) == 1 and isinstance(given[0], str | PathLike) and messages_in(Path(given[0])):
+    if prompt is None and len(given) == 1 and isinstance(given[0], str | PathLike) and request_in(Path(given[0])):
         prompt, given = Path(given[0]), []
     _require_one_use(bool(given), prompt is not None, question, questions, [answer, write, keep, prefer])
     if keep is not None and keep < 1:
@@ -83,7 +87,7 @@ def inspect(
     else:
         asked = read_questions(questions, checked_fields(fields or {}))
     chunks = read_chunks(given) if given else []
-    content = read_prompt(Path(prompt)) if is_prompt_file(prompt) else prompt
+    content = None if prompt is None else read_prompt(prompt)
     if prefer is not None and chunks:
         cleaning.require_field(chunks, prefer)
     inputs = [*given, questions, heads, prompt if is_prompt_file(prompt) else None]
@@ -132,13 +136,13 @@ def inspect(
     return found[0]
 
 
-def _in_prompt(asked: Question, content: Any, style: Style) -> Question:
+def _in_prompt(asked: Question, content: str | Messages, style: Style) -> Question:
     """Find the question and the chunks of a user's own prompt. A log may end with the reply that is to be traced."""
     require_within_limits(1, len(str(content)))
-    reply = None
-    if isinstance(content, list | tuple) and json.dumps(asked.text)[1:-1] in json.dumps(content, default=str):
-        content, reply = without_last_reply(content)
-    found = question_in(content, style.tokenizer, asked.text or None)
+    prompt, reply = (content, None) if isinstance(content, str) else (content.prompt, content.reply)
+    if isinstance(prompt, list) and reply is not None and not any(asked.text in one["content"] for one in prompt):
+        prompt, reply = [*prompt, {"role": "assistant", "content": reply}], None  # the conversation goes on
+    found = question_in(prompt, style.tokenizer, asked.text or None)
     if not found.documents:
         raise AttnshareError("The prompt has nothing but its question, so there is no source to find.")
     require_within_limits(len(found.documents), 0)

@@ -36,7 +36,7 @@ def judge(
     else:
         correct = judged["correct"].dropna().astype(bool)
         say(f"{correct.sum():,} of {len(correct):,} replies are right ({correct.mean():.1%}).")
-        if verdicts:
+        if "verdict_by_user" in judged:
             checked = judged.dropna(subset=["verdict_by_user", "verdict_by_judge"])
             n_agreed = (checked["verdict_by_user"] == checked["verdict_by_judge"]).sum()
             say(f"The judge agreed with {n_agreed:,} of your {len(checked):,} verdicts.")

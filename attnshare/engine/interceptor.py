@@ -43,6 +43,8 @@ class SoftmaxInterceptor(TorchFunctionMode):
         if func in PRODUCTS and self._has_a_row_for_each_query(args[0]) and _is_transposed(args[1]):
             # These are the queries and the keys. In float16 their product overflows on some models.
             return func(args[0].float(), args[1].float())
+        if func in PRODUCTS and args[0].dtype != args[1].dtype:  # linear attention takes such a product with no softmax
+            args = (args[0].to(args[1].dtype), args[1])
         result = func(*args, **(kwargs or {}))
         if func in PRODUCTS | BATCHED_PRODUCTS and result.shape[-3:-1] == self._awaited:
             self._awaited = None

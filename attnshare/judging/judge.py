@@ -14,6 +14,8 @@ from ftfy import fix_encoding
 from attnshare.errors import AttnshareError, first_line, suggest
 from attnshare.judging import meaning, replies, rules
 from attnshare.judging.meaning import Comparison
+from attnshare.judging.published_rule import ruler_score
+from attnshare.judging.said import said
 from attnshare.question import Question
 from attnshare.sentences import sentences
 
@@ -63,7 +65,7 @@ class FunctionJudge(Judge):
     function: Callable[..., object] = lambda reply, answers: False
 
     def verdicts(self, cases: Sequence[Case]) -> list[bool]:
-        return [self._verdict(question, replies.without_thought(reply).strip()) for question, reply in cases]
+        return [self._verdict(question, said(reply, question.answers).words) for question, reply in cases]
 
     def _verdict(self, question: Question, reply: str) -> bool:
         try:
@@ -96,7 +98,9 @@ def judge_of(given: object) -> Judge:
 
 def ruling_on(question: Question, reply: str) -> bool | Comparison:
     """Apply the rules. Where they cannot decide, give what is left to compare."""
-    reply = replies.plain(reply)
+    if question.ruler:
+        return ruler_score(question, reply) == 1
+    reply = replies.plain(reply, question.answers_in_words)
     if question.choices:
         return replies.picked_option(reply, question.choices) == question.right_option
     rulings = {answer: rules.ruling(question.text, answer, reply) for answer in map(fix_encoding, question.answers)}
@@ -104,11 +108,11 @@ def ruling_on(question: Question, reply: str) -> bool | Comparison:
     if any(rulings.values()) or not undecided:
         return any(rulings.values())
     answer = max(undecided, key=lambda answer: rules.coverage(question.text, answer, reply))
-    said = _closest_sentences(question.text, answer, reply)
-    overlaps = rules.coverage(question.text, answer, reply), rules.coverage(question.text, said, answer)
-    if replies.is_negative(answer) != replies.is_negative(said):  # then shared words are no sign of a shared meaning
+    closest = _closest_sentences(question.text, answer, reply)
+    overlaps = rules.coverage(question.text, answer, reply), rules.coverage(question.text, closest, answer)
+    if replies.is_negative(answer) != replies.is_negative(closest):  # then shared words are no sign of a shared meaning
         overlaps = 0, 0
-    comparison = Comparison(question.text, answer, said, *overlaps)
+    comparison = Comparison(question.text, answer, closest, *overlaps)
     return _has_enough_words(comparison) if OTHER_SCRIPT.search(answer) else comparison
 
 
@@ -116,6 +120,7 @@ def _closest_sentences(question: str, answer: str, reply: str) -> str:
     """Pick the few sentences of a reply that together have the most of an answer's words."""
     texts = [reply[start:stop][:LONGEST_SENTENCE] for start, stop in sentences(reply)]
     texts = [text for text in texts if not text.endswith(":")] or texts  # those only announce the answer
+    texts = list(dict.fromkeys(texts)) or [""]
     stems = list(map(rules.stems, texts))
     wanted = rules.stems(answer) - rules.stems(question) or rules.stems(answer)
     chosen: set[int] = set()

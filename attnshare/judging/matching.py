@@ -6,7 +6,7 @@ from functools import lru_cache
 import regex
 
 from attnshare.judging.terms import Term, spelling, terms
-from attnshare.judging.units import CURRENCIES, are_same_amount, is_unit
+from attnshare.judging.units import CURRENCIES, are_same_amount, differ_by_case, is_unit
 from attnshare.text import Characters
 
 ARTICLE = regex.compile(r"\A\W*(?:an?|the) (?=\W*\w)", regex.IGNORECASE)
@@ -73,7 +73,7 @@ def _end_of_match(wanted: Sequence[Term], found: Sequence[Term], start: int, tex
         if term.value is None or other.value is None:
             step = (1, 1) if _is_same_word(term, other, text) else None
         else:
-            step = _match_of_numbers(term, _at(wanted, ours + 1).text, other, _at(found, theirs + 1).text)
+            step = _match_of_numbers(term, _at(wanted, ours + 1), other, _at(found, theirs + 1))
         if step is None:
             return None
         ours += step[0]
@@ -96,20 +96,29 @@ def _is_same_word(term: Term, other: Term, text: str) -> bool:
     return is_plain_word and other.text.rstrip("123456789") == term.text and text[other.stop :][:1] in (".", ",")
 
 
-def _match_of_numbers(number: Term, after: str, other: Term, other_after: str) -> tuple[int, int] | None:
+def _match_of_numbers(number: Term, unit: Term, other: Term, other_unit: Term) -> tuple[int, int] | None:
     """Compare two numbers, each with the word after it. If they match, give how many terms of each that took."""
     assert number.value is not None and other.value is not None
-    if after != other_after and are_same_amount(number.value, after, other.value, other_after):
+    after, other_after = unit.text, other_unit.text
+    if unit.as_unit != other_unit.as_unit and are_same_amount(
+        number.value, unit.as_unit, other.value, other_unit.as_unit
+    ):
         return 2, 2
-    if number.value != other.value:
+    if number.value != other.value or differ_by_case(unit.as_unit, other_unit.as_unit):
         return None
     # Version 3.10 is not version 3.1, but $3.50 is $3.5. The code 007 is not 7.
-    is_whole = number.value % 1 == 0 and not any(map(_has_leading_zero, (number.text, other.text)))
+    is_whole = number.value == number.value.to_integral_value() and not any(
+        map(_has_leading_zero, (number.text, other.text))
+    )
     is_amount = number.text != other.text and (is_unit(after) or is_unit(other_after) or "0." in f"0{number.text}"[:3])
     if number.text != other.text and not is_whole and not is_amount:
         return None
     if (after in CURRENCIES) != (other_after in CURRENCIES) and "pound" not in (after, other_after):
-        return (2, 1) if after in CURRENCIES else (1, 2)  # the currency goes without saying
+        if after not in CURRENCIES:
+            return 1, 2
+        return (
+            None if is_unit(other_after) else (2, 1)
+        )  # the currency may go without saying, and no unit may replace it
     return 1, 1
 
 

@@ -8,7 +8,7 @@ import string
 from collections.abc import Iterable
 from functools import lru_cache
 
-from attnshare.judging.replies import without_thought
+from attnshare.judging.said import said
 from attnshare.question import Question
 
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -27,5 +27,5 @@ def contains(text: str, answers: Iterable[str]) -> bool:
 def ruler_score(question: Question, reply: str) -> float:
     """Give the part of a RULER question's outputs that a reply contains. In the `qa` tasks, any one is enough."""
     assert question.ruler
-    found = [output.lower() in without_thought(reply).lower() for output in question.answers]
+    found = [output.lower() in said(reply).without_thought.lower() for output in question.answers]
     return float(any(found)) if question.ruler.kind == "qa" else sum(found) / len(found)

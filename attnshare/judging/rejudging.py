@@ -1,16 +1,19 @@
 """Judge replies that are stored already, with a user's own verdicts over the judge's."""
 
 import json
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from attnshare.errors import AttnshareError
 from attnshare.judging.diagnosis import diagnose
-from attnshare.judging.judge import Case, Judge
+from attnshare.judging.judge import Case, FunctionJudge, Judge
+from attnshare.judging.said import said
 from attnshare.judging.thoughts import settled_outcome
+from attnshare.judging.user_code import code_digest
 from attnshare.output import brief
 from attnshare.question import Question
-from attnshare.readers.verdicts import Verdicts, text_key
+from attnshare.readers.verdicts import Verdict
 from attnshare.results import migrations
 from attnshare.results.folder import without_fix
 from attnshare.results.task_designs import ORACLE
@@ -18,25 +21,38 @@ from attnshare.results.task_designs import ORACLE
 Trial = dict[str, Any]
 
 
-def users_verdicts(cases: Sequence[Case], ids: Sequence[str | None], verdicts: Verdicts) -> list[bool | None]:
-    """Find the user's verdict on each reply. One that names a trial also holds wherever its question got that reply."""
-    keys = [text_key(question.text, reply) for question, reply in cases]
-    if unknown := verdicts.by_key.keys() - {*keys, *((name,) for name in ids)}:
-        raise AttnshareError(
-            f"{len(unknown):,} verdicts in {verdicts.name} are about no reply here. "
-            f"One is about {brief(' / '.join(min(unknown)), 120)!r}."
-        )
-    found = [verdicts.by_key.get((name or "",), verdicts.by_key.get(key)) for name, key in zip(ids, keys, strict=True)]
-    by_case = {case: verdict for case, verdict in zip(map(_identity, cases), found, strict=True) if verdict is not None}
-    return [by_case.get(_identity(case)) if own is None else own for case, own in zip(cases, found, strict=True)]
+def users_verdicts(cases: Sequence[Case], ids: Sequence[str | None], verdicts: Sequence[Verdict]) -> list[bool | None]:
+    """Find the user's verdict on each reply. A verdict holds wherever its question got that reply, and nowhere else."""
+    keys = [(_spelt(question.text), _spelt(reply), question.answers) for question, reply in cases]
+    key_of_trial = dict(zip(ids, keys, strict=True))
+    keys_of_texts: dict[tuple[str, str], set[Any]] = {}
+    for key in keys:
+        keys_of_texts.setdefault(key[:2], set()).add(key)
+
+    by_key: dict[object, bool] = {}
+    for verdict in verdicts:
+        reply = None if verdict.reply is None else _spelt(verdict.reply)
+        named = key_of_trial.get(verdict.trial) if verdict.trial else None
+        if named and reply in (None, named[1]):
+            about = {named}
+        else:
+            about = keys_of_texts.get((_spelt(verdict.question), reply or ""), set()) if reply is not None else set()
+        if not about:
+            quoted = brief(verdict.reply or verdict.trial or "", 120)
+            raise AttnshareError(
+                f"{verdict.where}: this verdict is about no reply here ({quoted!r}). Was it saved for other replies?"
+            )
+        if any(by_key.setdefault(key, verdict.is_right) != verdict.is_right for key in about):
+            raise AttnshareError(f"{verdict.where} contradicts an earlier verdict on the same reply.")
+    return list(map(by_key.get, keys))
 
 
-def _identity(case: Case) -> tuple[object, ...]:
-    question, reply = case
-    return question.id, question.text, question.answers, reply.strip()
+def _spelt(text: str) -> str:
+    """Name a text by its words. A spreadsheet may change its white space, or put an apostrophe before it."""
+    return " ".join(unicodedata.normalize("NFC", said(text).without_thought).split()).lstrip("'")
 
 
-def rejudge(trials: Sequence[Trial], judge: Judge | None, verdicts: Verdicts | None, name: str) -> None:
+def rejudge(trials: Sequence[Trial], judge: Judge | None, verdicts: Sequence[Verdict], name: str) -> None:
     """Change the verdicts of stored trials, and all that follows from them. Without a judge, the stored ones stand."""
     judged = [trial for trial in trials if _can_be_judged(trial)]
     if not judged:
@@ -55,7 +71,7 @@ def rejudge(trials: Sequence[Trial], judge: Judge | None, verdicts: Verdicts | N
         for trial, verdict in zip(judged, judge.verdicts(cases), strict=True):
             trial |= {"verdict_by_judge": verdict, "judge": judge.name}
             if trial.get("settings"):
-                trial["settings"] = json.dumps(json.loads(trial["settings"]) | {"judge": judge.name})
+                trial["settings"] = json.dumps(settings_under(judge, json.loads(trial["settings"])))
     for trial in judged:
         trial["correct"] = _first_given(trial["verdict_by_user"], trial["verdict_by_judge"])
 
@@ -66,6 +82,15 @@ def rejudge(trials: Sequence[Trial], judge: Judge | None, verdicts: Verdicts | N
         trial |= settled_outcome(trial)
         if trial.get("diagnosis"):
             trial["diagnosis"] = diagnose(trial, alone)
+
+
+def settings_under(judge: Judge, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Put another judge into a run's settings. A function goes by its code too, since two may have one name."""
+    code = {name: digest for name, digest in settings.get("code", {}).items() if name != "judge"}
+    if isinstance(judge, FunctionJudge):
+        code["judge"] = code_digest(judge.function)
+    others = {name: value for name, value in settings.items() if name != "code"}
+    return others | {"judge": judge.name} | ({"code": code} if code else {})
 
 
 def _can_be_judged(trial: Trial) -> bool:

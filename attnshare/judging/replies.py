@@ -5,46 +5,44 @@ from string import ascii_uppercase
 
 import regex
 
-from attnshare.judging import matching
+from attnshare.judging import denials, matching
+from attnshare.judging.denials import NOT
+from attnshare.judging.said import said
 from attnshare.judging.stop_words import STOP_WORDS
 from attnshare.judging.terms import terms
+from attnshare.readers.messages.values import unescaped
 from attnshare.sentences import ENDS_SENTENCE, sentences
 from attnshare.text import Characters
 
-THOUGHT = regex.compile(r"\A.*(?:</think>|\[/THINK\])|(?:<think>|\[THINK\]).*", regex.DOTALL)
-MARKUP = regex.compile(r"\\(?:boxed|text\w*|math\w+)\b|\\[()\[\],!]|\\(?=[%$])|\*\*|(?<=\d)\{(?=,\})|(?<=\d\{,)\}")
+MARKUP = regex.compile(
+    r"\\(?:boxed|text\w*|math\w+)\b|\\[()\[\],!]|\\(?=[%$])|(?<!\d)\*\*|\*\*(?!\d)|(?<=\d)\{(?=,\})|(?<=\d\{,)\}"
+)
 COPIED_DOCUMENT = regex.compile(r"^ *Document \[\d+\] ?\(Title:.*", regex.MULTILINE)
-FORMULA = regex.compile(r"\$+(\\[^$]+|[^$\s]+)\$+")
+FORMULA = regex.compile(r"\${1,2}(\\[^$]{1,200}|[^$\s]{1,200})\${1,2}")
 
-_NOT = r"(?:\bnot|n't|\bcannot|\bunable to|\bnever)\b"
 _SOURCE = r"(?:documents?|texts?|context|passages?|results?|information|sources?|articles?|help cent(?:re|er)|they)"
 REFUSAL = regex.compile(
     rf"""
-      \b(?:I|we)\b [^.,;]{{0,12}}? {_NOT} [^.,;]{{0,20}}?
+      \b(?:I|we)\b [^.,;]{{0,12}}? {NOT} [^.,;]{{0,20}}?
         \b(?:know|find|answer|tell|determine|say|sure|see|help|provide|have\ (?:\w+\ ){{0,2}}(?:information|access))\b
-    | \b{_SOURCE}\b [^.,;]{{0,24}}? {_NOT} \ (?:\w+ly\ )?
+    | \b{_SOURCE}\b [^.,;]{{0,24}}? {NOT} \ (?:\w+ly\ )?
         (?:say|state|mention|specify|tell|answer|cover|(?:provide|contain|give|include|have)\ [^.,;]{{0,24}}?
            (?:information|answer|details?))\b
     | \b(?:no|not\ enough|insufficient)\ (?:\w+\ )?(?:information|idea|mention|answer)\b
     | \bnone\ of\ the\ (?:\w+\ ){{0,2}}{_SOURCE}\b
-    | {_NOT}\ (?:be\ )?(?:\w+ly\ )?
+    | {NOT}\ (?:be\ )?(?:\w+ly\ )?
         (?:mentioned|stated|specified|determined|answered|(?:given|provided|found)\ in\ the)\b
     | \A\W*(?:unknown|unanswerable|n/a|not\ sure)\W*\Z
     """,
     regex.VERBOSE | regex.IGNORECASE,
 )
-NEGATION = regex.compile(rf"{_NOT}(?! only| until| just)|\b(?:no|neither|nor)\b(?![.,])", regex.IGNORECASE)
-CLAUSE_END = regex.compile(r"[,;:!?\n]|\.(?=\s)|\b(?:but|however|although|though)\b", regex.IGNORECASE)
-DENIAL_BEFORE = regex.compile(
-    rf"(?:{_NOT}(?! only| until| just| far)|\b(?:neither|nor|rather than|instead of|whether))"
-    r"(?: +[\w']+){0,3}[ \"*]*\Z",
+NEGATION = regex.compile(rf"{NOT}(?! only| until| just)|\b(?:no|neither|nor)\b(?![.,])", regex.IGNORECASE)
+CLAUSE_END = regex.compile(
+    r"[,;:!?\n，。；、]|\.(?=\s)|\b(?:but|however|although|though|mais|sondern|aber|sino|pero|mas|ma|maar|а)\b|而是",
     regex.IGNORECASE,
 )
-DENIAL_AFTER = regex.compile(
-    r"[\"*)]* (?:(?:did|is|was)(?: not|n't)(?! only| just| until)|is (?:wrong|incorrect))\b", regex.IGNORECASE
-)
 YES_OR_NO = regex.compile(
-    r"(?:\A\W*|[,:;.\n]\W*|\banswer is\W+)"
+    r"(?:\A\W*|[,:;.\n]\W{0,12}|\banswer is\W{1,12})"
     r"(?:(yes)\b|(no)(?=\s*(?:[,.!;:\n—–(]|- |\Z)| (?:it|they|he|she|you|we|the)\b))",
     regex.IGNORECASE,
 )
@@ -56,24 +54,23 @@ ANNOUNCED_LETTER = regex.compile(
     rf"(?i:(?:answer|(?:correct|right|best) (?:option|choice))(?: is| would be)?|答案[是为為]?)"
     rf"[\s:：*({{\"']*(?i:option )?{_LETTER}{_ALONE}"
 )
+ANNOUNCED_SMALL_LETTER = regex.compile(
+    r"(?i:answer|option|choice)(?: is|:)[ :*(]{0,6}([a-z])(?=\)|[.*]{0,3} ?(?:\n|\Z))"
+)
 OPENING_LETTER = regex.compile(rf"\A\W*([A-Za-z]){_ALONE}(?:[):\]*}}]|\.(?!\w)|\s*\Z|\n)")
 MARKED_LETTER = regex.compile(rf"(?i:option |choice |letter |\(){_LETTER}")
 BARE_LETTER = regex.compile(_LETTER)
 
 
-def without_thought(reply: str) -> str:
-    """Drop a thought from a reply. If the thought never ends, nothing is left after it."""
-    return THOUGHT.sub("", reply)
-
-
-def plain(reply: str) -> str:
-    """Give the part of a reply that is judged, without the marks of Markdown and LaTeX.
+def plain(reply: str, answers: tuple[str, ...] = ()) -> str:
+    """Give the words of a reply that are judged, without the marks of Markdown, LaTeX and JSON.
 
     A reply that copies out several documents has chosen none of them, so those lines do not count.
     """
     if len(COPIED_DOCUMENT.findall(reply)) > 1:
         reply = COPIED_DOCUMENT.sub("", reply)
-    return MARKUP.sub("", FORMULA.sub(r"\1", without_thought(reply))).replace("’", "'").strip()
+    words = unescaped(said(reply, answers).last_answer)
+    return MARKUP.sub("", FORMULA.sub(r"\1", words)).replace("’", "'").strip()
 
 
 def refuses(reply: str) -> bool:
@@ -98,7 +95,7 @@ def is_denied(reply: str, place: Characters) -> bool:
     """Tell whether the clause around some words of a reply denies them, or says that they are not known."""
     clause = CLAUSE_END.split(reply[max(place[0] - 200, 0) : place[0]])[-1]
     is_doubted = refuses(clause) and bool(regex.search(r"\b(?:whether|if|that)\b", clause))
-    return is_doubted or bool(DENIAL_BEFORE.search(clause) or DENIAL_AFTER.match(reply, place[1]))
+    return is_doubted or bool(denials.BEFORE.search(clause[-80:]) or denials.AFTER.match(reply, place[1]))
 
 
 def yes_or_no(text: str) -> str | None:
@@ -115,7 +112,7 @@ def picked_option(reply: str, options: Sequence[str]) -> int | None:
         matches = [match for match in pattern.finditer(reply) if not is_denied(reply, match.span(1))]
         return [letters.index(match[1].upper()) for match in matches if match[1].upper() in letters]
 
-    if surest := named_by(ANNOUNCED_LETTER) or named_by(OPENING_LETTER):
+    if surest := named_by(ANNOUNCED_LETTER) or named_by(ANNOUNCED_SMALL_LETTER) or named_by(OPENING_LETTER):
         return surest[-1]
     stated = [index for index, option in enumerate(options) if _states_option(reply, option)]
     # Of "York" and "New York", a reply that says "New York" picks the second alone.

@@ -98,7 +98,8 @@ def has_other_value(question: str, answer: str, reply: str) -> bool:
     if not n_missing:
         return False
     others = [term for term in terms(reply) if _is_value(term) and term.text not in asked]
-    others = [term for term in others if not any(start <= term.start < stop for start, stop in given_at)]
+    given_characters = {character for place in given_at for character in range(*place)}
+    others = [term for term in others if term.start not in given_characters]
     return bool(others) or (not given_at and len(wanted) <= LONGEST_PHRASE)
 
 
@@ -111,16 +112,21 @@ def _has_other_name(question: str, answer: str, reply: str) -> bool:
     wanted, said = matching.answer_terms(answer), terms(reply)
     known = {term.text for term in (*wanted, *terms(question))} | TITLES
     said_words = {term.text for term in said}
+    is_in_lower_case = answer.islower()
     for side in (-1, 1):
+        standing_by: dict[str, dict[object, tuple[Term, Term]]] = {}  # each distinct pair, by its second term
+        for other, beside in _pairs(said, reply, side):
+            if other.is_capitalized and other.text not in known:
+                standing_by.setdefault(beside.text, {})[other.text, beside.is_capitalized] = other, beside
         for name, neighbour in _pairs(wanted, answer, side):
             is_proper = name.is_capitalized and (name.start > 0 or len(wanted) <= LONGEST_ITEM)
             if name.text in said_words or name.text in TITLES or neighbour.text in STOP_WORDS:
                 continue
-            for other, beside in _pairs(said, reply, side):
-                is_new = other.text not in known and (other.text not in STOP_WORDS or len(other.text) == 1)
+            for other, beside in standing_by.get(neighbour.text, {}).values():
+                is_new = other.text not in STOP_WORDS or len(other.text) == 1
                 is_initial = other.text == name.text[0] or name.text == other.text[0]
-                are_names = other.is_capitalized and (is_proper or (beside.is_capitalized and answer.islower()))
-                if beside.text == neighbour.text and are_names and is_new and not is_initial:
+                are_names = is_proper or (beside.is_capitalized and is_in_lower_case)
+                if are_names and is_new and not is_initial:
                     return True
     return False
 

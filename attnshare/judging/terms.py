@@ -20,8 +20,10 @@ from attnshare.writing_systems import UNSPACED
 
 SAME_MARKS = dict.fromkeys("‘’ʼ`´", "'") | dict.fromkeys("‐‑‒–−", "-") | {"٫": ".", "٬": ",", "≤": "<", "≥": ">"}
 SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+LONGEST_SCALED = 16  # digits, in a number that a scale may follow
 MONTHS = parserinfo()
 MONTH_NAMES = [names[-1].lower() for names in MONTHS.MONTHS]
+DEGREES = dict.fromkeys(["celsius", "centigrade", "c"], "°c") | dict.fromkeys(["fahrenheit", "f"], "°f")
 SIGN_WORDS = {"positive": "+", "negative": "-", "plus": "+", "minus": "-"}
 BEFORE_PRONOUN = ("no", "the", "which", "any", "that", "this", "each", "every")  # after these, "one" is no number
 
@@ -32,7 +34,7 @@ _LETTER = rf"[{_ALPHANUMERIC}--{_ONE_BY_ONE}]"
 TERM = regex.compile(
     rf"""
       (?P<citation> \[\^?\d{{1,3}}(?:[,-]\ ?\d{{1,3}})*\] | \b(?i:document|passage)s?\ \[?\d{{1,3}}\b\]? )
-    | (?P<iso_date> \b\d{{4}}-(?:0\d|1[012])-[0-3]\d\b )
+    | (?P<iso_date> \b\d{{4}}[-/](?:0[1-9]|1[012])[-/][0-3]\d\b )
     | (?P<sign> (?<![{_LETTER})%\-]) - )?                    # a sign, unless it joins two words or numbers
       (?: (?P<currency> \p{{Sc}} ) \ ? )?
       (?P<number> (?: \d{{1,3}} (?: (?:,\d{{3}})+ (?!,\d) | (?:\ \d{{3}})+ ) (?!\d) | \d+ ) (?:\.\d+)?
@@ -62,6 +64,11 @@ class Term:
     stop: int
     value: Decimal | None = None  # if it is a number
     is_capitalized: bool = False
+    written: str = ""  # a word in its own letter case, which tells some units apart
+
+    @property
+    def as_unit(self) -> str:
+        return self.written if self.written.lower() == self.text else self.text
 
 
 @lru_cache(maxsize=256)
@@ -97,7 +104,7 @@ def _terms_of(match: regex.Match) -> list[Term]:
     if match["citation"]:
         return []
     if match["iso_date"]:
-        year, month, day = map(int, match[0].split("-"))
+        year, month, day = map(int, regex.split("[-/]", match[0]))
         return [
             _number(str(day), start, stop),
             Term(MONTH_NAMES[month - 1], start, stop),
@@ -109,7 +116,7 @@ def _terms_of(match: regex.Match) -> list[Term]:
     if match["initials"]:
         word = word.replace(".", "").replace(" ", "")
     word = {"%": "percent", "&": "and"}.get(word) or CURRENCIES.get(word, word)
-    return [Term(word, start, stop, is_capitalized=match[0][0].isupper())]
+    return [Term(word, start, stop, is_capitalized=match[0][0].isupper(), written=match[0])]
 
 
 def _number(digits: str, start: int, stop: int) -> Term:
@@ -125,7 +132,7 @@ def _number_with_unit(match: regex.Match) -> list[Term]:
         return [Term(digits + spelling(suffix), start, stop)]
     number = _number(digits, start, match.end("number"))
     if suffix:
-        return [number, Term(spelling(suffix), number.stop, stop)]
+        return [number, Term(spelling(suffix), number.stop, stop, written=suffix)]
     if symbol := match["currency"]:
         return [number, Term(CURRENCIES.get(symbol, symbol), start, stop)]
     return [number]
@@ -168,16 +175,19 @@ def _with_numbers_in_digits(found: list[Term], text: str) -> list[Term]:
 
 
 def _with_pairs_joined(found: Sequence[Term]) -> list[Term]:
-    """Make one term of "1.5 million", of "per cent", and of "O negative"."""
+    """Make one term of "1.5 million", of "per cent", of "degrees Celsius", and of "O negative"."""
     result: list[Term] = []
     for term in found:
         previous = result[-1] if result else Term("", 0, 0)
         # A currency's sign stands before its number, and its term follows the number's.
         place = -2 if len(result) > 1 and previous.start == result[-2].start else -1
-        if term.text in SCALES and result and (value := result[place].value) is not None:
+        value = result[place].value if result else None
+        if term.text in SCALES and value is not None and len(result[place].text) < LONGEST_SCALED:
             result[place] = _number(f"{(value * SCALES[term.text]).normalize():f}", result[place].start, term.stop)
         elif (previous.text, term.text) == ("per", "cent"):
             result[-1] = Term("percent", previous.start, term.stop)
+        elif previous.text in ("degree", "degrees") and term.text in DEGREES:
+            result[-1] = Term(DEGREES[term.text], previous.start, term.stop)
         elif term.text in SIGN_WORDS and previous.is_capitalized and previous.text in ("a", "b", "ab", "o"):
             result[-1] = replace(previous, text=previous.text + SIGN_WORDS[term.text], stop=term.stop)
         else:

@@ -20,8 +20,10 @@ from attnshare.model.messages import (
     argument_texts,
     find,
     in_parts,
+    with_calls_in_words,
     with_parsed_arguments,
     with_text_content,
+    with_tools_in_words,
 )
 from attnshare.model.thought_marks import MARK, REPLY, Marks, Switch, ends_in_open_thought, marks_of, switch_of
 
@@ -60,7 +62,10 @@ class Chat:
     def _apply(self, messages: Sequence[Mapping[str, Any]], values: Mapping[str, Any]) -> str:
         try:
             text = self.tokenizer.apply_chat_template(
-                list(messages), chat_template=self._template, tokenize=False, **values
+                list(messages),
+                chat_template=self._template,
+                tokenize=False,
+                **{"tools": messages[0].get("tools"), **values},
             )
         except (TemplateError, ValueError, TypeError) as error:
             raise AttnshareError(
@@ -200,11 +205,14 @@ class Chat:
         developer = self._shaped([{"role": "developer", "content": REPLY}, QUESTION])
         if any(message["role"] == "developer" for message in messages) and not self._shows(REPLY, developer):
             messages = [{**one, "role": "system"} if one["role"] == "developer" else one for one in messages]
+        if messages[0].get("tools") and not re.search(r"\btools\b", self._template):
+            messages = with_tools_in_words(messages)
         arguments = [text for message in messages for text in argument_texts(message)]
         shaped = self._shaped(messages)
         if all(self._shows(text, shaped) and not self._shows(f"{{{text}}}", shaped) for text in arguments):
             return messages
-        return list(map(with_parsed_arguments, messages))
+        messages = list(map(with_parsed_arguments, messages))
+        return messages if "tool_calls" in self._template else list(map(with_calls_in_words, messages))
 
     def _placed(self, messages: Sequence[Message], **options: bool) -> tuple[str, list[PlacedMessage]]:
         text = self._render(messages, **options)

@@ -60,13 +60,33 @@ def with_text_content(message: Any, number: int) -> dict[str, Any]:
     if not isinstance(message, Mapping):
         message = {}
     content = message.get("content")
-    if isinstance(content, list) and all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
+    if isinstance(content, list) and all(map(_is_text_part, content)):
         content = PART_SEPARATOR.join(part["text"] for part in content)
     if content is None and message.get("tool_calls"):
         content = ""
     if not isinstance(content, str) or not isinstance(message.get("role"), str):
         raise AttnshareError(f'Message {number} needs a role and text, as in {{"role": "user", "content": "Hello"}}.')
     return {**message, "content": content}
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type", "text") == "text" and isinstance(part.get("text"), str)
+
+
+def with_tools_in_words(messages: list[Message]) -> list[Message]:
+    """Write the tools that were offered into the system message, for a template that knows nothing of tools."""
+    first = dict(messages[0])
+    words = f"You may call these tools:\n{json.dumps(first.pop('tools'), ensure_ascii=False)}"
+    if first["role"] == "system":
+        return [first | {"content": first["content"] + PART_SEPARATOR + words}, *messages[1:]]
+    return [{"role": "system", "content": words}, first, *messages[1:]]
+
+
+def with_calls_in_words(message: Message) -> Message:
+    """Write a message's calls into its content, for such a template."""
+    calls = [json.dumps(call.get("function", call), ensure_ascii=False) for call in message.get("tool_calls") or ()]
+    plain = {name: value for name, value in message.items() if name != "tool_calls"}
+    return plain | {"content": "\n".join(filter(None, [message["content"], *calls]))}
 
 
 def argument_texts(message: Message) -> list[str]:

@@ -13,6 +13,7 @@ from attnshare.analysis.display.numbers import short_names
 from attnshare.analysis.statistics.groups import ARM, given, has
 from attnshare.analysis.tables.questions import worst_first
 from attnshare.judging.diagnosis import DIAGNOSES
+from attnshare.judging.said import said
 from attnshare.results.columns import REPLY_SOURCE
 from attnshare.results.declarations import Declarations
 
@@ -62,6 +63,10 @@ def _as_shown(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
         trials = pd.concat([worst, trials.drop(index=worst.index)])
     shown = trials.reindex(columns=[*NUMBERS, *TEXTS])
     shown["model"] = shown["model"].map(short_names(shown["model"].unique()))
+    if has(trials, "output"):  # a thought that a reply holds is shown apart from it
+        cut = trials["output"].dropna().map(said)
+        shown["output"] = cut.map(lambda reply: reply.without_thought)
+        shown["thought"] = shown["thought"].astype(object).fillna(cut.map(lambda reply: reply.thought or None))
     if has(trials, "correct"):
         shown["verdict"] = trials["correct"].astype(object).map({True: "right", False: "wrong"})
     if has(trials, "key", "value"):  # a needle's

@@ -98,7 +98,7 @@ def _trace(
     spans = {place: tokens.spans[span_name(place)] for place in visible}
     reply = reply_ids(style, replied.decoded)
     is_finished = has_ended(replying, replied.decoded)
-    return (yield from find_support(question.text, replying, replied, reply, spans, style.tokenizer, is_finished))
+    return (yield from find_support(question, replying, replied, reply, spans, style.tokenizer, is_finished))
 
 
 def require_fit(question: Question, style: Style) -> None:

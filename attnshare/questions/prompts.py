@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from attnshare.judging import matching, replies
+from attnshare.judging.said import said
 from attnshare.model.thinking import with_thought
 from attnshare.model.tokenizer import StopAt
 from attnshare.prompt import SINK, Ids, Prompt, Sharpening, Spans
@@ -39,7 +40,8 @@ def reply_prompt(question: Question, style: Style, tokens: Tokens) -> Prompt:
     is_finished = StopAt(style.tokenizer, stops, after_text=style.skips_blank_lines) if stops else None
     prompt = _prompt(question, style, tokens)
     if question.reply is not None:
-        forced = style.tokenizer.alone(style.tokenizer.gap(style.write(question), style.chat) + question.reply.strip())
+        words = said(question.reply, question.answers_in_words).words
+        forced = style.tokenizer.alone(style.tokenizer.gap(style.write(question), style.chat) + words) if words else ()
         forced = forced or style.tokenizer.piece("\n") or (0,)  # an empty reply still needs a step
         return replace(prompt, decode=len(forced), forced=forced)
     prompt = replace(prompt, likely_reply=question.own_words.reply if question.own_words else ())
@@ -119,7 +121,7 @@ def reply_ids(style: Style, decoded: Ids) -> Ids:
 def own_words_in(decoded: Ids, question: Question, style: Style) -> OwnWords:
     """Find where a reply first states the answer. Under a lead-in, the words before the answer are fixed already."""
     reply = reply_text(style, decoded).strip()
-    spoken = replies.without_thought(reply)
+    spoken = said(reply, question.answers_in_words).blanked
     is_other_option = question.choices and replies.picked_option(spoken, question.choices) != question.right_option
     places = [
         place
@@ -129,6 +131,6 @@ def own_words_in(decoded: Ids, question: Question, style: Style) -> OwnWords:
     ]
     if style.lead_in or style.tokenizer.seq2seq or is_other_option or not places:
         return OwnWords(decoded)
-    start, stop = (reply.rindex(spoken) + end for end in min(places, key=lambda place: (place[0], -place[1])))
+    start, stop = min(places, key=lambda place: (place[0], -place[1]))
     opening = reply[:start].rstrip()
     return OwnWords(decoded, opening, reply[len(opening) : stop])

@@ -21,8 +21,10 @@ import numpy as np
 from jaxtyping import Float
 
 from attnshare.judging.replies import has_answered
+from attnshare.judging.said import said
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Edit, Ids, Prompt, Reading, Span, Spans, indices, repeated_in, span_of
+from attnshare.question import Question
 from attnshare.questions.rounds import Step
 from attnshare.sentences import sentences
 from attnshare.text import token_span
@@ -81,22 +83,37 @@ class _Traced:
         texts = tokenizer.token_texts(thought.ids if thought else ()), tokenizer.token_texts(reply)
         return cls(prompt, log_probs, attention, *texts)
 
-    def steps_of(self, tokens: range) -> list[int]:
+    def steps_of(self, tokens: Sequence[int]) -> list[int]:
         """List the steps that count for these tokens of the reply: their own, and their likes in the thought."""
         first = len(self.log_probs) - len(self.reply)
-        in_thought = repeated_in([*self.thought, *self.reply[tokens.start : tokens.stop]], len(self.thought))
+        in_thought = repeated_in([*self.thought, *(self.reply[token] for token in tokens)], len(self.thought))
         return [*in_thought, *(first + token for token in tokens)]
 
-    def sentences(self) -> list[tuple[str, range]]:
-        text = "".join(self.reply)
-        stops = np.cumsum([0, *map(len, self.reply)])
-        offsets = np.column_stack([stops[:-1], stops[1:]])
-        places = [place for place in sentences(text) if any(map(str.isalpha, text[slice(*place)]))]
-        return [(text[slice(*place)], token_span(offsets, [place])[0]) for place in places]
+
+class _Words:
+    """The tokens of a reply that are its words, and neither a thought nor a pointer."""
+
+    def __init__(self, tokens: Sequence[str], answers: tuple[str, ...]) -> None:
+        stops = np.cumsum([0, *map(len, tokens)])
+        self.offsets = np.column_stack([stops[:-1], stops[1:]])
+        self.cut = said("".join(tokens), answers)
+        self.tokens: list[int] = indices(token_span(self.offsets, self.cut.word_places)).tolist()
+
+    def text_of_first(self, n_tokens: int) -> str:
+        return self.cut.blanked[: self.offsets[self.tokens[:n_tokens][-1], 1]]
+
+    def sentences(self) -> list[tuple[str, list[int]]]:
+        text, are_words = self.cut.blanked, set(self.tokens)
+        found = []
+        for place in sentences(text):
+            if any(map(str.isalpha, text[slice(*place)])):
+                tokens = [token for token in token_span(self.offsets, [place])[0] if token in are_words]
+                found.append((self.cut.text[slice(*place)], tokens))
+        return found
 
 
 def find_support(
-    question: str,
+    question: Question,
     replying: Prompt,
     replied: Reading,
     reply: Ids,
@@ -108,15 +125,17 @@ def find_support(
 
     `replying` is the watched prompt that gave `replied`.
     """
-    if not reply:
+    words = _Words(tokenizer.token_texts(reply), question.answers_in_words)
+    if not words.tokens:
         return Support(dict.fromkeys(spans, 0.0), None, (), np.zeros(len(replying.ids)))
     n_answering = FEWEST_TRACED
-    while n_answering < len(reply) and not has_answered(question, tokenizer.decode(reply[:n_answering])):
+    while n_answering < len(words.tokens) and not has_answered(question.text, words.text_of_first(n_answering)):
         n_answering *= 2
-    traced = _Traced.of(replying, replied, reply if by_sentence else reply[:n_answering], tokenizer)
-    parts = traced.sentences() if by_sentence else []
+    answering = words.tokens[:n_answering]
+    traced = _Traced.of(replying, replied, reply if by_sentence else reply[: answering[-1] + 1], tokenizer)
+    parts = words.sentences() if by_sentence else []
     parts = parts if len(parts) > 1 else []
-    groups = [traced.steps_of(tokens) for tokens in (range(min(n_answering, len(reply))), *(part for _, part in parts))]
+    groups = [traced.steps_of(tokens) for tokens in (answering, *(part for _, part in parts))]
     least = [LEAST_SUPPORT, *(max(LEAST_SUPPORT, LEAST_A_TOKEN * len(tokens)) for _, tokens in parts)]
     attention = traced.attention[groups[0]].mean(axis=0)
     if not spans:

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attnshare.errors import AttnshareError
 from attnshare.model.messages import PlacedMessage, with_text_content
@@ -19,6 +19,7 @@ LINE = re.compile(r"\S.*(?<=\S)")
 QUESTION_LABEL = re.compile(r"^\W*(?:question|query|q)\s*:\s*", re.IGNORECASE)
 QUESTION_MARK = re.compile(r"[?？؟]")
 LONGEST_CUE = 40  # characters, in a last line such as "Answer:"
+JSON_ESCAPE = re.compile(r"\\(.)")
 JSON_ITEM = re.compile(r""""(?:[^"\\]|\\.)*"|[\[\]{}]""")  # a string or a bracket
 Region = tuple[str | None, PlacedMessage]  # a message with its role; plain text is one region without a role
 
@@ -42,10 +43,27 @@ def question_in(content: Content, tokenizer: PromptTokenizer, question: str | No
         if words := _chunk_text(text.text, piece.place, asking):
             spans[span_name(len(chunks))] = [(piece.place[0], piece.place[0] + len(words))]
             record = {"id": piece.id, "text": words} | ({"role": piece.role} if piece.role else {})
-            chunks.append(Document(piece.id, "", words, record=record))
-    asked = text.text[slice(*asking)]
-    asked = QUESTION_LABEL.sub("", asked) or asked
-    return Question(asked, tuple(chunks), prompt=replace(text, spans=spans))
+            chunks.append(Document(piece.id, "", _as_words(words, piece.role), record=record))
+    return Question(_asked(text.text, asking), tuple(chunks), prompt=replace(text, spans=spans))
+
+
+def asked_in(messages: Sequence[Mapping[str, Any]]) -> str:
+    """Find a log's question as `question_in` does, without any model."""
+    text = ""
+    regions: list[Region] = []
+    for message in messages:
+        regions.append((message["role"], PlacedMessage(message["content"], range(len(message["content"])), len(text))))
+        text += message["content"]
+    return _asked(text, _find_question(text, _pieces(regions)))
+
+
+def _asked(text: str, place: Characters) -> str:
+    return QUESTION_LABEL.sub("", text[slice(*place)]) or text[slice(*place)]
+
+
+def _as_words(chunk: str, role: str | None) -> str:
+    """Put spaces for the escaped line breaks of a tool's JSON, so that the word after one is whole. Nothing moves."""
+    return JSON_ESCAPE.sub(lambda escape: "  " if escape[1] in "nrt" else escape[0], chunk) if role == "tool" else chunk
 
 
 def _regions(content: Content, tokenizer: PromptTokenizer, question: str | None) -> tuple[Text, list[Region]]:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -37,9 +37,16 @@ def stored_tables(folder: Path) -> dict[str, pa.Table]:
 
 
 def copy_with_verdicts(
-    folder: Path, tables: Mapping[str, pa.Table], trials: Sequence[Mapping[str, Any]], judge: str | None, out: Path
+    folder: Path,
+    tables: Mapping[str, pa.Table],
+    trials: Sequence[Mapping[str, Any]],
+    new_settings: Callable[[Any], Any],
+    out: Path,
 ) -> None:
-    """Write a copy that appears whole or not at all. `trials` are the rows of `tables`, with their new verdicts."""
+    """Write a copy that appears whole or not at all. `trials` are the rows of `tables`, with their new verdicts.
+
+    `new_settings` gives the settings of the record, from its old ones.
+    """
     with writing(out), TemporaryDirectory(prefix=new_draft(out.parent).name, dir=out.parent) as scratch:
         draft = Path(scratch) / "folder"
         (draft / TRIALS).mkdir(parents=True)
@@ -51,7 +58,7 @@ def copy_with_verdicts(
             pq.write_table(changed, draft / TRIALS / name, compression="zstd", write_page_checksum=True)
             start += len(table)
         if record := read_record(folder):
-            settings = record["experiment"] | ({"judge": judge} if judge else {})
+            settings = new_settings(record["experiment"])
             text = json.dumps(record | {"experiment": settings, "rejudged": True}, indent=2)
             (draft / RECORD).write_text(text + "\n")
         draft.replace(out)

@@ -35,7 +35,7 @@ OUR_WORDS = {
     "top_document",
 }
 # These are made from the user's text, and stay as keyed digests.
-DIGESTS = {"haystack", "ids_sha256", "expected_sha256", "wording"}
+DIGESTS = {"haystack", "ids_sha256", "expected_sha256", "asked_sha256", "wording"}
 PLAIN_WORDINGS = ("published", "lead-in")
 # These settings hold attnshare's own words, or the names of columns and functions. Any other text is keyed.
 PLAIN_SETTINGS = {"task", "conditions", "filler", "evidence", "distractors", "judge", "fix", "fields", "keep_labels"}

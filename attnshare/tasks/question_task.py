@@ -20,6 +20,7 @@ from pydantic import PlainSerializer, PlainValidator, PrivateAttr
 
 from attnshare.errors import AttnshareError
 from attnshare.judging.thoughts import settled_outcome
+from attnshare.judging.user_code import code_digest
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question, spaced
 from attnshare.questions.ask import Answer, ask, score, scored_answer
@@ -35,7 +36,6 @@ from attnshare.tasks.question_columns import ShortPrompts, reply_columns, share_
 from attnshare.tasks.settings import Count
 from attnshare.tasks.task import MASSES, Measure, Reader, Row, Task, Unit, haystack_number
 from attnshare.tasks.thought_columns import thought_columns
-from attnshare.tasks.user_code import code_digest
 
 log = logging.getLogger(__name__)
 NOT_LETTERS = bytes(byte for byte in range(256) if not (chr(byte).isalpha() and byte < 128) and byte != 32)

@@ -145,6 +145,8 @@ class Task(Settings):
         parts = [row.get(name) for name in ("task", "model", "haystack", "condition", "ids_sha256", *self.identity)]
         if row["variant"] != BASE:
             parts.append(row["variant"])
+        if row.get("reply_logged"):  # another log may have another reply to the same prompt
+            parts.append(row.get("output"))
         return row | {"trial": _sha(repr(parts)), "has_attention": self.attention and MASSES in row}
 
     def attention_table(self, rows: Sequence[Row], trials: pa.Table) -> pa.Table | None:

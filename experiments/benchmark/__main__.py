@@ -2,7 +2,7 @@
 
 import sys
 
-from experiments.benchmark import decoding, footprint, generation, host, jobs, speed
+from experiments.benchmark import decoding, footprint, generation, host, jobs, judging, speed
 
 SECTIONS = {
     "protocol": speed.protocol,
@@ -15,6 +15,7 @@ SECTIONS = {
     "decoding": decoding.decoding,
     "hybrid": jobs.hybrid,
     "job": jobs.whole_job,
+    "judge": judging.long_replies,
     "attribution": jobs.attribution,
     "precision": speed.precision,
     "olmo": speed.olmo,

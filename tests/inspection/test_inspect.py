@@ -86,7 +86,9 @@ def test_two_chunks_that_say_the_same_do_not_hide_each_other(tokenizer, needed, 
     steps = Steps({}, np.ones((1, 999)), None)
     replied = Reading((), (), {}, (0,), decoded=tokenizer.alone("a"), decoded_log_probs=(0.0,), steps=steps)
     spans = {place: tokens.spans[span_name(place)] for place in range(3)}
-    step = find_support("why", Prompt("p", tokens.ids), replied, replied.decoded, spans, tokenizer, by_sentence=False)
+    step = find_support(
+        Question("why"), Prompt("p", tokens.ids), replied, replied.decoded, spans, tokenizer, by_sentence=False
+    )
     found = run_to_end(step, lambda prompts: list(map(reader, prompts)))
     assert (list(found.nats.values()), found.source) == (nats, source)
 

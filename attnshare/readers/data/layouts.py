@@ -47,10 +47,14 @@ class Layout:
 OURS = Layout("attnshare", signs=(("question",),))
 WHOLE_PROMPT = Layout("whole prompt", signs=(("prompt",),), kind="prompt")
 CHAT_LOG = Layout(
-    "chat logs", signs=(("messages",),), answer=("answers", "answer", "reference", "ideal"), kind="prompt"
+    "chat logs",
+    signs=(("messages",), ("gen_ai.input.messages",)),
+    answer=("answers", "answer", "reference", "ideal", "expected_output"),
+    kind="prompt",
 )
 LAYOUTS = (
     Layout("RULER", signs=(("input", "outputs"),), question=("input",), answer=("outputs",), kind="ruler"),
+    Layout("kvpress's RULER", signs=(("context", "question", "answer_prefix", "answer", "task"),), kind="ruler"),
     Layout(
         "HotpotQA",
         signs=(("supporting_facts", "context"),),
@@ -151,21 +155,17 @@ def header_names(fields: Mapping[str, str]) -> list[str]:
     return list(dict.fromkeys(spelling for name in names for spelling in (name, squashed(name))))
 
 
-def layout_of(columns: Iterable[str], fields: Mapping[str, str]) -> Layout | None:
-    """Find the layout of a row that has these columns, with the user's `fields` applied. Return None if none fits."""
-    return _layout_of(frozenset(map(squashed, columns)), tuple(fields.items()))
-
-
-@lru_cache(maxsize=256)
-def _layout_of(columns: frozenset[str], fields: tuple[tuple[str, str], ...]) -> Layout | None:
-    fitting = (layout for layout in LAYOUTS if any(columns >= set(map(squashed, sign)) for sign in layout.signs))
-    layout = next(fitting, None)
+def layout_of(columns: Iterable[str], fields: Mapping[str, str], has_logs: bool = False) -> Layout:
+    """Find the layout of a file that has these columns, with the user's `fields` applied. Ours stands in for none."""
+    names = set(map(squashed, columns))
+    fitting = (layout for layout in LAYOUTS if any(names >= set(map(squashed, sign)) for sign in layout.signs))
+    layout = CHAT_LOG if has_logs else next(fitting, OURS)
     if not fields:
         return layout
-    keeps_prompt = layout and layout.kind == "prompt" and {name for name, _ in fields} <= {"answer", "reply"}
-    if layout is None or not (layout.kind == "documents" or keeps_prompt):
+    keeps_prompt = fields.keys() <= {"answer", "reply"}
+    if not (layout.kind == "documents" or keeps_prompt):
         layout = OURS
-    changes: dict[str, Any] = {name: (column,) for name, column in fields}
+    changes: dict[str, Any] = {name: (column,) for name, column in fields.items()}
     for reading in changes.keys() & READINGS.keys():
         column = changes.pop(reading)
         changes |= {"answer": column, "readings": (reading,)}

@@ -6,8 +6,10 @@ from typing import Any
 
 from attnshare.errors import AttnshareError
 from attnshare.question import Question
-from attnshare.readers.data.rows import Row
+from attnshare.readers.data.rows import Row, logged_question
+from attnshare.readers.data.ruler import ruler_question
 from attnshare.readers.data.source import Data, Fields, answerable
+from attnshare.readers.messages.reading import conversation_in
 from attnshare.readers.tables import Record
 
 MOST_QUESTIONS = 10_000
@@ -41,15 +43,21 @@ def read_replies(data: Data, fields: Fields) -> tuple[list[Question], list[Recor
     cells: list[Record] = []
 
     def understand(row: Row) -> Question:
-        if not row.layout.reply:
-            row.layout = replace(row.layout, reply=row.present(row.layout.usual_reply) or ("reply",))
+        cells.append(row.cells)
+        is_log = row.layout.kind == "prompt" and conversation_in(row.cells) is not None
+        log = logged_question(row) if is_log else None
+        if not row.layout.reply and (log is None or log.reply is None):
+            row.layout = replace(row.layout, reply=_reply_column(row))
         answers = [answer.strip() for answer in row.answers()]
         present = {
             "answer": answers or row.is_unanswerable(),
-            "reply": "reply" in fields or row.present(row.layout.reply),
+            "reply": "reply" in fields or row.present(row.layout.reply) or (log and log.reply is not None),
         }
         row.require(present, '{"question": "Who built it?", "answer": "Ada", "reply": "It was Ada."}')
-        cells.append(row.cells)
+        if is_log:
+            return logged_question(row)
+        if row.layout.kind == "ruler":
+            return ruler_question(row, data.path)
         question = row.as_question(answers)
         return row.with_choices(question) if row.has_choices(answers) else question
 
@@ -57,6 +65,14 @@ def read_replies(data: Data, fields: Fields) -> tuple[list[Question], list[Recor
     if not questions:
         raise AttnshareError(f"{data} has no replies.")
     return questions, cells
+
+
+def _reply_column(row: Row) -> tuple[str, ...]:
+    """Find the column of a row's reply. Of several, none is guessed at."""
+    columns = row.present(row.layout.usual_reply)
+    if len(columns) > 1:
+        raise ValueError(f"{' and '.join(columns)} could each be the reply. Name one, as in --field reply={columns[0]}")
+    return columns or ("reply",)
 
 
 def read_multiple_choice(data: Data, fields: Fields | None = None) -> list[Question]:

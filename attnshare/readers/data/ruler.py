@@ -31,10 +31,14 @@ def ruler_files(folder: Path) -> list[Path]:
 
 
 def ruler_question(row: Row, path: Path | None) -> Question:
-    text, outputs = row.question(), row.answers()
+    is_in_parts = bool(row.present(("context",)))  # kvpress stores the haystack and the question apart
+    text = cell_text(row.raw("context")) + row.question() if is_in_parts else row.question()
+    outputs = tuple(map(cell_text, _listed(row.value(row.layout.answer, is_list=True))))
     if not text.strip() or not outputs:
         raise ValueError("it has RULER's columns, but its input or its outputs are empty")
-    task = RulerTask(_task_name(text, path), _stated_length(row, path))
+    task = RulerTask(cell_text(row.raw("task")) if is_in_parts else _task_name(text, path), _stated_length(row, path))
+    if task.kind not in RULER_REPLY_TOKENS:
+        raise ValueError(f"it has RULER's columns, and {task.name!r} is none of RULER's tasks")
     start, stop = _haystack(text)
     needles = [] if task.kind in WITHOUT_NEEDLE else _needles(text, start, stop, outputs, task)
 
@@ -49,8 +53,12 @@ def ruler_question(row: Row, path: Path | None) -> Question:
         lead_in = f" {lead_in}"
     whole = WholePrompt(text, short if needles else None, needles, short_needles, lead_in)
     question = text[text.rstrip().rfind("\n") :].strip()
-    labels = {} if task.length else {"length": int(float(row.raw("length")))}
+    labels = {} if task.length or not row.column(("length",)) else {"length": int(float(row.raw("length")))}
     return replace(row.as_question(outputs), text=question, whole=whole, ruler=task, labels=labels)
+
+
+def _listed(outputs: object) -> list[object]:
+    return outputs if isinstance(outputs, list) else [outputs] if outputs else []
 
 
 def with_one_length(questions: Sequence[Question]) -> list[Question]:
@@ -58,7 +66,9 @@ def with_one_length(questions: Sequence[Question]) -> list[Question]:
 
     Each row's own `length` falls a little short of that, so the longest is rounded up.
     """
-    own_lengths = [question.labels["length"] for question in questions if question.ruler and not question.ruler.length]
+    own_lengths = [
+        question.labels["length"] for question in questions if question.ruler and "length" in question.labels
+    ]
     if not own_lengths:
         return list(questions)
     longest = max(own_lengths)

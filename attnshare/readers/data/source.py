@@ -9,19 +9,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from attnshare.errors import AttnshareError, suggest
-from attnshare.output import brief
+from attnshare.errors import AttnshareError
+from attnshare.output import brief, from_spreadsheet
 from attnshare.question import Question
 from attnshare.readers.cells import is_blank, plain, structured
 from attnshare.readers.data.choices import with_right_letters
-from attnshare.readers.data.layouts import OURS, WHOLE_PROMPT, field_advice, header_names, layout_of, squashed
-from attnshare.readers.data.rows import PROMPT_COLUMNS, Row, documents_question, whole_prompt_question
+from attnshare.readers.data.document_rows import documents_question
+from attnshare.readers.data.layouts import OURS, WHOLE_PROMPT, Layout, field_advice, header_names
+from attnshare.readers.data.rows import Row, whole_prompt_question
 from attnshare.readers.data.ruler import ruler_files, ruler_question, with_one_length
+from attnshare.readers.data.survey import surveyed_layout
 from attnshare.readers.delimited import NoHeader
 from attnshare.readers.files import column_name, read_text, sha256_of, suffix_of
+from attnshare.readers.messages.reading import CONVERSATION
 from attnshare.readers.tables import DELIMITED, TABLES, Record, frame_rows, numbered, records
 
 log = logging.getLogger(__name__)
+JUDGED = "verdict_by_judge"  # the column that marks a file which `attnshare judge` wrote
+
 Fields = Mapping[str, str]  # the user's --field flags
 
 
@@ -34,6 +39,7 @@ class Data:
         self.in_memory: list[Any] = []
         self._is_frame = hasattr(source, "columns") and hasattr(source, "to_dict")
         self._announced = False
+        self._layouts: dict[object, Layout] = {}
         self.shows_first_row = True  # whether the note on the layout quotes it
         if isinstance(source, str | PathLike):
             self.path = (folder or Path()) / Path(source).expanduser()
@@ -41,7 +47,10 @@ class Data:
                 raise AttnshareError(f"there is no file {self.path}")
             self.digest = self._digest_of_files()
         elif self._is_frame or (isinstance(source, Iterable) and not isinstance(source, Mapping)):
-            rows = plain(source.to_dict("records") if self._is_frame else list(source))
+            try:
+                rows = plain(source.to_dict("records") if self._is_frame else list(source))
+            except RecursionError:
+                raise AttnshareError("a cell is nested too deeply") from None
             self.digest = f"sha256:{hashlib.sha256(json.dumps(rows, default=str).encode()).hexdigest()}"
             self.in_memory = frame_rows(source) if self._is_frame else rows
         else:
@@ -80,18 +89,21 @@ class Data:
         `bare` is the column that a line of plain text stands for.
         """
         path = path or (self._files()[0] if self.path else None)
-        is_typed = suffix_of(path) not in (*DELIMITED, ".txt") if path else not self._is_frame
-        name = str(path or "The data")
-        for number, (place, cells) in enumerate(_unnested(self._records(path, fields, bare))):
-            if number == 0:
-                _require_columns(name, cells, fields)
-            if all(map(is_blank, cells.values())):
-                continue
-            layout = layout_of(cells, fields)
-            row = Row(cells, layout or OURS, number, f"{name}, {place}", is_typed)
-            if row.column(("prompt",)) and not fields and not row.has_documents() and row.layout.kind != "ruler":
+        key = path, tuple(fields.items()), bare
+        if key not in self._layouts:
+            self._layouts[key] = surveyed_layout(self._rows(OURS, fields, path, bare), fields, str(path or "The data"))
+        for row in self._rows(self._layouts[key], fields, path, bare):
+            if row.column(("prompt",)) and not fields and not row.has_documents() and row.layout.kind == "documents":
                 row.layout = WHOLE_PROMPT
             yield row
+
+    def _rows(self, layout: Layout, fields: Fields, path: Path | None, bare: str | None) -> Iterator[Row]:
+        is_typed = suffix_of(path) not in (*DELIMITED, ".txt") if path else not self._is_frame
+        for number, (place, cells) in enumerate(_unnested(self._records(path, fields, bare))):
+            if path and not is_typed and JUDGED in cells:
+                cells = {name: from_spreadsheet(cell) for name, cell in cells.items()}
+            if not all(map(is_blank, cells.values())):
+                yield Row(cells, layout, number, f"{path or 'The data'}, {place}", is_typed)
 
     def _records(self, path: Path | None, fields: Fields, bare: str | None) -> Iterator[tuple[str, Record]]:
         if path is None:
@@ -125,7 +137,7 @@ class Data:
                 questions.append(understand(row))
             except ValueError as error:
                 raise AttnshareError(f"{row.where}: {str(error).removesuffix('.')}.") from None
-            except (KeyError, TypeError, AttributeError, IndexError):
+            except (KeyError, TypeError, AttributeError, IndexError, RecursionError):
                 raise AttnshareError(
                     f"{row.where}: it has the columns of {row.layout.name}, but a cell has another shape."
                 ) from None
@@ -155,7 +167,7 @@ class Data:
             def understand(row: Row) -> Question:
                 if row.layout.kind == "ruler":
                     return ruler_question(row, path)
-                if row.layout.kind == "prompt" and row.column(PROMPT_COLUMNS):
+                if row.layout.kind == "prompt" and row.column(CONVERSATION):
                     return whole_prompt_question(row)
                 return documents_question(row, lambda text: texts.setdefault(text, text), needs_answer)
 
@@ -202,13 +214,6 @@ def _unnested(rows: Iterable[tuple[str, Record]]) -> Iterator[tuple[str, Record]
                 f"{place}, question {number}",
                 {"title": row.get("title"), "context": paragraph.get("context"), **question},
             )
-
-
-def _require_columns(name: str, cells: Record, fields: Fields) -> None:
-    columns = set(map(squashed, cells))
-    for field, column in fields.items():
-        if squashed(column) not in columns and squashed(column).split(".")[0] not in columns:
-            raise AttnshareError(f"{name} has no column {column!r} for the field {field}. {suggest(column, cells)}")
 
 
 def _describe(question: Question) -> str:

@@ -1,13 +1,15 @@
 """Read a whole prompt that a user has saved: as plain text, or as chat messages in JSON."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from attnshare.errors import AttnshareError
 from attnshare.readers.files import read_text, suffix_of
+from attnshare.readers.messages.reading import conversation_in, read_messages
+from attnshare.readers.messages.values import Messages
 from attnshare.readers.tables import JSON_LINES
 
 
@@ -15,8 +17,11 @@ def _is_json_file(path: Path) -> bool:
     return suffix_of(path) in (".json", *JSON_LINES) and path.is_file()
 
 
-def messages_in(path: Path) -> list[Any] | None:
-    """Return the chat messages in a file, or None if it has none. They may be a list, one a line, or in a request."""
+def request_in(path: Path) -> Mapping[str, Any] | None:
+    """Return the request in a file, or None if it has none.
+
+    Its messages may also stand alone, as a list or one a line.
+    """
     if not _is_json_file(path):
         return None
     text = read_text(path)
@@ -28,15 +33,13 @@ def messages_in(path: Path) -> list[Any] | None:
     except (ValueError, RecursionError):
         return None
 
-    match content:
-        case [{"messages": list(messages)} as request] | ({"messages": list(messages)} as request):
-            system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
-        case list(messages):
-            system = []
-        case _:
-            return None
-    if messages and all(isinstance(item, dict) and "role" in item and "text" not in item for item in messages):
-        return system + messages
+    for request in (
+        content,
+        {"messages": content},
+        *(content if isinstance(content, list) and len(content) == 1 else ()),
+    ):
+        if isinstance(request, Mapping) and conversation_in(request):
+            return request
     return None
 
 
@@ -45,21 +48,22 @@ def is_prompt_file(prompt: Any) -> bool:
     return isinstance(prompt, PathLike) or (isinstance(prompt, str) and "\n" not in prompt)
 
 
-def read_prompt(path: Path) -> str | list[Any]:
-    if messages := messages_in(path):
-        return messages
+def read_prompt(prompt: Any) -> str | Messages:
+    """Read `inspect`'s prompt: a file, text, a list of messages, or a request that holds them."""
+    name = str(prompt) if is_prompt_file(prompt) else "The prompt"
+    if is_prompt_file(prompt):
+        prompt = request_in(Path(prompt)) or _plain_text(Path(prompt))
+    if isinstance(prompt, str):
+        return prompt
+    try:
+        return read_messages(prompt if isinstance(prompt, Mapping) else {"messages": prompt})
+    except ValueError as error:
+        raise AttnshareError(f"{name}: {error}.") from None
+
+
+def _plain_text(path: Path) -> str:
     if _is_json_file(path):
         raise AttnshareError(
             f'{path} is not valid JSON with chat messages, as in [{{"role": "user", "content": "..."}}].'
         )
     return read_text(path).removesuffix("\n")  # an editor's last line break is no part of the prompt
-
-
-def without_last_reply(messages: Sequence[Any]) -> tuple[list[Any], str | None]:
-    """Take the assistant's reply off the end of a log, if it has one."""
-    match messages:
-        case [*earlier, {"role": "assistant", "content": str(reply)}] if earlier:
-            return earlier, reply
-        case [*earlier, {"role": "assistant", "content": list(parts)}] if earlier:
-            return earlier, "\n\n".join(part.get("text", "") for part in parts if isinstance(part, dict)).strip()
-    return list(messages), None

@@ -39,7 +39,9 @@ class ExampleSettings(QuestionTask):
         **dict.fromkeys(["depth", "score", "share_top_document", "share_words", "share_words_short"], REAL),
         **dict.fromkeys(["loss_reply", "confidence", "source_support", "source_attention"], REAL),
         **dict.fromkeys(["source_is_gold", "source_has_reply", "source_traced", "reply_logged"], FLAG),
-        **dict.fromkeys(["question_text", "expected", "expected_sha256", "top_document", "wording", "filler"], TEXT),
+        **dict.fromkeys(
+            ["question_text", "expected", "expected_sha256", "asked_sha256", "top_document", "wording", "filler"], TEXT
+        ),
         **dict.fromkeys(["judge", "diagnosis", "source", "evidence", "shaded_prompt", "opening"], TEXT),
         **dict.fromkeys(["answers", "choices", "sentences", "sentence_sources"], pa.list_(TEXT)),
         "share_golds": pa.list_(REAL),

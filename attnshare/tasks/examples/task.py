@@ -206,7 +206,9 @@ class Examples(ExampleSettings):
         if posed.question.whole:
             given, alone = whole_prompts.given_and_short(posed.question, style)
             ruler = given.ruler
-            versions = [given.with_labels(condition=ruler.name, length=ruler.length) if ruler else _in("given", given)]
+            versions = [
+                given.with_labels(condition=ruler.name, length=ruler.length or None) if ruler else _in("given", given)
+            ]
         else:
             given = self._as_given(posed)
             alone = given.with_documents(spaced(given.golds)) if given.golds else None
@@ -259,8 +261,7 @@ class Examples(ExampleSettings):
             distractors.pop()
 
     def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
-        judged = iter(self.judge.verdicts([(one.question, one.reply) for one in answers if not one.question.ruler]))
-        return [ruler_score(one.question, one.reply) == 1 if one.question.ruler else next(judged) for one in answers]
+        return self.judge.verdicts([(one.question, one.reply) for one in answers])
 
     def finished_rows(self, answers: Sequence[Answer], rows: list[Row]) -> list[Row]:
         finished = [row | self._own_columns(answer, row) for answer, row in zip(answers, rows, strict=True)]
@@ -278,6 +279,7 @@ class Examples(ExampleSettings):
             "answers": list(question.answers) or None,
             "choices": list(question.choices) or None,
             "expected_sha256": f"{haystack_number(question.answers):012x}",
+            "asked_sha256": _asked_digest(question),
             "most_decoded": self._reply_tokens(question),
             "wording": "published" if question.whole else self.wording_label,
             "judge": None if question.ruler else self.judge.name,
@@ -294,6 +296,12 @@ class Examples(ExampleSettings):
             if "loss" not in row:  # without a needle there is no short prompt, so a perfect reader stands in
                 columns |= {"lp_short": 0.0, "loss": -row["lp_long"]}
         return columns
+
+
+def _asked_digest(question: Question) -> str:
+    """Digest what was asked, whatever its documents. A whole prompt that has no question of its own counts whole."""
+    text = str(question.whole.prompt) if question.whole and not question.text else question.text
+    return f"{haystack_number(text.split(), question.choices):012x}"
 
 
 def _in(condition: str, question: Question) -> Question:

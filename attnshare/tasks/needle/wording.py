@@ -77,7 +77,7 @@ class NeedleWording(Settings):
 
 @lru_cache(maxsize=2)
 def _sentences(text: str) -> list[str]:
-    pieces = []
+    pieces: list[str] = []
     for start, stop in pairwise([0, *(stop for _, stop in sentences(text))]):
         is_prose = stop - start <= LONGEST_SENTENCE
         pieces += [text[start:stop]] if is_prose else re.findall(r"\s*\S{1,40}", text[start:stop])

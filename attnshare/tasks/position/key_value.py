@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from attnshare.errors import AttnshareError
-from attnshare.judging.replies import without_thought
+from attnshare.judging.said import said
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question
 from attnshare.questions.ask import Answer
@@ -92,7 +92,7 @@ class KeyValue(PositionTask):
         )
 
     def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
-        return [answer.question.answers[0].lower() in without_thought(answer.reply).lower() for answer in answers]
+        return [answer.question.answers[0].lower() in said(answer.reply).without_thought.lower() for answer in answers]
 
 
 def _question(asked: Pair, pairs: Sequence[Pair], source: str) -> Question:

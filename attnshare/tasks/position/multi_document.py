@@ -14,7 +14,7 @@ from pydantic import model_validator
 
 from attnshare.errors import AttnshareError
 from attnshare.judging.published_rule import contains, normalize
-from attnshare.judging.replies import without_thought
+from attnshare.judging.said import said
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question
 from attnshare.questions.ask import Answer
@@ -156,7 +156,7 @@ class MultiDocument(PositionTask):
         )
 
     def verdicts(self, answers: Sequence[Answer]) -> list[bool]:
-        return [contains(without_thought(answer.reply), answer.question.answers) for answer in answers]
+        return [contains(said(answer.reply).without_thought, answer.question.answers) for answer in answers]
 
 
 def _is_copy(passage: Document, gold: Document | None) -> bool:

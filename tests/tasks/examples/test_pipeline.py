@@ -195,12 +195,11 @@ def test_compare_counts_what_was_mended_and_broken_and_gates_on_it(runs, cli):
     assert "The free trial lasts 30 days." in Path("page.html").read_text()
 
 
-def test_compare_pairs_by_id_or_else_by_text_in_any_order(runs):
+def test_compare_pairs_by_text_in_any_order(runs):
     old, new = (attnshare.read_trials(run) for run in runs)
-    reworded = attnshare.compare(old, new.iloc[:0:-1].assign(question_text="other", question=range(7)))
-    assert (reworded.paired_by, reworded.only_old, reworded.only_new, len(reworded.broken)) == ("their id", 1, 0, 2)
-    by_text = attnshare.compare(old.drop(columns="id"), new.iloc[::-1].assign(question=range(8)))
-    assert (by_text.paired_by, by_text.accuracy_change) == ("their text", -0.25)
+    shorter = attnshare.compare(old, new.iloc[:0:-1].assign(id=range(7), question=range(7)))
+    assert (shorter.only_old, shorter.only_new, len(shorter.broken)) == (1, 0, 2)
+    assert attnshare.compare(old.drop(columns="id"), new.iloc[::-1].assign(question=range(8))).accuracy_change == -0.25
     with pytest.raises(AttnshareError, match="attnshare judge"):
         attnshare.compare(old, new.assign(judge="meaning"))
 
