@@ -34,3 +34,4 @@ figures: install
 
 results: install
 	$(BIN)/python -m experiments.results_page
+	$(BIN)/python -m experiments.columns_page

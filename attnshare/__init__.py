@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from attnshare.api.analyse import figures, fit, read_attention, read_trials, report, summarize
     from attnshare.api.compare import compare
     from attnshare.api.fix import apply_fix
+    from attnshare.api.heads import heads
     from attnshare.api.inspect import inspect
     from attnshare.api.judge import judge
     from attnshare.api.lens import share_from_cache
     from attnshare.api.measure import check, probe, profile, run
-    from attnshare.api.replay import replay
+    from attnshare.api.replay import replay, trial_prompts
     from attnshare.model.model import Model
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "compare",
     "figures",
     "fit",
+    "heads",
     "inspect",
     "judge",
     "plot",
@@ -40,6 +42,7 @@ __all__ = [
     "run",
     "share_from_cache",
     "summarize",
+    "trial_prompts",
 ]
 
 # Each name is imported on its first use, so that the command line starts at once.
@@ -50,7 +53,9 @@ _MODULE_OF = {
     "compare": "api.compare",
     "inspect": "api.inspect",
     "judge": "api.judge",
+    "heads": "api.heads",
     "replay": "api.replay",
+    "trial_prompts": "api.replay",
     "share_from_cache": "api.lens",
     "Model": "model.model",
 }

@@ -3,3 +3,5 @@
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROBE = {"lengths": (256, 512, 1024), "conditions": ("neutral", "masked", "competing"), "trials": 32, "needles": 4}
 PROFILE_MINUTES = 10.0
+
+BASE = "base"  # the variant of a model that has no other name

@@ -15,13 +15,22 @@ from matplotlib.transforms import ScaledTranslation
 
 from attnshare.analysis.analysis import Results
 from attnshare.analysis.display.numbers import short_names
-from attnshare.analysis.plots import curves, maps, readings, regression
+from attnshare.analysis.plots import maps, readings, regression
 from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import as_text
-from attnshare.analysis.statistics.groups import ARM, DESIGN, groups, has, untreated, varying
+from attnshare.analysis.statistics.groups import DESIGN, MODEL_VARIANT, groups, untreated, varying
+from attnshare.analysis.topics.comparisons import plot_numbered
+from attnshare.analysis.topics.compression import plot_compression
+from attnshare.analysis.topics.gaps import plot_gap
+from attnshare.analysis.topics.lengths import plot_depth, plot_length
+from attnshare.analysis.topics.positions import plot_position, plot_retrieval
+from attnshare.analysis.topics.rivals import plot_planted_rivals, plot_rivals
+from attnshare.analysis.topics.steering import plot_dose
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Reading, Reply
-from attnshare.results.folder import arm_name
+from attnshare.reading import Reading
+from attnshare.reply import Reply
+from attnshare.results.column_types import has
+from attnshare.results.folder import full_name
 from attnshare.results.labels import column_of
 
 __all__ = [
@@ -30,12 +39,15 @@ __all__ = [
     "accuracy_by_position",
     "across_variants",
     "attribution",
+    "compression",
     "depth_by_length",
     "dose_response",
     "heads",
+    "lens",
     "loss_by_length",
     "loss_by_rivals",
     "loss_by_share",
+    "patching",
     "planted_rivals",
     "r2_by_model",
     "reply",
@@ -82,7 +94,7 @@ def _plot(plot: Callable[..., None], trials: Any, ax: Axes | None, hue: str | No
 
 def _one_series(table: pd.DataFrame, keys: list[str], hue: str | None) -> pd.DataFrame:
     if differing := varying(table, [*keys, *filter(None, [hue])]):
-        raise AttnshareError(f"A heat map shows one {differing[0]}, and these trials have several. Select one.")
+        raise AttnshareError(f"This plot shows one {differing[0]}, and these trials have several. Select one.")
     return table
 
 
@@ -105,42 +117,42 @@ def r2_by_model(trials: Any, *, ax: Axes | None = None, hue: str | None = None) 
 
 def accuracy_by_length(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "accuracy") -> Axes:
     """Plot `y` against the length of the prompt."""
-    return _plot(curves.length, trials, ax, hue, y)
+    return _plot(plot_length, trials, ax, hue, y)
 
 
 def across_variants(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "loss") -> Axes:
     """Plot `y` across the variants that are named by a number, such as step100."""
-    return _plot(curves.checkpoints, trials, ax, hue, y)
+    return _plot(plot_numbered, trials, ax, hue, y)
 
 
 def loss_by_rivals(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "loss") -> Axes:
     """Plot `y` against the number of rivals that arose by chance."""
-    return _plot(curves.rivals, trials, ax, hue, y)
+    return _plot(plot_rivals, trials, ax, hue, y)
 
 
 def planted_rivals(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "loss") -> Axes:
     """Plot `y` against the number of planted rivals. y="surprise" adds what a perfect reader would pay."""
-    return _plot(curves.planted_rivals, trials, ax, hue, y)
+    return _plot(plot_planted_rivals, trials, ax, hue, y)
 
 
 def dose_response(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "accuracy") -> Axes:
     """Plot `y` against the dose of steering, in the top heads and in random ones."""
-    return _plot(curves.dose, trials, ax, hue, y)
+    return _plot(plot_dose, trials, ax, hue, y)
 
 
 def accuracy_by_gap(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "accuracy") -> Axes:
     """Plot `y` against the gap between a multiple-choice problem and its options."""
-    return _plot(curves.gap, trials, ax, hue, y)
+    return _plot(plot_gap, trials, ax, hue, y)
 
 
 def accuracy_by_position(trials: Any, *, ax: Axes | None = None, hue: str | None = None, y: str = "accuracy") -> Axes:
     """Plot `y` against the position of the gold item."""
-    return _plot(curves.position, trials, ax, hue, y)
+    return _plot(plot_position, trials, ax, hue, y)
 
 
 def retriever_reader(trials: Any, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
     """Plot a retriever's recall and the reader's accuracy against the number of passages retrieved."""
-    return _plot(curves.retrieval, trials, ax, hue)
+    return _plot(plot_retrieval, trials, ax, hue)
 
 
 def depth_by_length(trials: Any, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
@@ -149,7 +161,7 @@ def depth_by_length(trials: Any, *, ax: Axes | None = None, hue: str | None = No
     if not has(shown, "depth", "length"):
         raise AttnshareError("This plot needs trials with depth and length, and there are none.")
     shown = _one_series(shown.dropna(subset=["depth", "length"]), [*DESIGN, "condition"], hue)
-    return _on(ax, lambda ax: maps.depth(shown, ax))
+    return _on(ax, lambda ax: plot_depth(shown, ax))
 
 
 def heads(trials: Any, span: str | None = None, *, ax: Axes | None = None, hue: str | None = None) -> Axes:
@@ -168,14 +180,14 @@ def heads(trials: Any, span: str | None = None, *, ax: Axes | None = None, hue: 
         masses = {label: frame[frame["span"] == name] for label, frame in frames.items()}
         return _on(ax, lambda ax: maps.compared_heads(masses, "mass", f"attention on {as_text(name)}", ax))
     table = _results(trials, heads=True).table("heads")
-    if not varying(table, ARM):
+    if not varying(table, MODEL_VARIANT):
         return _on(ax, lambda ax: maps.chosen_heads(_one_series(table, DESIGN, hue), ax))
     names = short_names(table["model"].unique())
-    arms = {
-        arm_name(names[labels["model"]], labels.get("variant")): _one_series(rows, DESIGN, hue)
-        for labels, rows in groups(table, ARM)
+    model_variants = {
+        full_name(names[labels["model"]], labels.get("variant")): _one_series(rows, DESIGN, hue)
+        for labels, rows in groups(table, MODEL_VARIANT)
     }
-    return _on(ax, lambda ax: maps.compared_heads(arms, "chosen", "trials that choose a head", ax))
+    return _on(ax, lambda ax: maps.compared_heads(model_variants, "chosen", "trials that choose a head", ax))
 
 
 def _span_of(reading: Reading, span: str | None) -> str:
@@ -198,3 +210,27 @@ def attribution(parts: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     if not isinstance(parts, pd.DataFrame) or not {"layer", "component", "head", "span", "logit"} <= set(parts):
         raise AttnshareError("This plot needs one table from Model.attribute.")
     return _on(ax, lambda ax: readings.attribution(parts, ax))
+
+
+def lens(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Plot each answer's log-probability after each layer."""
+    if not isinstance(table, pd.DataFrame) or not {"layer", "answer", "log_prob"} <= set(table):
+        raise AttnshareError("This plot needs one table from Model.lens.")
+    return _on(ax, lambda ax: readings.lens(table, ax))
+
+
+def patching(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draw what each head recovers as a map, or what each layer does as a line."""
+    if not isinstance(table, pd.DataFrame) or not {"layer", "head", "recovered"} <= set(table):
+        raise AttnshareError("This plot needs one table from Model.patch.")
+    if table["recovered"].isna().all():
+        raise AttnshareError("The two prompts give the answer the same log-probability, so there is no gap to recover.")
+    return _on(ax, lambda ax: readings.patching(table, ax))
+
+
+def compression(trials: Any, *, ax: Axes | None = None) -> Axes:
+    """Plot accuracy against the part of the cache that is kept, for one model and condition."""
+    results = _results(trials)
+    table = results.table("compression")
+    table = _one_series(table.assign(variant=table["reference"]), [*DESIGN, "condition"], None)
+    return _on(ax, lambda ax: plot_compression(table, Panel(ax, results.declared)))

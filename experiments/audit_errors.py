@@ -11,7 +11,8 @@ from typing import cast
 import numpy as np
 
 import attnshare
-from attnshare.prompt import Prompt, Reading
+from attnshare.prompt import Prompt
+from attnshare.reading import Reading
 from attnshare.sweep.audit import Errors, errors_between, tolerance_for
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.task import Reader
@@ -42,7 +43,7 @@ def main(name: str, dtype: str, *lengths: str) -> None:
     task.prepare(model.prompt_tokenizer, task.units())(cast(Reader, read))  # needle trials only call their reader
 
     request = model.prompt(REQUEST, spans={"needle": "75 seconds"})
-    (reply,) = model.engine.read([replace(request, decode=REPLY_TOKENS)])
+    (reply,) = model.engine.read([request.with_decoding(most_tokens=REPLY_TOKENS)])
     compare(replace(request, answers=(reply.decoded,)), reply, sum(reply.decoded_log_probs))
 
     nats, share, attention = np.max(errors, axis=0)

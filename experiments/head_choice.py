@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 import attnshare
+from attnshare.analysis.statistics.fits import SHARE_FLOOR
 from attnshare.analysis.statistics.intervals import Estimate, mean_of, regress
-from attnshare.analysis.tables.fits import SHARE_FLOOR
 from attnshare.results.attention import stored_masses
 from attnshare.results.folder import mass_column
 from attnshare.share import READ_AT, TOP_K, ranked, share

@@ -24,7 +24,7 @@ def cases_of(rows: pd.DataFrame) -> list[Case]:
 
 def fit(rows: pd.DataFrame) -> LogisticRegression:
     rulings = pd.Series([ruling_on(*case) for case in cases_of(rows)], rows.index)
-    undecided = rulings[rulings.map(lambda ruling: isinstance(ruling, meaning.Comparison))]
+    undecided = rulings[rulings.map(lambda ruling: isinstance(ruling, meaning.Undecided))]
     return LogisticRegression().fit(meaning.features(undecided.tolist()), rows["accepted"][undecided.index])
 
 

@@ -20,6 +20,7 @@ from attnshare.analysis.plots.layout import canvas, finished, save_figures
 from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.style import curve, paper_style, series_style
 from attnshare.analysis.selection import Selection
+from attnshare.analysis.topics.catalogue import TABLES as LAYOUTS
 from attnshare.results.declarations import Declarations
 from attnshare.share import READ_AT
 
@@ -160,8 +161,8 @@ def table_files() -> dict[str, str]:
     files = {}
     for file, (folders, name) in TABLES.items():
         table = stacked(name, *folders)
-        files[f"{file}.csv"] = formats.spreadsheet(laid_out(name, table, Declarations())) + "\n"
-        for_page = laid_out(name, table, Declarations(), chosen=ON_A_PAGE.get(file, ()))
+        files[f"{file}.csv"] = formats.spreadsheet(laid_out(LAYOUTS[name], table, Declarations())) + "\n"
+        for_page = laid_out(LAYOUTS[name], table, Declarations(), chosen=ON_A_PAGE.get(file, ()))
         files[f"{file}.tex"] = formats.latex(for_page) + "\n"
     return files
 

@@ -56,5 +56,5 @@ def one_pass(model: Any, prompt: Prompt, answer: tuple[int, ...]) -> tuple[np.nd
     log_probs = output.logits[0, len(prompt.ids) - 1 : -1].float().log_softmax(-1).cpu().numpy()
     given = [layer for layer in getattr(output, "attentions", None) or () if layer is not None]
     given = [layer for layer in given if layer.ndim == 4 and layer.shape[2:] == (ids.shape[1],) * 2]
-    rows = [layer[0, :, prompt.reads[0]].float().mean(1).cpu().numpy() for layer in given]
+    rows = [layer[0, :, prompt.rows_read[0]].float().mean(1).cpu().numpy() for layer in given]
     return log_probs, {name: np.stack(rows)[..., indices(span)].sum(-1) for name, span in prompt.spans.items() if rows}

@@ -16,9 +16,10 @@ import attnshare
 from attnshare.analysis.display import formats
 from attnshare.analysis.display.numbers import cell, short_names
 from attnshare.analysis.display.shown import ShownTable, laid_out
-from attnshare.analysis.findings.profile import profile_answers
-from attnshare.analysis.findings.usable import at_telling_length
+from attnshare.analysis.profile_answer import profile_answers
 from attnshare.analysis.statistics.intervals import rate
+from attnshare.analysis.topics.catalogue import TABLES as LAYOUTS
+from attnshare.analysis.topics.causes import at_telling_length
 from attnshare.results.declarations import Declarations
 from experiments import ablate_heads, fix_scores, patch_heads
 from experiments.head_choice import head_choice
@@ -43,7 +44,7 @@ class Table:
     def __call__(self) -> str:
         table = stacked(self.name, *self.folders)
         table = table.query(self.where) if self.where else table
-        return formats.markdown(laid_out(self.name, table, Declarations(), chosen=self.columns.split()))
+        return formats.markdown(laid_out(LAYOUTS[self.name], table, Declarations(), chosen=self.columns.split()))
 
 
 def _markdown(rows: list[dict[str, Any]], headings: dict[str, str]) -> str:
@@ -109,7 +110,7 @@ def real_text_by_corpus() -> str:
     table = pd.concat(tables)
     known = table.query("condition == 'padded' and known == True")
     columns = ["model", "corpus", "n", "r2_ratio", "r2_share", "r2_length"]
-    return formats.markdown(laid_out("regression", known, Declarations(), chosen=columns))
+    return formats.markdown(laid_out(LAYOUTS["regression"], known, Declarations(), chosen=columns))
 
 
 def scores_of_documents() -> str:

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 import attnshare
+from attnshare.analysis.statistics.fits import predictor
 from attnshare.analysis.statistics.intervals import auroc, regress
-from attnshare.analysis.tables.fits import predictor
 
 UNLIKELY = -5  # nats
 

@@ -1,5 +1,7 @@
 import os
 
+from attnshare.judging.helper_models import MEANING
+
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 from functools import cache
@@ -13,7 +15,7 @@ from attnshare.cli.main import main
 from attnshare.defaults import MODEL
 from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
-from attnshare.judging import helper_models, meaning
+from attnshare.judging import helper_models
 from attnshare.model.tokenizer import PromptTokenizer
 from tests.models import tiny, tiny_tokenizer
 
@@ -25,7 +27,7 @@ torch.set_num_threads(1)  # tiny models lose more to threads than they gain
 @cache
 def _downloads():
     try:
-        hf_hub_download(meaning.MODEL.name, "model.safetensors", revision=meaning.MODEL.revision)
+        hf_hub_download(MEANING.name, "model.safetensors", revision=MEANING.revision)
         return bool(hf_hub_download(MODEL, "model.safetensors"))
     except Exception:  # offline, and not cached
         return False
@@ -48,6 +50,7 @@ def judge_without_download():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("attnshare.judging.judge.DEFAULT", "words")
         patch.setattr(helper_models, "_loaded", _not_downloaded)
+        patch.setattr("attnshare.grounding.verdicts.has_reader", lambda: False)
         yield
 
 
@@ -56,6 +59,7 @@ def true_default_judge_for_hub_tests(request, monkeypatch):
     if request.node.get_closest_marker("hub"):
         monkeypatch.setattr("attnshare.judging.judge.DEFAULT", "meaning")
         monkeypatch.setattr(helper_models, "_loaded", LOAD_HELPER)
+        monkeypatch.setattr("attnshare.grounding.verdicts.has_reader", lambda: True)
 
 
 @pytest.fixture(autouse=True)

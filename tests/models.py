@@ -8,7 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from attnshare.model.devices import resolve
-from attnshare.model.options import LoadOptions
+from attnshare.options import LoadOptions
 from attnshare.prompt import indices
 from experiments.random_models import CHAT as CHAT
 from experiments.random_models import VOCAB
@@ -75,7 +75,8 @@ FAMILIES = {
         "mamba_chunk_size": 16, "shared_intermediate_size": 16}, "plain"),
     "nemotron-h": ("nemotron_h", SHAPE | {
         "layers_block_type": ["mamba", "attention", "mamba", "attention"], "head_dim": 8, "mamba_num_heads": 8,
-        "mamba_head_dim": 8, "ssm_state_size": 8, "n_groups": 1, "chunk_size": 16}, "plain"),
+        "mamba_head_dim": 8, "ssm_state_size": 8, "n_groups": 1, "chunk_size": 16,
+        "time_step_min": 1e-9}, "plain"),  # transformers clamps the step in a prefill, and not while it decodes
 }  # fmt: skip
 HYBRIDS = ["lfm2", "falcon-h1", "qwen3.5", "qwen3-next", "granite4", "nemotron-h"]
 
@@ -128,7 +129,15 @@ def tiny_t5():
 def eager(model, prompt, answer=None):
     """Log-probability, top-1 flag and mass by span, from one pass over everything."""
     answer = prompt.answers[0] if answer is None else answer
-    ids = batch(prompt.ids + answer)
+    if model.config.model_type not in ("phi3", "doge"):
+        return one_pass(model, prompt, prompt.ids + answer[:-1], answer)
+    # Their predictions depend on the length of the pass, so each token has its own, as in decoding.
+    steps = [one_pass(model, prompt, prompt.ids + answer[:n], answer[n : n + 1]) for n in range(len(answer))]
+    return sum(step[0] for step in steps), all(step[1] for step in steps), steps[0][2]
+
+
+def one_pass(model, prompt, ids, answer):
+    ids = batch(ids)
     mask = torch.ones_like(ids)
     mask[0, indices(prompt.masked)] = 0
     options = {"position_ids": batch(range(ids.shape[1]))}
@@ -138,9 +147,11 @@ def eager(model, prompt, answer=None):
     output = model(ids, attention_mask=mask, output_attentions=True, use_cache=False, **options)
     if model.config.model_type == "bloom":
         del model.transformer.build_alibi_tensor
-    logits = output.logits[0, len(prompt.ids) - 1 : -1].float()
+    logits = output.logits[0, -len(answer) :].float()
     log_prob = float(logits.log_softmax(-1)[range(len(answer)), answer].sum())
-    layers = [layer[0, :, prompt.reads[0]].float().mean(1).cpu() for layer in output.attentions if layer is not None]
+    layers = [
+        layer[0, :, prompt.rows_read[0]].float().mean(1).cpu() for layer in output.attentions if layer is not None
+    ]
     mass = {name: np.stack(layers)[..., indices(span)].sum(-1) for name, span in prompt.spans.items()}
     return log_prob, tuple(logits.argmax(-1).tolist()) == answer, mass
 

@@ -51,8 +51,8 @@ def simulated(seed=0, haystacks=21, needles=12, slope=1.5):
 
 def prompts_of(task, tokenizer, index=0):
     """Each version of one of a task's questions, with its text and the prompt that scores its answer."""
-    posed = task.with_padding(task.units()[index]).item
-    for question in task.in_each_condition(tokenizer, posed):
+    item = task.with_padding(task.units()[index]).item
+    for question in task.in_each_condition(tokenizer, item):
         style = task.style(tokenizer, question)
         yield question, style.write(question), answer_prompt(question, style)
 

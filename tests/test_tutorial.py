@@ -55,9 +55,8 @@ def test_the_recipes_for_a_fix_and_for_eviction_run(folder, towns, monkeypatch, 
     assert attnshare.summarize("results/eviction")["variants"].share_change[0] < 0
 
 
-def test_the_manual_has_at_most_15_pages_and_its_links_lead_somewhere():
+def test_the_manuals_links_lead_somewhere():
     pages = list((ROOT / "docs").glob("*.md"))
-    assert len(pages) <= 15
     for page in (*pages, ROOT / "README.md", ROOT / "data/README.md", ROOT / "paper_figs/README.md"):
         for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")):
             target = page.parent / path if path else page

@@ -8,13 +8,23 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from attnshare.analysis.statistics.groups import given
 from attnshare.errors import AttnshareError
 from attnshare.judging.said import said
 from attnshare.output import brief
+from attnshare.results.column_types import given
 
 ABOUT_QUESTION = ["id", "question", "question_text", "expected", "choices"]
-OF_EACH_RUN = ["output", "correct", "diagnosis", "source", "golds"]
+OF_EACH_RUN = [
+    "output",
+    "correct",
+    "diagnosis",
+    "source",
+    "golds",
+    "risk",
+    "unsupported_sentences",
+    "sentences",
+    "sentence_passages",
+]
 
 
 class Paired(NamedTuple):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from attnshare.analysis.display.numbers import short_names
 from attnshare.errors import AttnshareError, suggest
-from attnshare.results.folder import arm_name
+from attnshare.results.folder import full_name
 
 AS_MEASURED = {"model": "measured model", "variant": "measured variant"}  # where renamed trials keep their real names
 
@@ -19,7 +19,7 @@ AS_MEASURED = {"model": "measured model", "variant": "measured variant"}  # wher
 class Renaming:
     models: Mapping[str, str] = field(default_factory=dict)
     variants: Mapping[str, str] = field(default_factory=dict)
-    arms: Mapping[str, str] = field(default_factory=dict)
+    model_variants: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rename: Mapping[str, str] | None, trials: pd.DataFrame) -> "Renaming":
@@ -38,14 +38,16 @@ class Renaming:
         if any(len(set(names.values())) < len(names) for names in (models, variants)):
             raise AttnshareError("Two models or variants would get the same name, and could not be told apart.")
         pairs = trials[["model", "variant"]].drop_duplicates().itertuples(index=False)
-        arms = {arm_name(model, variant): arm_name(models[model], variants[variant]) for model, variant in pairs}
-        return cls(models, variants, arms)
+        model_variants = {
+            full_name(model, variant): full_name(models[model], variants[variant]) for model, variant in pairs
+        }
+        return cls(models, variants, model_variants)
 
     def in_table(self, table: pd.DataFrame) -> pd.DataFrame:
         if not self.models:
             return table
         names = {"model": self.models, "variant": self.variants, "fix": self.variants}
-        return table.replace(names | {"reference": {**self.variants, **self.arms}})
+        return table.replace(names | {"reference": {**self.variants, **self.model_variants}})
 
     def in_trials(self, trials: pd.DataFrame) -> pd.DataFrame:
         if not self.models:

@@ -9,16 +9,17 @@ import pandas as pd
 
 from attnshare.errors import AttnshareError, suggest
 from attnshare.readers.head_lists import HeadList, read_head_list
+from attnshare.results import migrations
 from attnshare.results.attention import PROMPTS, StoredMasses, stored_masses
+from attnshare.results.columns import COLUMNS
 from attnshare.results.folder import ATTENTION, mass_column
 from attnshare.results.sources import Source
 from attnshare.share import READ_AT, TOP_K, ranked, share
 
 MOST_COUNTS = 64
 # These columns were taken in the stored heads, and cannot be had for any others.
-OF_STORED_HEADS = ["share_short", "share_sink", "share_distractors", "share_filler", "share_rivals", "share_answer"]
+OF_STORED_HEADS = [name for name, column in COLUMNS.items() if column.is_share and name != "share"]
 OF_STORED_HEADS += ["gold_first", "gold_first_short", "share_golds", "share_top_document", "top_document", "heads"]
-OF_STORED_HEADS += ["share_words", "share_words_short", "share_peak", "share_copies"]
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,7 @@ class Selection:
         has_share = trials["share"].notna() if "share" in trials else pd.Series(False, trials.index)
         if column != "share" and (column not in trials or trials[column][has_share].isna().any()):
             raise AttnshareError(
-                f"{name} has trials without share_answer: format 1 did not read the deciding token, and has "
-                f"no {ATTENTION}/. Measure again in a new folder."
+                f"{name} has trials without share_answer: {migrations.NO_DECIDING_TOKEN}. Use a new folder."
             )
         if not self.heads and self.counts == (TOP_K,):
             if column == "share":
@@ -73,7 +73,7 @@ class Selection:
         shares = shares[~shares.index.duplicated()].reindex(trials["trial"]).set_axis(trials.index)
         if n_lacking := int((shares.iloc[:, 0].isna() & has_share).sum()):
             raise AttnshareError(
-                f"{n_lacking:,} trials of {name} are missing from its {ATTENTION}/: they are of format 1, were "
+                f"{n_lacking:,} trials of {name} are missing from its {ATTENTION}/: {migrations.NO_ATTENTION}, were "
                 "stored without it, or it is damaged. Run the experiment again, or else use a new folder."
             )
         if not self.heads and TOP_K in self.counts:  # the trials have this one before it was rounded to half precision

@@ -9,7 +9,7 @@ from attnshare.analysis.comparing import Comparison, compared
 from attnshare.errors import AttnshareError
 from attnshare.output import require_output
 from attnshare.pages.comparison import write_comparison
-from attnshare.results.sources import Source, trials_for_user
+from attnshare.results.sources import Source, read_trials
 
 
 def compare(
@@ -30,7 +30,7 @@ def compare(
     if out is not None:
         require_output(Path(out), (".html", ".htm"))
     names = ("OLD" if isinstance(old, pd.DataFrame) else str(old), "NEW" if isinstance(new, pd.DataFrame) else str(new))
-    comparison = compared(trials_for_user([old]), trials_for_user([new]), names, fail_if_worse, allow_missing)
+    comparison = compared(read_trials([old])[0], read_trials([new])[0], names, fail_if_worse, allow_missing)
     if out is not None:
         write_comparison(comparison, names, Path(out))
     return comparison

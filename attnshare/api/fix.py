@@ -8,7 +8,7 @@ import pandas as pd
 
 from attnshare import defaults
 from attnshare.errors import AttnshareError
-from attnshare.model.options import LoadOptions
+from attnshare.options import LoadOptions
 from attnshare.question import Document, Question
 from attnshare.questions.fixes import fixes_of
 from attnshare.questions.gold import with_gold

@@ -14,7 +14,7 @@ from attnshare.inspection import cleaning, saving
 from attnshare.inspection.result import Inspection, as_row
 from attnshare.inspection.steps import Inspector
 from attnshare.judging.judge import judge_of
-from attnshare.model.options import LoadOptions, thought_budget
+from attnshare.options import LoadOptions, thought_budget
 from attnshare.pages.inspection import write_inspection
 from attnshare.question import Question
 from attnshare.questions.ask import require_fit
@@ -32,6 +32,8 @@ from attnshare.readers.documents.prompt_file import (
 )
 from attnshare.readers.messages.values import Messages
 from attnshare.share import REPLY_HEADS, TOP_K
+from attnshare.tasks.examples.wording import QuestionWording
+from attnshare.tasks.settings import validate
 from attnshare.writing_systems import SURROGATE
 
 QUESTIONS_AT_ONCE = 64
@@ -48,6 +50,8 @@ def inspect(
     fields: Mapping[str, str] | None = None,
     judge: str | Callable[..., bool] | None = None,
     fix: Any = None,
+    system: str | Path | None = None,
+    template: Any = None,
     think: int = 0,
     chat_args: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
@@ -67,7 +71,8 @@ def inspect(
     messages. With `questions`, a list or a file, the result is a DataFrame with a row for each. `fields` says which of
     its columns hold the question and the answer, and `judge` is "meaning", "words" or a function.
     `heads` are pairs, or a file of them, to read in place of the model's retrieval heads. `fix`, such as "keep:3",
-    asks again in another way. With `think`, the model first thinks for up to so many tokens.
+    asks again in another way. `system` and `template` are those of `probe`.
+    With `think`, the model first thinks for up to so many tokens.
     """
     options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer)
     given = [one for document in documents for one in (document if isinstance(document, list | tuple) else [document])]
@@ -81,6 +86,14 @@ def inspect(
     chosen_judge = judge_of(judge)
     chosen_fix = _one_fix(fix, has_prompt=prompt is not None)
 
+    words = {key: value for key, value in (("system", system), ("template", template)) if value is not None}
+    if words and prompt is not None:
+        raise AttnshareError("A prompt of your own is taken as it is, so system and template do not apply.")
+    wording = validate(QuestionWording, words)
+    if not wording.asks_last:
+        raise AttnshareError(
+            "inspect reads attention from the question, so the template must have it after the documents."
+        )
     if questions is None:
         answers = () if answer is None else (_checked(answer, "answer"),)
         asked = [Question("" if question is None else _checked(question, "question"), answers=answers)]
@@ -103,7 +116,7 @@ def inspect(
     opened = open_model(model, options)
     prompt_tokenizer = opened.prompt_tokenizer.with_chat(thought_budget(think), chat_args)
     if content is None:
-        style = Style(prompt_tokenizer, prompt_tokenizer.uses_chat(None))
+        style = Style(prompt_tokenizer, prompt_tokenizer.uses_chat(None), wording.template, system=wording.system)
         asked = [one.with_documents(chunks) for one in asked]
     else:
         style = Style(prompt_tokenizer, chat=not isinstance(content, str))

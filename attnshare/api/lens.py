@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Reading
+from attnshare.reading import Reading
 
 Cache = Mapping[str, Any] | Sequence[Any]
 

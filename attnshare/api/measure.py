@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from attnshare import defaults
-from attnshare.engine.hook_list import Hook
+from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError, SomeModelsFailed
-from attnshare.model.options import LoadOptions, as_recorded
+from attnshare.hook_list import Hook
+from attnshare.options import LoadOptions, as_recorded
 from attnshare.output import slug
-from attnshare.results.folder import BASE
 from attnshare.results.privacy import errors_without_quotes
 from attnshare.results.sources import stored_trials
 from attnshare.sweep.batches import Shard
 from attnshare.sweep.experiment import RESULTS, Entry, Experiment, probe_folder, read_experiment
-from attnshare.sweep.variant import Variant
-from attnshare.tasks.examples.task import Examples
+from attnshare.tasks.examples.own_rows import OwnRows
 from attnshare.tasks.probing import probe_task
+from attnshare.variant import Variant, variants_of
 
 if TYPE_CHECKING:
     from attnshare.sweep.plan import Plan
@@ -57,6 +57,7 @@ def probe(
     keep_outputs: bool = True,
     keep_labels: Sequence[str] | None = None,
     max_new_tokens: int | None = None,
+    check_sentences: bool = True,
     skip_long: bool = False,
     attention: bool = True,
     attribute: bool = False,
@@ -66,6 +67,9 @@ def probe(
     control: bool = False,
     config: Mapping[str, Any] | None = None,
     hooks: Sequence[Hook] = (),
+    cache: str | Sequence[str] | None = None,
+    weights: str | Sequence[str] | None = None,
+    checkpoint: str | Path | Sequence[str | Path] | None = None,
     think: int | Sequence[int] | None = None,
     chat_args: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
@@ -86,15 +90,25 @@ def probe(
     Without `keep_outputs`, no text is stored, and only the labels that `keep_labels` names.
     `variant` names this version of the model, so that it can share a folder with others. `ablate` lists heads to
     silence, and `control` adds as many random ones. `hooks` are TransformerLens's (name, function) pairs.
+    `cache`, `weights` and `checkpoint` list compressed versions of the model, each of which runs beside it.
     With `attribute`, needle trials also store what each head writes into the answer's logit.
     `think` lists budgets for a thought, in tokens, and each becomes a variant. `chat_args` go to the chat template.
     """
     options = LoadOptions(device, dtype, device_map, trust_remote_code, revision, tokenizer, as_recorded(config))
-    changes = Variant.of(variant, ablate=ablate, control=control, hooks=hooks, chat_args=chat_args)
-    variants = changes.for_each_budget(think)
+    variants = variants_of(
+        variant=variant,
+        control=control,
+        ablate=ablate,
+        hooks=hooks,
+        think=think,
+        chat_args=chat_args,
+        cache=cache,
+        weights=weights,
+        checkpoint=checkpoint,
+    )
     if chat_template is None and data is None and (think is not None or chat_args):
         chat_template = True  # so that every budget is asked in the same way
-    if changes.hooks and out is not None and changes.name in (None, BASE):
+    if variants[0].hooks and out is not None and variants[0].name in (None, BASE):
         raise AttnshareError("Hooks change the model, so to store their trials, name them: pass variant= with out=.")
     with errors_without_quotes(not keep_outputs):
         task = probe_task(
@@ -119,6 +133,7 @@ def probe(
             keep_outputs=None if keep_outputs else False,
             keep_labels=keep_labels or None,
             max_new_tokens=max_new_tokens,
+            check_sentences=None if check_sentences else False,
             skip_long=skip_long or None,
             attribute=attribute or None,
             attention=attention and out is not None,
@@ -129,7 +144,7 @@ def probe(
 
     opened = open_model(model, options)
     if show_prompt:
-        if not isinstance(task, Examples):
+        if not isinstance(task, OwnRows):
             raise AttnshareError("show_prompt is for your own questions and documents. Give those as data.")
         prompts = [task.first_prompt(opened.prompt_tokenizer.with_chat(one.think, one.chat_args)) for one in variants]
         return pd.DataFrame({"variant": [one.label(None) for one in variants], "prompt": prompts})
@@ -140,7 +155,7 @@ def probe(
         folder = probe_folder(entries[0], dtype) if out is DEFAULT_FOLDER else Path(out or scratch)
         planned = plan(Experiment(task, tuple(entries)), options, folder, ready=opened)
         Sweep(audit=audit, keep_loaded=opened is model, is_scratch=out is None).run(planned)
-        return stored_trials(folder, planned.arm_names)
+        return stored_trials(folder, planned.full_names)
 
 
 def plan_run(
@@ -190,7 +205,7 @@ def run(
         failures = Sweep(workers, scheduler, audit, keep_loaded=is_users_model).run(planned)
     if failures:
         raise SomeModelsFailed("\n".join([*failures.values(), f"The other models' trials are in {planned.out}."]))
-    return stored_trials(planned.out, planned.arm_names)
+    return stored_trials(planned.out, planned.full_names)
 
 
 def profile(
@@ -203,6 +218,9 @@ def profile(
     chat_template: bool | None = None,
     think: int | Sequence[int] | None = None,
     chat_args: Mapping[str, Any] | None = None,
+    cache: str | Sequence[str] | None = None,
+    weights: str | Sequence[str] | None = None,
+    checkpoint: str | Path | Sequence[str | Path] | None = None,
     audit: bool = True,
     config: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
@@ -227,7 +245,7 @@ def profile(
     opened = [open_model(model, options) for model in models]
     if out is DEFAULT_FOLDER:
         out = RESULTS / "-".join(["profile", *(slug(Path(model.name).name) for model in opened)])[:120]
-    variants = Variant.of(chat_args=chat_args).for_each_budget(think)
+    variants = variants_of(think=think, chat_args=chat_args, cache=cache, weights=weights, checkpoint=checkpoint)
     if chat_template is None and (think is not None or chat_args):
         chat_template = True
     settings: dict[str, Any] = {"kind": kind, "seed": seed, "chat_template": chat_template}
@@ -239,6 +257,8 @@ def profile(
         for given, model, of_model in zip(models, opened, profiles, strict=True):  # all have been checked by now
             for of_variant in of_model:
                 of_variant.run(minutes / len(variants), audit)
+                if of_variant.model is not model:
+                    of_variant.model.unload()
             if model is not given:
                 model.unload()
         return stored_trials(folder, [of_variant.name for of_model in profiles for of_variant in of_model])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import attnshare
+from attnshare.analysis.finding import RUN
 from attnshare.cli.options import All, Json, Results, listed
 from attnshare.cli.terminal import say, say_json, say_table
 from attnshare.errors import AttnshareError, suggest
@@ -113,11 +114,11 @@ def say_summary(opened: "results.Results", everything: bool = False, reserved: i
         raise AttnshareError(
             "These trials support no fit and no table: they need a loss that varies, with a share or a length."
         )
-    from attnshare.analysis.findings.catalogue import CODE, heading_of
+    from attnshare.analysis.finding import CODE, heading_of
 
     heading = heading_of(opened.findings)
     # The first finding about a design names it, and so heads the others.
-    first = next((finding for finding in opened.findings if finding.table != "plan"), None)
+    first = next((finding for finding in opened.findings if finding.table != RUN), None)
     findings = [
         finding.without(() if finding is first else heading) for finding in opened.findings if finding.table != CODE
     ]

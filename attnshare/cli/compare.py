@@ -38,6 +38,7 @@ def compare(
         ("Missing", found.missing, {}),
         ("Broken", found.broken, replies),
         ("Mended", found.mended, replies),
+        ("Became unsupported", found.became_unsupported, replies),
     ):
         shown = rows if everything else rows.head(MOST_SHOWN)
         texts = (

@@ -9,6 +9,8 @@ import attnshare
 from attnshare import defaults
 from attnshare.cli.options import (
     FIELD_HELP,
+    SYSTEM_HELP,
+    TEMPLATE_HELP,
     ChatArg,
     Json,
     JudgeName,
@@ -50,6 +52,8 @@ def inspect(
     fix: Annotated[
         str | None, Option(help="Also ask in this way: keep:N, sort, highlight or sharpen:X.", metavar="NAME")
     ] = None,
+    system: Annotated[str | None, Option(help=SYSTEM_HELP)] = None,
+    template: Annotated[str | None, Option(help=TEMPLATE_HELP)] = None,
     think: Annotated[int, Option(help="Let the model think first, for up to so many tokens.")] = 0,
     chat_arg: ChatArg = None,
     as_json: Json = False,
@@ -75,6 +79,8 @@ def inspect(
         judge=judge,
         heads=heads,
         fix=fix,
+        system=system,
+        template=template,
         think=think,
         chat_args=chat_args(chat_arg),
         fields=field_mapping(field),
@@ -111,6 +117,8 @@ def _say_rows(rows: list[dict[str, Any]], as_json: bool) -> None:
     for key, heading in (("correct", "correct"), ("fixed_correct", "correct with the fix")):
         if key in rows[0]:
             table[heading] = [{True: "yes", False: "no", None: ""}[row[key]] for row in rows]
+    if "diagnosis" in rows[0]:
+        table["diagnosis"] = [row["diagnosis"] or "" for row in rows]
     say_table("Each question's answer and its source", list(table), list(zip(*table.values(), strict=True)))
 
 

@@ -27,6 +27,7 @@ for command in (
     analyse.report,
     verify.replay,
     verify.check,
+    verify.heads,
     inspect.inspect,
 ):
     app.command()(command)

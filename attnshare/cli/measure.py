@@ -12,6 +12,8 @@ from attnshare import defaults
 from attnshare.cli.analyse import say_summary
 from attnshare.cli.options import (
     FIELD_HELP,
+    SYSTEM_HELP,
+    TEMPLATE_HELP,
     All,
     ChatArg,
     JudgeName,
@@ -21,11 +23,12 @@ from attnshare.cli.options import (
     chat_args,
     field_mapping,
     listed,
+    with_change_options,
     with_loading_options,
 )
 from attnshare.cli.terminal import progress_bar, say, say_table, warn
 from attnshare.errors import SomeModelsFailed
-from attnshare.model.options import LoadOptions
+from attnshare.options import LoadOptions
 from attnshare.results.folder import read_record
 from attnshare.sweep.watcher import Watcher, watching
 
@@ -55,8 +58,10 @@ def _variant_option(text: str, *flags: str, **more: Any) -> Any:
 
 
 @with_loading_options()
+@with_change_options()
 def probe(
     loading: Loading,
+    changes: dict[str, Any],
     model: Model = defaults.MODEL,
     kind: Kind = None,
     lengths: Annotated[
@@ -90,10 +95,8 @@ def probe(
     everything: All = False,
     data: Annotated[Path | None, _data_option("Run your own rows, a benchmark's file, or a folder of RULER's.")] = None,
     field: Annotated[list[str] | None, _data_option(FIELD_HELP, metavar="NAME=COLUMN")] = None,
-    template: Annotated[
-        str | None, _data_option("The prompt with {documents} and {question}, as text or JSON messages, or its file.")
-    ] = None,
-    system: Annotated[str | None, _data_option("A system message, or its file.")] = None,
+    template: Annotated[str | None, _data_option(TEMPLATE_HELP)] = None,
+    system: Annotated[str | None, _data_option(SYSTEM_HELP)] = None,
     document_template: Annotated[
         str | None, _data_option("How each document is written, with {text}, {title} and {index}.")
     ] = None,
@@ -116,9 +119,9 @@ def probe(
     max_new_tokens: Annotated[
         int | None, _data_option("The most tokens that a reply may have.", show_default="256")
     ] = None,
+    check_sentences: Annotated[bool, _data_option("Say which sentences the documents do not support.")] = True,
     skip_long: Annotated[bool, _data_option("Leave out rows that do not fit the window.", "--skip-long")] = False,
     variant: Annotated[str | None, _variant_option("Store the trials under this name, beside the model's.")] = None,
-    ablate: Annotated[str | None, _variant_option("Silence these heads.", metavar="L.H,...")] = None,
     control: Annotated[bool, _variant_option("Also run with as many random heads silenced.", "--control")] = False,
 ) -> None:
     """Measure a model on needle trials or on your data, say what they show, draw figures and write a report."""
@@ -149,16 +152,17 @@ def probe(
             keep_outputs=keep_outputs,
             keep_labels=keep_labels and keep_labels.split(","),
             max_new_tokens=max_new_tokens,
+            check_sentences=check_sentences,
             skip_long=skip_long,
             attention=attention,
             attribute=attribute,
             audit=audit,
             variant=variant,
-            ablate=ablate,
             control=control,
             think=listed(think),
             chat_args=chat_args(chat_arg),
             out=out or DEFAULT_FOLDER,
+            **changes,
             **loading,
         )
     if show_prompt:
@@ -169,8 +173,10 @@ def probe(
 
 
 @with_loading_options()
+@with_change_options(without=["ablate"])
 def profile(
     loading: Loading,
+    changes: dict[str, Any],
     models: Annotated[list[str], Argument(help="The models: Hub ids or folders.")],
     max_length: Annotated[int | None, Option(help="Stop at this many tokens.", show_default="the window")] = None,
     minutes: Annotated[
@@ -206,6 +212,7 @@ def profile(
             chat_args=chat_args(chat_arg),
             audit=audit,
             out=out or DEFAULT_FOLDER,
+            **changes,
             **loading,
         )
     assert watcher.folder
@@ -230,7 +237,7 @@ def run(
     audit: Audit = True,
 ) -> None:
     """Run an experiment file. The same command resumes it."""
-    from attnshare.analysis.findings.run import audit_findings
+    from attnshare.analysis.topics.run import audit_findings
     from attnshare.api.measure import plan_run
 
     if dry_run:
@@ -266,12 +273,14 @@ def _measuring() -> Iterator[Watcher]:
 
 def say_results(out: Path, everything: bool) -> None:
     """Print what a folder shows, and write its figures and pages."""
-    from attnshare.analysis.findings.profile import profile_answers
+    from attnshare.analysis.profile_answer import profile_answers
     from attnshare.api.analyse import open_results
     from attnshare.pages.report import write_report
+    from attnshare.results.column import Holds
+    from attnshare.results.contents import holds
 
     results = open_results([out])
-    has_replies = "output" in results.trials and "golds" in results.trials
+    has_replies = holds(results.trials, Holds.QUESTIONS)
     answers = profile_answers(results)
     for answer in answers:
         say_table(answer.title, answer.headings, answer.rows, end="\n")

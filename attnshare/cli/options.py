@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from attnshare.errors import AttnshareError
+from attnshare.variant import CHANGES
 
 Command = Callable[..., None]
 Loading = dict[str, Any]  # the options for loading a model, as keyword arguments of a public function
@@ -25,11 +26,17 @@ Think = Annotated[
     Option(help="Let the model think first, for up to so many tokens. Each budget is a variant.", metavar="N,..."),
 ]
 ChatArg = Annotated[list[str] | None, Option(help="Pass a variable to the chat template.", metavar="KEY=VALUE")]
+SYSTEM_HELP = "A system message, or its file."
+TEMPLATE_HELP = "The prompt with {documents} and {question}, as text or JSON messages, or its file."
 FIELD_HELP = "Say which column is the question, answer, documents, context, choices or reply. Repeat it for each."
 
 
 def _loading_option(name: str, kind: Any, default: Any, text: str, *flags: str, **more: Any) -> inspect.Parameter:
-    annotation = Annotated[kind, Option(*flags, help=text, rich_help_panel="Loading the model", **more)]
+    return _parameter(name, kind, default, Option(*flags, help=text, rich_help_panel="Loading the model", **more))
+
+
+def _parameter(name: str, kind: Any, default: Any, option: Any) -> inspect.Parameter:
+    annotation = Annotated[kind, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
@@ -43,19 +50,33 @@ LOADING_OPTIONS = (
 )
 
 
+CHANGE_OPTIONS = [
+    _parameter(name, str | None, None, Option(metavar=flag[0], help=flag[1], rich_help_panel="Variants"))
+    for name, change in CHANGES.items()
+    if (flag := change.flag)
+]
+
+
 def with_loading_options(without: Sequence[str] = ()) -> Callable[[Command], Command]:
     """Give a command the flags for loading a model. It receives their values together, as its argument `loading`."""
-    added = [option for option in LOADING_OPTIONS if option.name not in without]
+    return _with_options("loading", [option for option in LOADING_OPTIONS if option.name not in without])
 
+
+def with_change_options(without: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the flags that change a model. It receives their values together, as its argument `changes`."""
+    return _with_options("changes", [option for option in CHANGE_OPTIONS if option.name not in without])
+
+
+def _with_options(argument: str, added: Sequence[inspect.Parameter]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def with_flags(**arguments: Any) -> None:
-            loading = {option.name: arguments.pop(option.name) for option in added}
-            if "config" in loading:
-                loading["config"] = config_changes(loading["config"])
-            command(**arguments, loading=loading)
+            values = {option.name: arguments.pop(option.name) for option in added}
+            if "config" in values:
+                values["config"] = config_changes(values["config"])
+            command(**arguments, **{argument: values})
 
-        kept = [option for option in inspect.signature(command).parameters.values() if option.name != "loading"]
+        kept = [option for option in inspect.signature(command).parameters.values() if option.name != argument]
         vars(with_flags)["__signature__"] = inspect.Signature([*kept, *added])
         with_flags.__annotations__ = {option.name: option.annotation for option in (*kept, *added)}
         return with_flags

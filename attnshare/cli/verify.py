@@ -1,4 +1,4 @@
-"""The commands `replay` and `check`."""
+"""The commands `replay`, `check` and `heads`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 import attnshare
 from attnshare.cli.options import Json, Loading, Model, with_loading_options
-from attnshare.cli.terminal import say, say_json
-from attnshare.model.options import LoadOptions
+from attnshare.cli.terminal import say, say_json, say_table
+from attnshare.options import LoadOptions
 
 
 @with_loading_options(without=["config", "revision"])
@@ -16,12 +16,13 @@ def replay(
     loading: Loading,
     trials: Annotated[str, Argument(help="A result folder, or a table of trials.")],
     data: Annotated[Path | None, Option(help="The data file that the trials were measured on.")] = None,
+    trial: Annotated[str | None, Option(help="Replay only the trial that has this id.", metavar="ID")] = None,
     show: Annotated[bool, Option("--show", help="Only print each prompt, with its spans marked.")] = False,
 ) -> None:
     """Measure stored trials again from their seeds or their data, and print one JSON line for each."""
     from attnshare.api.replay import open_replay
 
-    opened = open_replay(trials, LoadOptions(**loading), data)
+    opened = open_replay(trials, LoadOptions(**loading), data, trial)
     if show:
         for text in opened.shown():
             say(text)
@@ -58,6 +59,19 @@ def check(
     say(f"Window:    {facts['window']:,} tokens" if facts["window"] else "Window:    none (relative positions)")
     memory, weights = facts["memory_bytes"] / 1e9, facts["weight_bytes"] / 1e9
     say(f"Memory:    up to about {memory:.1f} GB at {facts['length']:,} tokens, of which the weights are {weights:.1f}")
+
+
+@with_loading_options()
+def heads(
+    loading: Loading,
+    model: Model,
+    out: Annotated[Path, Option(help="Write the files into this folder.")],
+) -> None:
+    """Find the heads that must keep their cache, and write them as DuoAttention and HeadKV read them."""
+    table = attnshare.heads(model, out=out, **loading)
+    rows = [[str(row.layer), str(row.head), str(row.kv_head), f"{row.score:.3f}"] for row in table.head(8).itertuples()]
+    say_table("The heads that retrieve most", ("layer", "head", "key-value head", "score"), rows)
+    say(f"Files: {out}")
 
 
 def _tokens(tokens: list[str]) -> str:

@@ -21,7 +21,7 @@ from transformers.pytorch_utils import Conv1D
 from attnshare.engine.branch import Branch
 from attnshare.engine.forward import current
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Attribution
+from attnshare.reading import Attribution
 
 Rows = Float[Tensor, "row width"]
 FEED_FORWARD_NAMES = ("mlp", "feed_forward", "block_sparse_moe", "ffn")
@@ -119,8 +119,8 @@ class Attributor:
         likeliest = head.gave.topk(2).indices
         others = torch.where(likeliest[:, 0] == wanted, likeliest[:, 1], likeliest[:, 0])
         for row, branch in enumerate(branches):
-            if branch.prompt.against is not None:
-                others[row] = branch.prompt.against
+            if branch.prompt.reads.against is not None:
+                others[row] = branch.prompt.reads.against
 
         scale = self._logit_multiplier(logits.float().cpu(), head.gave)
         truth = scale * (head.gave[rows, wanted] - head.gave[rows, others])

@@ -12,7 +12,8 @@ from torch.nn.functional import pad
 
 from attnshare.engine import kernels
 from attnshare.engine.cache import Cache, States
-from attnshare.engine.kernels import Batch, LayerSpec, Mask, to_device
+from attnshare.engine.hook_points import KEYS, VALUES
+from attnshare.engine.kernels import Batch, Dropped, LayerSpec, Mask, to_device
 from attnshare.engine.readout import Readout, View
 from attnshare.engine.tree import Piece
 
@@ -106,6 +107,39 @@ class Masked:
         ]
         self._prepare_masks(groups, columns, cache, device)
         self._prepare_readout(groups, columns, cache, device)
+        self._prepare_evictions(groups, cache, device)
+        # A piece whose keys or values are hooked is alone in its group.
+        self.with_own_keys = [
+            (entry, group.pieces[0], columns[entry][0], cache.positions[group.slots[columns[entry][0]]])
+            for entry, group in enumerate(groups)
+            if group.pieces[0].has_own_keys
+        ]
+
+    def _prepare_evictions(self, groups: Sequence[Group], cache: Cache, device: torch.device) -> None:
+        """Send the device the keys that each piece has lost, as [layer, kv_head, piece, key]."""
+        self.dropped: Tensor | None = None
+        pieces = [(group, piece) for group in groups for piece in group.pieces]
+        shapes = [piece.eviction.is_dropped.shape[:2] for _, piece in pieces if piece.eviction]
+        if not shapes:
+            return
+        dropped = np.zeros((*shapes[0], len(pieces), self.slots.shape[1]), dtype=bool)
+        for number, (group, piece) in enumerate(pieces):
+            if piece.eviction:
+                tokens = cache.positions[group.slots]
+                in_context = np.flatnonzero(tokens < piece.eviction.is_dropped.shape[-1])
+                dropped[:, :, number, in_context] = piece.eviction.is_dropped[..., tokens[in_context]]
+        self.dropped = to_device(dropped, device)
+
+    def _hooked(self, kind: str, layer: int, states: Batch) -> Batch:
+        """Lay a piece's keys or values out over its own tokens, and pass them through its hooks."""
+        for entry, piece, columns, tokens in self.with_own_keys:
+            if piece.branch and (kind, layer) in piece.hooked_points:
+                by_token = states.new_zeros((piece.tokens.stop, len(states), states.shape[-1]))
+                by_token[tokens] = states[:, entry, columns].transpose(0, 1)
+                by_token = piece.branch.through_hooks(kind, layer, by_token, piece.tokens)
+                states = states.clone()  # it may be the cache itself
+                states[:, entry, columns] = by_token[tokens].transpose(0, 1)
+        return states
 
     def _prepare_masks(
         self, groups: Sequence[Group], columns: list[list[np.ndarray]], cache: Cache, device: torch.device
@@ -175,34 +209,43 @@ class Masked:
     def attend(self, spec: LayerSpec, queries: Queries, keys: States, values: States, out: Output) -> None:
         first_key, mask = self._mask(spec, queries)
         queries = self.rows(queries)
-        keys = self.slots(keys)[:, :, first_key:]
-        values = self.slots(values)[:, :, first_key:]
+        keys = self._hooked(KEYS, spec.layer, self.slots(keys))[:, :, first_key:]
+        values = self._hooked(VALUES, spec.layer, self.slots(values))[:, :, first_key:]
+        dropped = None
+        if self.dropped is not None:
+            dropped = self.dropped[spec.index][:, self.piece_of_row, first_key:].to(keys.device)
         if not self.is_all_explicit:
-            attend = kernels.fused_under_mask if spec.fusable else self._attend_explicitly
-            self.scatter(attend(spec, queries, keys, values, mask), out)
+            self.scatter(self._attend_with_every_row(spec, queries, keys, values, mask, dropped), out)
             if not self.readout:
                 return
             queries = self.explicit_rows(queries.flatten(1, 2))
             mask = self.explicit_rows(mask.flatten(0, 1)[None])[0]
+            dropped = None if dropped is None else self.explicit_rows(dropped.flatten(1, 2))
         assert self.readout
-        scores = kernels.explicit_scores(spec, queries, keys, mask)
+        scores = kernels.explicit_scores(spec, queries, keys, mask, dropped)
         if first_key:
             scores = pad(scores, (first_key, 0), value=-torch.inf)
         pattern = self.readout.attend(spec.layer, scores, spec.sinks)
         if self.readout.attributed:
             self.readout.note_taken(pattern, values, first_key)
         if self.is_all_explicit or spec.layer in self.readout.hooked_layers:
-            outputs = kernels.weighted_values(pattern[..., first_key:], values).contiguous()
-            self.readout.hook_outputs(spec.layer, outputs.flatten(1, 2))
-            self.scatter_explicit(outputs, out)
+            self.scatter_explicit(kernels.weighted_values(pattern[..., first_key:], values), out)
 
-    def _attend_explicitly(self, spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, mask: Mask) -> Batch:
-        """Attend without the fused kernel, a few rows at a time, so that the scores stay within `most_scores`."""
+    def _attend_with_every_row(
+        self, spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, mask: Mask, dropped: Dropped | None
+    ) -> Batch:
+        """Use the fused kernel where it can serve. Otherwise take a few rows at a time, within `most_scores`."""
+        if spec.fusable and dropped is None:
+            return kernels.fused_under_mask(spec, queries, keys, values, mask)
+        if spec.fusable and dropped is not None:
+            return kernels.fused_by_head(spec, queries, keys, values, mask, dropped)
         step = max(self.most_scores // (len(queries) * mask[:, 0].numel()), 1)
         outputs = []
-        for rows, rows_mask in zip(queries.split(step, dim=2), mask.split(step, dim=1), strict=True):
-            pattern = kernels.softmax(kernels.explicit_scores(spec, rows, keys, rows_mask), spec.sinks)
-            outputs.append(kernels.weighted_values(pattern, values))
+        for start in range(0, queries.shape[2], step):
+            rows = slice(start, start + step)
+            of_rows = None if dropped is None else dropped[:, :, rows]
+            scores = kernels.explicit_scores(spec, queries[:, :, rows], keys, mask[:, rows], of_rows)
+            outputs.append(kernels.weighted_values(kernels.softmax(scores, spec.sinks), values))
         return torch.cat(outputs, dim=2)
 
 

@@ -1,6 +1,6 @@
 """A branch is one continuation of a prompt: an answer to score, or a reply to decode.
 
-Each path through the model takes a list of branches, and writes its results on them. A branch's stem is the part of
+Each path through the model takes a list of branches, and writes its results on them. A branch's prefix is the part of
 its prompt that it may share with others. Its tail is the rest, from the first row that is read.
 """
 
@@ -15,9 +15,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from attnshare.engine.drafts import Drafter
+from attnshare.engine.hook_points import KEYS, VALUES
 from attnshare.engine.hooks import NO_HOOKS, HookedRows, Hooks
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Attribution, Ids, Prompt, Reading, Steps, indices, overlap
+from attnshare.prompt import Ids, Prompt, indices, overlap
+from attnshare.reading import Attribution, Reading, Steps
 from attnshare.share import Mass
 
 NO_ENDS: frozenset[int] = frozenset()
@@ -57,17 +59,49 @@ class Branch:
     @property
     def is_watched(self) -> bool:
         """Whether this is a reply whose attention is read at every step."""
-        return self.decodes and bool(self.prompt.watched)
+        return self.decodes and bool(self.prompt.reads.watched)
 
     @cached_property
     def tail(self) -> range:
         """The tokens from the first row that is read or changed to the last token whose prediction matters."""
-        start = min(self.prompt.reads[0].start, self.last_query)
-        if self.prompt.sharpening:
-            start = min(start, self.prompt.sharpening.start)
-        if self.prompt.changed_from is not None and self.hooked_layers:
-            start = min(start, self.prompt.changed_from)
+        start = min(self.prompt.rows_read[0].start, self.last_query, *self.change_starts)
         return range(start, self.last_query + max(len(self.answer), 1))
+
+    @cached_property
+    def hooks_start(self) -> int:
+        """The first row that hooks, ablations and edits are given."""
+        changes = self.prompt.changes
+        start = min(self.prompt.rows_read[0].start, self.last_query) if changes.start is None else changes.start
+        return min(start, changes.sharpening.start) if changes.sharpening else start
+
+    @cached_property
+    def own_hooks_start(self) -> int:
+        own_start = self.prompt.changes.own_start
+        return self.hooks_start if own_start is None else min(own_start, self.hooks_start)
+
+    @cached_property
+    def change_starts(self) -> list[int]:
+        """The rows at which something begins to change the branch. No piece of it spans one of these."""
+        starts = [self.hooks_start, self.own_hooks_start] if self.hooked_layers or self.hooked_points else []
+        if eviction := self.prompt.changes.eviction:
+            starts.append(eviction.is_dropped.shape[-1])
+        return starts
+
+    @cached_property
+    def hooked_points(self) -> frozenset[tuple[str, int]]:
+        return self.hooks.points_for(self.prompt)
+
+    @cached_property
+    def has_own_keys(self) -> bool:
+        """Whether a hook may change the keys or the values that the tail sees."""
+        return any(kind in (KEYS, VALUES) for kind, _ in self.hooked_points)
+
+    def hooked_among(self, tokens: range) -> range:
+        """Pick out the tokens whose rows hooks are given."""
+        return overlap(tokens, range(self.own_hooks_start, tokens.stop if self.decodes else self.tail.stop))
+
+    def through_hooks(self, kind: str, layer: int, states: Tensor, tokens: range) -> Tensor:
+        return self.hooks.states(kind, layer, states, self.hooked_rows(tokens))
 
     @cached_property
     def hooked_layers(self) -> frozenset[int]:
@@ -83,13 +117,13 @@ class Branch:
 
     def explicit_among(self, tokens: range) -> range:
         """Pick out the tokens whose attention must be computed in full, because they are hooked or read."""
-        if self.hooked_layers:
-            return overlap(tokens, range(self.tail.start, tokens.stop if self.decodes else self.tail.stop))
+        if self.hooked_layers and self.hooked_among(tokens):
+            return overlap(tokens, range(self.tail.start, self.hooked_among(tokens).stop))
         if not self.is_read:
             return range(0)
         if self.is_watched:
             return overlap(tokens, range(self.last_query, tokens.stop))
-        reads = self.prompt.reads
+        reads = self.prompt.rows_read
         return overlap(tokens, range(min(rows.start for rows in reads), max(rows.stop for rows in reads)))
 
     def reads_among(self, tokens: range) -> Iterator[tuple[int, range]]:
@@ -101,14 +135,14 @@ class Branch:
             for token in overlap(tokens, range(self.last_query, tokens.stop)):
                 yield token - self.last_query, range(token, token + 1)
         elif self.is_read:
-            yield from ((number, rows) for number, rows in enumerate(self.prompt.reads) if overlap(rows, tokens))
+            yield from ((number, rows) for number, rows in enumerate(self.prompt.rows_read) if overlap(rows, tokens))
 
     def keeps_every_token(self, read: int) -> bool:
         """Tell whether the attention of a read is kept on each single token, and not only on the spans."""
-        return self.prompt.per_token and (read == 0 or self.is_watched)
+        return self.prompt.reads.per_token and (read == 0 or self.is_watched)
 
     def hooked_rows(self, tokens: range) -> HookedRows:
-        return HookedRows(self.prompt, tokens, self.hook_contexts)
+        return HookedRows(self.prompt, tokens, self.hook_contexts, is_users=tokens.start >= self.hooks_start)
 
     @cached_property
     def drafter(self) -> Drafter:
@@ -116,16 +150,16 @@ class Branch:
 
     def draft(self, most: int) -> Ids:
         """Guess the tokens that follow those decoded so far. A user's hook must see only true ones, so it gets none."""
-        most = 0 if self.hooks.functions else min(most, self.prompt.decode - len(self.decoded) - 1)
-        if self.prompt.forced:
-            return self.prompt.forced[len(self.decoded) :][:most]
+        most = 0 if self.hooked_points else min(most, self.prompt.decoding.most_tokens - len(self.decoded) - 1)
+        if self.prompt.decoding.forced:
+            return self.prompt.decoding.forced[len(self.decoded) :][:most]
         return self.drafter.guess(self.decoded, most) if most > 0 else ()
 
     def drawn_or(self, targets: Ids, logits: Float[Tensor, "query vocab"]) -> Ids:
         """Choose a token for each target if this reply is forced or sampled. Otherwise return `targets`."""
-        sampling = self.prompt.sampling
-        if self.decodes and self.prompt.forced:
-            return self.prompt.forced[len(self.decoded) :][: len(targets)]
+        sampling = self.prompt.decoding.sampling
+        if self.decodes and self.prompt.decoding.forced:
+            return self.prompt.decoding.forced[len(self.decoded) :][: len(targets)]
         if not (self.decodes and sampling):
             return targets
         chosen = list(targets)
@@ -158,7 +192,7 @@ class Branch:
             self.token_log_probs += log_probs.tolist()
             self.is_top += (top_tokens == targets).tolist()
             return
-        is_chosen = bool(self.prompt.sampling or self.prompt.forced)
+        is_chosen = bool(self.prompt.decoding.sampling or self.prompt.decoding.forced)
         for row, target in enumerate(targets):
             self.decoded.append(target if is_chosen else int(top_tokens[row]))
             self.decoded_log_probs.append(float((log_probs if is_chosen else top_log_probs)[row]))
@@ -180,7 +214,7 @@ class Branch:
     def add_mass(self, read: int, mass: Float[np.ndarray, "layer span head"]) -> None:
         """Add what some rows contribute to one of the branch's reads. Its rows may be spread over several passes."""
         if self.mass is None:
-            n_reads = self.prompt.decode if self.is_watched else len(self.prompt.reads)
+            n_reads = self.prompt.decoding.most_tokens if self.is_watched else len(self.prompt.rows_read)
             self.mass = np.zeros((n_reads, *mass.shape), dtype=np.float32)
         self.mass[read] += mass
 
@@ -188,7 +222,7 @@ class Branch:
         """Add what some rows of a read contribute to the attention on each of these tokens."""
         if read not in self.attention:
             n_prompt = len(self.prompt.ids)
-            width = n_prompt + read if self.is_watched else max(n_prompt, self.prompt.reads[0].stop)
+            width = n_prompt + read if self.is_watched else max(n_prompt, self.prompt.rows_read[0].stop)
             self.attention[read] = np.zeros((*attention.shape[:2], width), dtype=np.float32)
         inside = tokens < self.attention[read].shape[-1]
         self.attention[read][..., tokens[inside]] += attention[..., inside]
@@ -197,7 +231,7 @@ class Branch:
         """Keep the next step's attention on the prompt, given its sum over the watched heads on these tokens."""
         inside = tokens < len(self.prompt.ids)
         mean = np.zeros(len(self.prompt.ids), dtype=np.float32)
-        mean[tokens[inside]] = summed[inside] / len(self.prompt.watched)
+        mean[tokens[inside]] = summed[inside] / len(self.prompt.reads.watched)
         self.watched.append(mean)
 
     def add_patterns(self, read: int, layers: Sequence[int], patterns: Float[np.ndarray, "layer head key"]) -> None:
@@ -211,25 +245,25 @@ class Branch:
         if self.keeps_every_token(read):
             self.add_attention(read, np.arange(n_keys), patterns)
         if self.is_watched:
-            watched = [patterns[layers.index(layer), head] for layer, head in self.prompt.watched]
+            watched = [patterns[layers.index(layer), head] for layer, head in self.prompt.reads.watched]
             self.add_watched(np.arange(n_keys), np.sum(watched, axis=0))
 
     def has_more_to_decode(self, end_of_text: frozenset[int]) -> bool:
-        if not self.decoded or len(self.decoded) >= self.prompt.decode:
+        if not self.decoded or len(self.decoded) >= self.prompt.decoding.most_tokens:
             return False
-        if self.prompt.forced:
+        if self.prompt.decoding.forced:
             return True
-        if self.decoded[-1] in end_of_text or self.decoded[-1] in self.prompt.stop:
+        if self.decoded[-1] in end_of_text or self.decoded[-1] in self.prompt.decoding.stop:
             return False
-        return not (self.prompt.is_finished and self.prompt.is_finished(self.decoded))
+        return not (self.prompt.decoding.is_finished and self.prompt.decoding.is_finished(self.decoded))
 
 
 def branches_of(prompt: Prompt, hooks: Hooks = NO_HOOKS) -> list[Branch]:
     """Make a branch for each answer of a prompt, and a last one if it decodes or has no answer."""
     branches = [Branch(prompt, hooks, answer) for answer in prompt.answers]
-    if prompt.decode or not branches:
-        branches.append(Branch(prompt, hooks, decodes=prompt.decode > 0))
-    branches[0].is_read = bool(prompt.spans) or prompt.per_token or prompt.is_attributed
+    if prompt.decoding.most_tokens or not branches:
+        branches.append(Branch(prompt, hooks, decodes=prompt.decoding.most_tokens > 0))
+    branches[0].is_read = bool(prompt.spans) or prompt.reads.per_token or prompt.reads.is_attributed
     branches[-1].is_read |= branches[-1].is_watched
     return branches
 

@@ -24,7 +24,7 @@ class Drafter:
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Drafter":
-        return cls(np.array([-1, *prompt.ids[-OPENING:], *prompt.likely_reply, -1, *prompt.ids]))
+        return cls(np.array([-1, *prompt.ids[-OPENING:], *prompt.decoding.likely_reply, -1, *prompt.ids]))
 
     def guess(self, decoded: Sequence[int], most: int) -> Ids:
         tokens = np.concatenate([self.sources, decoded])

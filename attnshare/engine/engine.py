@@ -12,18 +12,21 @@ from attnshare.engine.anatomy import anatomy_of, random_ids
 from attnshare.engine.arithmetic import Arithmetic
 from attnshare.engine.attribution import Attributor
 from attnshare.engine.branch import Branch, branches_of, reading_of
+from attnshare.engine.eviction import Evictions, require_compressible
 from attnshare.engine.fast import FastPath
-from attnshare.engine.hook_list import Hook
+from attnshare.engine.hook_points import STREAM
 from attnshare.engine.hooks import Hooks
 from attnshare.engine.longrope import run_across_switch
 from attnshare.engine.plain import CPU_SCORES, PlainPath
 from attnshare.engine.selfcheck import Distance, SelfCheck
 from attnshare.engine.seq2seq import Seq2SeqPath
+from attnshare.engine.stream import has_one_stream
 from attnshare.engine.thoughts import Thoughts
 from attnshare.engine.widening import widest_precision
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
-from attnshare.prompt import Attribution, Prompt, Reading, Thought
-from attnshare.share import Head
+from attnshare.prompt import Prompt
+from attnshare.reading import Attribution, Reading, Thought
+from attnshare.variant import UNCHANGED, Variant
 
 log = logging.getLogger(__name__)
 LESS_MEMORY = "use a half-precision --dtype, or spread the model with --device-map auto"
@@ -89,6 +92,11 @@ class Engine:
         return str(self.model.dtype).removeprefix("torch.")
 
     @property
+    def noise_dtype(self) -> str:
+        """The dtype whose rounding explains how far two exact computations on this model lie apart."""
+        return str(traits.noise_dtype(self.model)).removeprefix("torch.")
+
+    @property
     def n_layers(self) -> int:
         """The number of layers of every kind. Only those in `layers` have attention that can be read."""
         return max(0 if self.path == "encoder-decoder" else traits.n_layers(self.model.config), len(self.layers))
@@ -129,53 +137,82 @@ class Engine:
         }
 
     def read(
-        self,
-        prompts: Sequence[Prompt],
-        hooks: Sequence[Hook] = (),
-        ablate: Sequence[Head] = (),
-        unhooked: Sequence[Prompt] = (),
+        self, prompts: Sequence[Prompt], variant: Variant = UNCHANGED, unhooked: Sequence[Prompt] = ()
     ) -> list[Reading]:
-        """Run prompts together, and return their Readings.
+        """Run prompts together under a variant, and return their Readings.
 
-        Those of the `unhooked` prompts, which skip `hooks`, follow.
+        Those of the `unhooked` prompts, which skip the variant's hooks, follow.
         """
-        self._require_possible(prompts, hooks, ablate)
-        if not any(prompt.thinking for prompt in prompts):
-            return self._read(prompts, hooks, ablate, unhooked)
+        self._require_possible(prompts, variant)
+        if not variant.cache and not any(prompt.decoding.thinking for prompt in prompts):
+            return self._read(prompts, variant, unhooked)
         with self.keeping_prefill():
+            prompts, unhooked = self.compressed(prompts, variant), self.compressed(unhooked, variant)
             thoughts: list[Thought | None] = []
-            for some, their_hooks in ((prompts, hooks), (unhooked, ())):
-                read = partial(self._read, hooks=their_hooks, ablate=ablate)
-                thoughts += self._thoughts.of(some, (id(their_hooks), tuple(ablate)), read)
+            for some, theirs in ((prompts, variant), (unhooked, replace(variant, hooks=()))):
+                thoughts += self._thoughts.of(
+                    some, (id(theirs.hooks), theirs.ablate), partial(self._read, variant=theirs)
+                )
             pairs = zip([*prompts, *unhooked], thoughts, strict=True)
             written = [thought.written if thought else prompt for prompt, thought in pairs]
-            readings = self._read(written[: len(prompts)], hooks, ablate, written[len(prompts) :])
+            readings = self._read(written[: len(prompts)], variant, written[len(prompts) :])
         return [replace(reading, thought=thought) for reading, thought in zip(readings, thoughts, strict=True)]
+
+    def compressed(self, prompts: Sequence[Prompt], variant: Variant) -> list[Prompt]:
+        """Put a variant's cache policy on those prompts that have a context, and that have no policy yet."""
+        policy, result = variant.cache, list(prompts)
+        changes = [prompt.changes for prompt in prompts]
+        places = [place for place, one in enumerate(changes) if one.context_end is not None and not one.eviction]
+        if policy is None or not places:
+            return result
+        if policy.is_rounding:
+            for place in places:
+                result[place] = prompts[place].with_changes(rounding=policy.method)
+            return result
+        with self.keeping_prefill():
+            evictions = self._evictions.of([prompts[place] for place in places], policy, self.read)
+        for place, eviction in zip(places, evictions, strict=True):
+            result[place] = prompts[place].with_changes(eviction=eviction)
+        return result
+
+    @cached_property
+    def _evictions(self) -> Evictions:
+        return Evictions(self.model.config, self.layers)
 
     @cached_property
     def _thoughts(self) -> Thoughts:
         return Thoughts(any_head=(self.layers[0], 0))
 
-    def _read(
-        self, prompts: Sequence[Prompt], hooks: Sequence[Hook], ablate: Sequence[Head], unhooked: Sequence[Prompt] = ()
-    ) -> list[Reading]:
-        with_hooks, without_hooks = Hooks(self.layers, hooks, ablate), Hooks(self.layers, (), ablate)
+    @cached_property
+    def _has_one_stream(self) -> bool:
+        return has_one_stream(self.model)
+
+    def _read(self, prompts: Sequence[Prompt], variant: Variant, unhooked: Sequence[Prompt] = ()) -> list[Reading]:
+        with_hooks = Hooks(self.layers, variant, self.n_layers)
+        without_hooks = Hooks(self.layers, replace(variant, hooks=())) if unhooked else with_hooks
         requests = [(prompt, with_hooks) for prompt in prompts] + [(prompt, without_hooks) for prompt in unhooked]
         distinct: dict[tuple[Prompt, Hooks], int] = {}
         numbers = [distinct.setdefault(request, len(distinct)) for request in requests]
+        on_stream = {
+            kind.format(layer) for one, hooks in distinct for kind, layer in hooks.points_for(one) if kind in STREAM
+        }
+        if on_stream and not self._has_one_stream:
+            raise AttnshareError(f"{self.name} has no {min(on_stream)}: its layers do not pass one residual stream on.")
         while True:
             by_prompt = [branches_of(*request) for request in distinct]
-            if self._fits_memory(self._run, [branch for branches in by_prompt for branch in branches]):
+            if memory.fits(self._run, [branch for branches in by_prompt for branch in branches]):
                 readings = [reading_of(branches, self.layers) for branches in by_prompt]
                 return [readings[number] for number in numbers]
             self._shrink_passes(max(prompt.n_tokens for prompt, _ in distinct))
 
-    def attribute(self, prompts: Sequence[Prompt], ablate: Sequence[Head] = ()) -> list[Attribution]:
+    def attribute(self, prompts: Sequence[Prompt], variant: Variant = UNCHANGED) -> list[Attribution]:
         """Split the logit of each prompt's answer, which is one token, among the parts of the model."""
         if not isinstance(self.runner, FastPath):
             raise AttnshareError(f"Attribution needs the fast path, which {self.name} cannot take: {self.reason}.")
-        self._require_possible(prompts, (), ablate)
-        return self._attribute(self._attributor, prompts, Hooks(self.layers, (), ablate))
+        if variant.hooks:
+            raise AttnshareError("Attribution takes no hooks, since they could change what the parts add up to.")
+        self._require_possible(prompts, variant)
+        return self._attribute(self._attributor, self.compressed(prompts, variant), Hooks(self.layers, variant))
 
     def _attribute(self, attributor: Attributor, prompts: Sequence[Prompt], hooks: Hooks) -> list[Attribution]:
         assert isinstance(self.runner, FastPath)
@@ -183,8 +220,8 @@ class Engine:
         try:
             with attributor.watching():
                 while True:
-                    branches = [branches_of(replace(prompt, is_attributed=True), hooks)[0] for prompt in prompts]
-                    if self._fits_memory(self._run, branches):
+                    branches = [branches_of(prompt.with_reads(is_attributed=True), hooks)[0] for prompt in prompts]
+                    if memory.fits(self._run, branches):
                         return [branch.attribution for branch in branches if branch.attribution]
                     self._shrink_passes(max(prompt.n_tokens for prompt in prompts))
         finally:
@@ -222,16 +259,16 @@ class Engine:
         self._is_keeping = keeps
         if not keeps:
             self._thoughts.forget()
+            vars(self).pop("_evictions", None)
         if isinstance(self.runner, FastPath):
             self.runner.keeps_prefill = keeps
-            self.runner.prefill = self.runner.prefill if keeps else None
+            self.runner.prefills = self.runner.prefills if keeps else {}
 
-    def _require_possible(self, prompts: Sequence[Prompt], hooks: Sequence[Hook], ablate: Sequence[Head]) -> None:
+    def _require_possible(self, prompts: Sequence[Prompt], variant: Variant) -> None:
+        require_variant(self.name, self.model.config, variant)
         for prompt in prompts:
             prompt.require_fit(self.name, self.window)
-        if (hooks or ablate) and self.path == "encoder-decoder":
-            raise AttnshareError(f"{self.name} is an encoder-decoder, and those take no hooks or ablations.")
-        for layer, head in [*ablate, *(head for prompt in prompts for head in prompt.watched)]:
+        for layer, head in [*variant.ablate, *(head for prompt in prompts for head in prompt.reads.watched)]:
             if layer not in self.layers or head >= self.heads:
                 raise AttnshareError(f"{self.name} has no head {layer}.{head}. Layers and heads count from 0.")
         if not self._warned_of_masking and any(prompt.masked for prompt in prompts):
@@ -250,20 +287,6 @@ class Engine:
             run_across_switch(branches, switch, path.run, self.whole.run)
         else:
             path.run(branches)
-
-    @staticmethod
-    def _fits_memory(run: Any, branches: Sequence[Branch]) -> bool:
-        """Run branches, and return False if the memory ran out.
-
-        The error is let go, as it holds what filled the memory.
-        """
-        try:
-            run(branches)
-        except RuntimeError as error:
-            if memory.ran_out(error):
-                return False
-            raise
-        return True
 
     def _shrink_passes(self, failed_length: int) -> None:
         free = sum(memory.free_bytes(self.model))
@@ -294,14 +317,22 @@ class Engine:
         assert isinstance(path, PlainPath)
         return path
 
-    def read_ordinarily(self, prompt: Prompt, ablate: Sequence[Head] = ()) -> Reading | None:
+    def read_ordinarily(self, prompt: Prompt, variant: Variant = UNCHANGED) -> Reading | None:
         """Measure a prompt with transformers' own eager attention. Return None if that does not fit in memory."""
         whole_bytes = memory.SCORE_BYTES * self.heads * prompt.n_tokens**2
         # A model on the plain path is already fed in pieces, so one whole pass is the more telling check of it.
         path = self.whole if self.path == "plain" and whole_bytes < memory.WORKING_BYTES else self._reference
         if path.feed_for(prompt.n_tokens) != "chunks" and whole_bytes > min(memory.free_bytes(self.model)):
             return None
-        branches = branches_of(prompt, Hooks(self.layers, (), ablate))
-        if not self._fits_memory(partial(self._run_on, path), branches):
+        branches = branches_of(prompt, Hooks(self.layers, replace(variant, hooks=())))
+        if not memory.fits(partial(self._run_on, path), branches):
             return None
         return reading_of(branches, self.layers)
+
+
+def require_variant(name: str, config: Any, variant: Variant) -> None:
+    """Refuse a variant that a model cannot take, as far as its config tells."""
+    if (variant.hooks or variant.ablate) and config.is_encoder_decoder:
+        raise AttnshareError(f"{name} is an encoder-decoder, and those take no hooks or ablations.")
+    if variant.cache:
+        require_compressible(name, config, variant.cache)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,9 +18,10 @@ from attnshare.engine.branch import Branch
 from attnshare.engine.cache import SPARE_SLOTS, Cache
 from attnshare.engine.kernels import to_device
 from attnshare.engine.linear import lean_linears
-from attnshare.engine.plan import Plan
+from attnshare.engine.plan import PassPlan
 from attnshare.engine.sizes import Sizes
-from attnshare.engine.tree import Piece, Stem
+from attnshare.engine.stream import hooked_stream
+from attnshare.engine.tree import Piece, Prefix
 from attnshare.prompt import Ids
 
 MOST_WAITING = 64  # branches that wait to be decoded together
@@ -32,11 +33,17 @@ GPU_LOGIT_ROWS = 256  # so many rows of logits are copied to float32 at a time
 
 @dataclass(frozen=True)
 class Prefill:
-    """Stems that have been run, whose keys and values are kept for a later call."""
+    """Prefixes that have been run, whose keys and values are kept for a later call."""
 
-    stems: Sequence[Stem]
+    prefixes: Sequence[Prefix]
     cache: Cache
-    anchor: int | None
+
+
+class Sharing(NamedTuple):
+    """Branches share tokens only if they agree in this, since it changes every key."""
+
+    long_position: int | None  # each pass must contain this position to get longrope's long frequencies
+    rounding: str | None
 
 
 class FastPath:
@@ -49,8 +56,8 @@ class FastPath:
         self.head_shapes: set[forward.HeadShape] = set()  # so are these
         self.sizes = self.sizes_for(None)
         self.tokens_run = 0
-        self.keeps_prefill = False  # whether each call keeps its longest stems for the next call
-        self.prefill: Prefill | None = None
+        self.keeps_prefill = False  # whether each call keeps its longest prefixes for the next call
+        self.prefills: dict[Sharing, Prefill] = {}
         self.attributor: Attributor | None = None  # while there is one, every branch is attributed
 
     def sizes_for(self, free_bytes: int | None) -> Sizes:
@@ -65,35 +72,34 @@ class FastPath:
         self.sizes = self.sizes_for(None if self.device.type == "cpu" else min(memory.free_bytes(self.model)))
 
     def run(self, branches: Sequence[Branch]) -> None:
-        # Longrope's frequencies follow a prompt's whole length, so the two sides of its switch share nothing.
-        by_anchor: dict[int | None, list[Branch]] = {}
+        by_sharing: dict[Sharing, list[Branch]] = {}
         for branch in branches:
-            by_anchor.setdefault(self._anchor(branch), []).append(branch)
+            is_long = self.rope_switch is not None and branch.tail.stop > self.rope_switch
+            sharing = Sharing(self.rope_switch if is_long else None, branch.prompt.changes.rounding)
+            by_sharing.setdefault(sharing, []).append(branch)
         with traits.using_attention(self.model, forward.ATTENTION_NAME), lean_linears(self.model):
-            for anchor, alike in by_anchor.items():
-                self._walk(alike, anchor)
+            for sharing, alike in by_sharing.items():
+                self._walk(alike, sharing)
 
-    def _anchor(self, branch: Branch) -> int | None:
-        """Return the position that each pass of a branch must contain to get longrope's long frequencies, if any."""
-        if self.rope_switch is not None and branch.tail.stop > self.rope_switch:
-            return self.rope_switch
-        return None
-
-    def _walk(self, branches: Sequence[Branch], anchor: int | None) -> None:
+    def _walk(self, branches: Sequence[Branch], sharing: Sharing) -> None:
         sizes = self.sizes
-        prefill = self.prefill if self.prefill and self.prefill.anchor == anchor else None
-        self.prefill = None  # if this walk fails half way, its cache must not be used again
-        known = prefill.stems if prefill else ()
-        pieces, stems = tree.walk(branches, sizes.block_rows, known)
+        prefill = self.prefills.pop(sharing, None)  # if this walk fails half way, its cache must not be used again
+        # A rounded cache is compared with the one that is not, so one of each may be held.
+        is_rounded = bool(sharing.rounding)
+        self.prefills = {other: one for other, one in self.prefills.items() if bool(other.rounding) != is_rounded}
+        known = prefill.prefixes if prefill else ()
+        pieces, prefixes = tree.walk(branches, sizes.block_rows, known)
         cache = prefill.cache if prefill else Cache(capacity=0)
         longest_path = max(len(piece.path) for piece in pieces)
         room_for_tree = min(longest_path + sizes.pass_tokens, len(cache.numbers) + sum(map(len, pieces)))
-        room_for_replies = sum(branch.prompt.decode for branch in branches[:MOST_WAITING] if branch.decodes)
+        room_for_replies = sum(
+            branch.prompt.decoding.most_tokens for branch in branches[:MOST_WAITING] if branch.decodes
+        )
         cache.capacity = max(cache.capacity, room_for_tree + min(room_for_replies, SPARE_SLOTS))
 
         for_later = []
         if self.keeps_prefill:
-            for_later = tree.worth_keeping([*stems, *known], sizes.waiting_bytes // max(self.token_bytes, 1))
+            for_later = tree.worth_keeping([*prefixes, *known], sizes.waiting_bytes // max(self.token_bytes, 1))
         kept = np.unique(np.concatenate([np.empty(0, dtype=np.int64), *(s.numbers for s in (*for_later, *known))]))
         waiting: list[Piece] = []
         for packed in tree.passes(pieces, sizes):
@@ -104,15 +110,15 @@ class FastPath:
                 waiting_bytes = (len(cache.numbers) - max(map(len, needed))) * self.token_bytes
                 if len(waiting) < MOST_WAITING and (not waiting or waiting_bytes <= sizes.waiting_bytes):
                     break
-                waiting = self._decode(waiting, cache, anchor, until=len(waiting) // 2)
-            waiting += self._pass(packed, cache, anchor)
+                waiting = self._decode(waiting, cache, sharing, until=len(waiting) // 2)
+            waiting += self._pass(packed, cache, sharing)
             self.token_bytes = cache.token_bytes
-        self._decode(waiting, cache, anchor, until=0)
+        self._decode(waiting, cache, sharing, until=0)
         if self.keeps_prefill:
-            cache.keep([stem.numbers for stem in for_later])
-            self.prefill = Prefill(for_later, cache, anchor)
+            cache.keep([prefix.numbers for prefix in for_later])
+            self.prefills[sharing] = Prefill(for_later, cache)
 
-    def _decode(self, waiting: list[Piece], cache: Cache, anchor: int | None, until: int) -> list[Piece]:
+    def _decode(self, waiting: list[Piece], cache: Cache, sharing: Sharing, until: int) -> list[Piece]:
         """Decode the branches of these pieces until so few are left. A pass takes a token of each, with its draft."""
         while len(waiting) > until:
             number = max(int(cache.numbers.max()) + 1, FIRST_DECODED)
@@ -120,7 +126,7 @@ class FastPath:
             for piece in waiting:
                 steps.append(self._next_step(piece, number, most_rows=self.sizes.logits // len(waiting)))
                 number += len(steps[-1])
-            going_on = self._pass(steps, cache, anchor)
+            going_on = self._pass(steps, cache, sharing)
             cache.drop(np.concatenate([step.path[len(_confirmed(step).path) :] for step in steps]))
             waiting = list(map(_confirmed, going_on))
         return waiting
@@ -134,21 +140,27 @@ class FastPath:
         ids = np.array([branch.decoded[-1], *draft])
         return Piece(np.append(last.path, number + rows), ids, last.positions[-1] + 1 + rows, branch, draft)
 
-    def _pass(self, pieces: Sequence[Piece], cache: Cache, anchor: int | None) -> list[Piece]:
+    def _pass(self, pieces: Sequence[Piece], cache: Cache, sharing: Sharing) -> list[Piece]:
         """Run the pieces in one forward pass, and return those whose branches have more to decode."""
         ids = np.concatenate([piece.ids for piece in pieces])
         positions = np.concatenate([piece.positions for piece in pieces])
         n_rows = len(ids)
         cache.add(pieces[0].numbers[0] + np.arange(n_rows), positions)
         self.tokens_run += n_rows
-        if anchor is not None:
+        if sharing.long_position is not None:
             ids = np.append(ids, ids[0])
-            positions = np.append(positions, anchor)
+            positions = np.append(positions, sharing.long_position)
 
-        plan = Plan(pieces, cache, self.heads, self.sizes, self.device)
+        plan = PassPlan(pieces, cache, self.heads, self.sizes, self.device)
         logit_rows = _logit_rows(pieces)
         state = forward.Forward(
-            plan, cache, self.layers, to_device(positions, self.device), n_rows, to_device(logit_rows, self.device)
+            plan,
+            cache,
+            self.layers,
+            to_device(positions, self.device),
+            n_rows,
+            to_device(logit_rows, self.device),
+            sharing.rounding,
         )
         logits = self._logits(ids, logit_rows, state)
         self.head_shapes.update(forward.HeadShape(*shape) for shape in state.head_shapes)
@@ -175,7 +187,7 @@ class FastPath:
         logits = torch.empty(0, 0)
         token = forward.current.set(state)
         try:
-            with suppress(forward.NothingLeft):
+            with suppress(forward.NothingLeft), hooked_stream(self.model, state.hooked, state.hook_rows):
                 logits = self.model(**inputs).logits[0]
                 if "logits_to_keep" not in inputs:
                     logits = logits[rows]
@@ -204,7 +216,7 @@ def _logit_rows(pieces: Sequence[Piece]) -> np.ndarray:
     return np.array(rows, dtype=np.int64)
 
 
-def _record(plan: Plan, predicting: Sequence[Piece], logits: Tensor, end_of_text: frozenset[int]) -> None:
+def _record(plan: PassPlan, predicting: Sequence[Piece], logits: Tensor, end_of_text: frozenset[int]) -> None:
     """Fetch the attention and the predictions of a pass from the device, and write them on their branches."""
     readouts = [block.readout for block in plan.short_blocks if block.readout and block.readout.reads]
     results = [readout.results() for readout in readouts]

@@ -25,13 +25,13 @@ class Fork(NamedTuple):
 
 def in_walking_order(branches: Sequence[Branch]) -> Iterator[tuple[Branch, int, list[int]]]:
     """Yield each branch, the tokens that it shares with the last one, and the lengths at which later ones leave it."""
-    stems = sorted(((_stem(branch), branch) for branch in branches), key=lambda pair: pair[0].tobytes())
-    shared = [0, *(common_length(one, other) for (one, _), (other, _) in pairwise(stems))]
-    for place, (_, branch) in enumerate(stems):
+    prefixes = sorted(((_prefix(branch), branch) for branch in branches), key=lambda pair: pair[0].tobytes())
+    shared = [0, *(common_length(one, other) for (one, _), (other, _) in pairwise(prefixes))]
+    for place, (_, branch) in enumerate(prefixes):
         yield branch, shared[place], sorted(set(accumulate(shared[place + 1 :], min)))
 
 
-def _stem(branch: Branch) -> np.ndarray:
+def _prefix(branch: Branch) -> np.ndarray:
     """Give the tokens before a branch's tail. A masked token differs from the same token where it is seen."""
     ids = np.array(branch.prompt.ids[: branch.tail.start], dtype=np.int64)
     return np.where(branch.visible(len(ids)), ids, -1 - ids)

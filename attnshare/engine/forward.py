@@ -8,6 +8,7 @@ on to the layer.
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,8 +18,11 @@ from transformers.masking_utils import causal_mask_function
 
 from attnshare.engine.block import Block
 from attnshare.engine.cache import Cache
+from attnshare.engine.hook_points import AFTER_LAYER, OUTPUTS, QUERIES
 from attnshare.engine.kernels import LayerSpec
-from attnshare.engine.plan import Plan
+from attnshare.engine.plan import PassPlan
+from attnshare.engine.rounding import rounded
+from attnshare.engine.tree import Piece
 
 ATTENTION_NAME = "attnshare_tree"
 UNDERSTOOD_TENSORS = {"position_ids", "cache_position", "s_aux"}  # any other option might change the scores
@@ -58,12 +62,13 @@ class HeadShape:
 class Forward:
     """The state of the pass that is running."""
 
-    plan: Plan
+    plan: PassPlan
     cache: Cache
     layers: tuple[int, ...]
     positions: Tensor  # of each row; there may be an extra last row, which only sets the RoPE frequencies
     n_rows: int  # without that extra row
     logit_rows: Tensor
+    rounding: str | None = None
     layers_done: int = 0
     head_shapes: set[tuple[Any, ...]] = field(default_factory=set)  # the fields of each HeadShape that was met
     _rules: dict[Rule, Rule | None] = field(default_factory=dict)
@@ -76,6 +81,29 @@ class Forward:
     def past_last_attention(self) -> bool:
         return self.layers_done == len(self.layers)
 
+    @cached_property
+    def hooked(self) -> dict[tuple[str, int], list[Piece]]:
+        """The pieces that are hooked at each point."""
+        by_point: dict[tuple[str, int], list[Piece]] = {}
+        for piece in self.plan.pieces:
+            for point in piece.hooked_points:
+                by_point.setdefault(point, []).append(piece)
+        return by_point
+
+    @cached_property
+    def wants_only_logits(self) -> bool:
+        """Whether nothing but the logits is wanted of the work after the last attention."""
+        last = self.layers[-1]
+        return not any(kind == AFTER_LAYER and layer >= last for kind, layer in self.hooked)
+
+    def hook_rows(self, kind: str, layer: int, by_row: Tensor) -> None:
+        """Let each piece's hooks at one point change its own rows, in place."""
+        for piece in self.hooked.get((kind, layer), ()):
+            assert piece.branch
+            first = piece.numbers[0] - self.plan.first_number
+            rows = by_row[first : first + len(piece)]
+            rows.copy_(piece.branch.through_hooks(kind, layer, rows, piece.tokens))
+
     def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: MaskFunction, options: dict[str, Any]) -> Tensor:
         if self.past_last_attention or not query.shape[2] == key.shape[2] == self.width:
             raise NotImplementedError("its attention is not one call a layer over the input tokens")
@@ -85,13 +113,17 @@ class Forward:
             mask_function=self._unless_idle(mask.rule),
             softcap=options.get("softcap"),
             sinks=options.get("s_aux"),
+            index=self.layers_done,
         )
+        if self.rounding:
+            key, value = rounded(key, self.rounding), rounded(value, self.rounding)
+        self.hook_rows(QUERIES, spec.layer, query[0].transpose(0, 1))
         self.head_shapes.add((query.shape[1], key.shape[1], key.shape[-1], value.shape[-1], query.device))
         keys, values = self.cache.write(self.layers_done, key[0, :, : self.n_rows], value[0, :, : self.n_rows])
         self.layers_done += 1
 
         blocks: list[Block]
-        if self.past_last_attention:  # no later layer looks at a stem's output
+        if self.past_last_attention:  # no later layer looks at a prefix's output
             blocks = [block for block in self.plan.short_blocks if block.has_tail]
         else:
             plainly_causal = spec.fusable and spec.mask_function is None
@@ -99,7 +131,8 @@ class Forward:
         out = query.new_zeros((1, self.width, query.shape[1], value.shape[-1]))
         for block in blocks:
             block.attend(spec, query[0], keys, values, out[0])
-        if self.past_last_attention and not len(self.logit_rows):
+        self.hook_rows(OUTPUTS, spec.layer, out[0])
+        if self.past_last_attention and not len(self.logit_rows) and self.wants_only_logits:
             raise NothingLeft
         return out
 

@@ -1,4 +1,4 @@
-"""Everything that may change attention in a branch's tail: its prompt's edits, an ablation, and a user's hooks.
+"""Everything that may change a branch's tail: its prompt's edits and own hooks, an ablation, and a user's hooks.
 
 A user's hooks run last, on TransformerLens's hook points. That library takes seconds to import, so it is imported only
 when there are such hooks.
@@ -9,18 +9,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
-from attnshare.engine.hook_list import Hook
+from attnshare.engine.hook_points import PATTERN, SCORES, kind_and_layer, matching_points
 from attnshare.engine.kernels import Scores, Sinks, softmax, to_device
-from attnshare.errors import AttnshareError, suggest
+from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt, indices
-from attnshare.share import Head
-
-Outputs = Float[Tensor, "query head dim"]
-SCORES, PATTERN = "blocks.{}.attn.hook_attn_scores", "blocks.{}.attn.hook_pattern"
-OUTPUTS = "blocks.{}.attn.hook_z"
+from attnshare.variant import UNCHANGED, Variant
 
 
 class HookedRows(NamedTuple):
@@ -29,34 +24,41 @@ class HookedRows(NamedTuple):
     prompt: Prompt
     tokens: range
     contexts: dict[str, dict[str, Any]]  # by hook point; they last as long as the branch that the rows belong to
+    is_users: bool  # whether a user's hooks get these rows too, and not only the prompt's own
 
 
 class Hooks:
-    def __init__(self, layers: Sequence[int], hooks: Sequence[Hook] = (), ablated: Sequence[Head] = ()) -> None:
+    def __init__(self, layers: Sequence[int], variant: Variant = UNCHANGED, n_layers: int = 0) -> None:
+        """`layers` are those that have attention. A hybrid has more than those, and `n_layers` counts them all."""
         self.layers = frozenset(layers)
-        self.ablated = ablated
+        self.ablated = variant.ablate
         self.functions: dict[str, list[Callable[..., Any]]] = {}  # the user's, by the name of their hook point
-        for wanted, function in hooks:
-            for name in _matching_points(wanted, layers):
+        for wanted, function in variant.hooks:
+            for name in matching_points(wanted, layers, n_layers):
                 self.functions.setdefault(name, []).append(function)
-        self.user_layers = frozenset(int(name.split(".")[1]) for name in self.functions)
-        self.output_layers = frozenset(layer for layer in layers if OUTPUTS.format(layer) in self.functions)
+        self._user_points = frozenset(map(kind_and_layer, self.functions))
+
+    def points_for(self, prompt: Prompt) -> frozenset[tuple[str, int]]:
+        """Return the kind and the layer of each point at which this prompt is hooked."""
+        return self._user_points.union(kind_and_layer(name) for name, _ in prompt.changes.hooks)
 
     def layers_for(self, prompt: Prompt) -> frozenset[int]:
-        """Return the layers in which something changes this prompt's attention."""
-        if prompt.sharpening:
+        """Return the layers in which something changes this prompt's attention scores or pattern."""
+        if prompt.changes.sharpening:
             return self.layers
         heads = list(self.ablated)
-        for edit in prompt.edits:
+        for edit in prompt.changes.edits:
             if edit.heads is None:
                 return self.layers
             heads += edit.heads
-        return self.user_layers.union(layer for layer, _ in heads)
+        hooked = frozenset(layer for kind, layer in self.points_for(prompt) if kind in (SCORES, PATTERN))
+        return hooked.union(layer for layer, _ in heads)
 
     def attend(self, layer: int, scores: Scores, sinks: Sinks | None, hooked: HookedRows) -> Scores:
         """Turn the scores of some rows into their pattern, with every change. Key i is token i of the prompt."""
-        unseen = scores.isneginf()
-        if sharpening := hooked.prompt.sharpening:
+        is_users = not self._user_points.isdisjoint([(SCORES, layer), (PATTERN, layer)])
+        unseen = scores.isneginf() if is_users else None
+        if sharpening := hooked.prompt.changes.sharpening:
             if sinks is not None:  # a sink's score is one of the row's, so the others are taken against it
                 scores, sinks = scores - sinks.view(-1, 1, 1), torch.zeros_like(sinks)
             scores[:, max(sharpening.start - hooked.tokens.start, 0) :] *= sharpening.factor
@@ -67,16 +69,16 @@ class Hooks:
             if ablated_layer == layer:
                 pattern[head] = 0
         pattern = self._run_functions(PATTERN.format(layer), pattern, hooked)
-        if layer in self.user_layers and (pattern[unseen].abs() > 0).any():
+        if unseen is not None and (pattern[unseen].abs() > 0).any():
             raise AttnshareError(
                 f"{hooked.prompt.name}: a hook in layer {layer} put attention on a masked or later token. "
                 "Leave keys whose score is -inf at zero weight."
             )
         return pattern
 
-    def outputs(self, layer: int, outputs: Outputs, hooked: HookedRows) -> Outputs:
-        """Pass each head's output on some rows through the user's functions on `hook_z`."""
-        return self._run_functions(OUTPUTS.format(layer), outputs.to(torch.float32, copy=True), hooked).to(outputs)
+    def states(self, kind: str, layer: int, states: Tensor, hooked: HookedRows) -> Tensor:
+        """Pass a float32 copy of some queries, keys, values, outputs or rows of the stream through their hooks."""
+        return self._run_functions(kind.format(layer), states.to(torch.float32, copy=True), hooked).to(states)
 
     @cached_property
     def _points(self) -> dict[str, Any]:
@@ -89,11 +91,11 @@ class Hooks:
         return points
 
     def _run_functions(self, name: str, rows: Tensor, hooked: HookedRows) -> Tensor:
-        """Pass the rows through the user's functions on one hook point.
-
-        A fault is blamed on the function that made it.
-        """
-        if name not in self.functions:
+        """Pass the rows through the functions on one hook point. A fault is blamed on the function that made it."""
+        for point_name, own in hooked.prompt.changes.hooks:
+            if point_name == name:
+                own(rows, hooked.tokens)
+        if name not in self.functions or not hooked.is_users:
             return rows
         point = self._points[name]
         point.ctx = hooked.contexts.setdefault(name, {})
@@ -113,29 +115,12 @@ class Hooks:
         return batched[0]
 
 
-def _matching_points(wanted: str | Callable[[str], bool], layers: Sequence[int]) -> list[str]:
-    """List the hook points that a name or a filter picks.
-
-    Outputs have other axes than scores and patterns. So a filter gets `hook_z` only if it accepts neither of those.
-    """
-    of_attention = [name.format(layer) for layer in layers for name in (SCORES, PATTERN)]
-    of_outputs = [OUTPUTS.format(layer) for layer in layers]
-    for names in (of_attention, of_outputs):
-        if matches := [name for name in names if (wanted(name) if callable(wanted) else name == wanted)]:
-            return matches
-    remedy = suggest(wanted, of_attention + of_outputs) if isinstance(wanted, str) else "The filter accepts none."
-    raise AttnshareError(
-        f"No hook point is named {wanted!r}; there are {SCORES.format('L')}, {PATTERN.format('L')} and "
-        f"{OUTPUTS.format('L')} for each attention layer L. {remedy}"
-    )
-
-
 def _apply_edits(layer: int, scores: Scores, prompt: Prompt, tokens: range) -> None:
-    first_token = len(prompt.ids) - 1 if prompt.changed_from is None else prompt.changed_from
+    first_token = len(prompt.ids) - 1 if prompt.changes.start is None else prompt.changes.start
     first_row = max(first_token - tokens.start, 0)
     if first_row >= len(tokens):
         return
-    for edit in prompt.edits:
+    for edit in prompt.changes.edits:
         keys = to_device(indices(prompt.spans[edit.span]), scores.device)
         if edit.heads is None:
             scores[:, first_row:, keys] += edit.dose

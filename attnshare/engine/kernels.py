@@ -13,13 +13,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from einops import repeat
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 Batch = Float[Tensor, "head batch row dim"]
 Mask = Float[Tensor, "batch query key"]  # it is added to the scores
 Scores = Float[Tensor, "head query key"]
+Dropped = Bool[Tensor, "kv_head batch query key"]
 Sinks = Float[Tensor, "head"]
 KEY_COST = 48  # fetching a key costs about as much as this many rows attending to it
 ALIGNMENT = 16  # the memory-efficient kernel refuses a mask whose rows start elsewhere
@@ -35,6 +36,7 @@ class LayerSpec:
     mask_function: Callable[..., Tensor] | None = None  # the model's rule, where it hides more than later tokens
     softcap: float | None = None
     sinks: Sinks | None = None
+    index: int = 0  # its place among the layers that attend
 
     @property
     def fusable(self) -> bool:
@@ -94,12 +96,21 @@ def fused_under_mask(spec: LayerSpec, queries: Batch, keys: Batch, values: Batch
     return output.reshape(batch, heads, rows, -1).transpose(0, 1)
 
 
-def explicit_scores(spec: LayerSpec, queries: Batch, keys: Batch, mask: Mask) -> Scores:
+def fused_by_head(spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, mask: Mask, dropped: Dropped) -> Batch:
+    """Attend under a mask, where each key head has dropped keys of its own."""
+    by_head = aligned_zeros(mask, len(mask), len(keys), *mask.shape[1:]).copy_(mask[:, None])
+    by_head.masked_fill_(dropped.transpose(0, 1), -torch.inf)
+    return fused(spec, queries, keys, values, by_head)
+
+
+def explicit_scores(spec: LayerSpec, queries: Batch, keys: Batch, mask: Mask, dropped: Dropped | None = None) -> Scores:
     """Compute every score in float32. The rows of the whole batch follow each other along the query axis."""
     products = _by_key_head(queries.float() * spec.scale, len(keys)) @ keys.float().mT
     scores = _by_query_head(products, len(queries))
     if spec.softcap is not None:
         scores = torch.tanh(scores / spec.softcap) * spec.softcap
+    if dropped is not None:
+        scores = scores.masked_fill(dropped.repeat_interleave(len(queries) // len(keys), 0), -torch.inf)
     return scores.add_(mask).flatten(1, 2)
 
 

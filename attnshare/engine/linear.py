@@ -70,7 +70,7 @@ def _product(layer: nn.Linear, rows: Tensor) -> Tensor:
 def _forward(layer: nn.Linear, rows: Tensor) -> Tensor:
     state = current.get()
     has_every_row = rows.shape[:-1] == (1, state.width)
-    if state.past_last_attention and has_every_row and len(state.logit_rows) < state.width:
+    if state.past_last_attention and state.wants_only_logits and has_every_row and len(state.logit_rows) < state.width:
         wanted = state.logit_rows.to(rows.device)
         output = rows.new_zeros((1, state.width, layer.out_features))
         return output.index_copy_(1, wanted, _product(layer, rows[:, wanted]))

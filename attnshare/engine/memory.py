@@ -1,5 +1,6 @@
 """How much memory a prompt of some length needs, and how much a device has free."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,3 +56,17 @@ def ran_out(error: BaseException) -> bool:
     if isinstance(error, torch.OutOfMemoryError):
         return True
     return isinstance(error, RuntimeError) and "out of memory" in str(error)
+
+
+def fits(run: Callable[[Any], None], work: Any) -> bool:
+    """Run some work, and return False if the memory ran out.
+
+    The error is let go, as it holds what filled the memory.
+    """
+    try:
+        run(work)
+    except RuntimeError as error:
+        if ran_out(error):
+            return False
+        raise
+    return True

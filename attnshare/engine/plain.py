@@ -4,7 +4,6 @@ It serves the models that the fast path cannot run exactly, and it is what the f
 shares no kernel and no read-out with the fast path.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -14,10 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attnshare.engine import forks, memory, traits
+from attnshare.engine import forks, memory, plain_layers, traits
 from attnshare.engine.branch import Branch
 from attnshare.engine.forks import Fork
+from attnshare.engine.hook_points import KEYS, VALUES
 from attnshare.engine.interceptor import SoftmaxInterceptor
+from attnshare.engine.plain_layers import PlainLayers
+from attnshare.engine.stream import hooked_stream
 from attnshare.errors import AttnshareError
 from attnshare.prompt import overlap
 
@@ -56,10 +58,16 @@ class PlainPath:
         self.most_scores = max(free_bytes // 8 // memory.SCORE_BYTES, CPU_SCORES)
 
     def run(self, branches: Sequence[Branch]) -> None:
-        sharing = [one for one in branches if self.shares and self.feed_for(one.prompt.n_tokens) != "whole"]
+        by_rounding: dict[str | None, list[Branch]] = {}
         for branch in branches:
-            if branch not in sharing:
+            if self.shares and self.feed_for(branch.prompt.n_tokens) != "whole":
+                by_rounding.setdefault(branch.prompt.changes.rounding, []).append(branch)
+            else:
                 self._run(branch, [Fork(0, None)], [])
+        for sharing in by_rounding.values():
+            self._walk(sharing)
+
+    def _walk(self, sharing: Sequence[Branch]) -> None:
         held = [Fork(0, None)]
         for branch, n_shared, later_forks in forks.in_walking_order(sharing):
             held = [fork for fork in held if fork.length <= n_shared]
@@ -104,16 +112,18 @@ class PlainPath:
         switch = traits.rope_switch(self.model.config)
         return "whole" if switch is not None and n_tokens > switch else self.feed
 
-    def _stretches(self, branch: Branch, feed: Feed, edges: Sequence[int]) -> list[range]:
-        """Cut a branch's tokens from the first edge on into the stretches that go through the model in turn."""
+    def _stretches(self, branch: Branch, feed: Feed, cuts: Sequence[int]) -> list[range]:
+        """Split a branch's tokens into the calls of the model that will run them. They begin at the first cut."""
         if feed == "whole":
             return [range(branch.tail.stop)]
         tail = branch.tail
         chunk = min(self.chunk, max(self.most_scores // (self.heads * tail.stop), 16))
-        if feed == "chunks" and tail.stop - edges[-1] <= min(chunk, SHORT_END):
-            parts = [range(*ends) for ends in pairwise([*edges, tail.stop])]
+        if branch.has_own_keys:  # no earlier row may see them
+            parts = [range(*ends) for ends in pairwise([*cuts, tail.start, *sorted(branch.change_starts), tail.stop])]
+        elif feed == "chunks" and tail.stop - cuts[-1] <= min(chunk, SHORT_END):
+            parts = [range(*ends) for ends in pairwise([*cuts, tail.stop])]
         else:
-            parts = [range(*ends) for ends in pairwise([*edges, tail.start, tail.stop])]
+            parts = [range(*ends) for ends in pairwise([*cuts, tail.start, tail.stop])]
         if feed == "steps":
             is_prefill = [part.start == 0 and part.stop <= tail.start for part in parts]
             sizes = [max(len(part), 1) if prefills else 1 for part, prefills in zip(parts, is_prefill, strict=True)]
@@ -131,22 +141,38 @@ class PlainPath:
         if cache is not None:
             inputs["past_key_values"] = cache
 
-        explicit = branch.explicit_among(tokens if branch.hooked_layers else new)
-        if not explicit and not n_logits and self._may_fuse(visible, tokens):
+        is_untouched = not branch.explicit_among(new) and tokens.stop <= min(branch.change_starts, default=tokens.stop)
+        if is_untouched and not n_logits and not branch.prompt.changes.rounding and self._may_fuse(visible, tokens):
             with traits.using_attention(self.model, "sdpa"):
                 output = self.model(**inputs)
         else:
-            softmax = _Softmax(self, branch, tokens, explicit, overlap(explicit, new), visible)
-            interceptor = SoftmaxInterceptor(len(tokens), self.model.dtype, softmax.attend, softmax.hook_outputs)
-            with traits.using_attention(self.model, "eager"), interceptor:
-                output = self.model(**inputs)
-            if softmax.layers_done != len(self.layers):
-                raise NotImplementedError("its attention weights cannot be read")
-            if explicit and softmax.output_layers_done != branch.hooks.output_layers:
-                raise AttnshareError("This model's code does not show its heads' outputs, so it takes no hook_z.")
-            softmax.record()
+            layers = PlainLayers(self.layers, self.sinks, self.model.dtype, branch, tokens, new, visible)
+            output = self._watched(layers, inputs)
         logits = output.logits[0]
         return logits[len(logits) - n_logits :], output.past_key_values if keep_cache else None
+
+    def _watched(self, layers: PlainLayers, inputs: dict[str, Any]) -> Any:
+        """Run one pass of the model's eager attention, with `layers` at work inside it."""
+        if layers.branch.has_own_keys and layers.hooked and layers.hooked != layers.tokens:
+            name = min(kind.format(layer) for kind, layer in layers.points if kind in (KEYS, VALUES))
+            raise AttnshareError(
+                f"This prompt takes one whole pass of the model, in which a change at {name} would reach earlier rows "
+                "too. So it takes no hook there, and no cache policy that needs one."
+            )
+        shows_states = layers.needs_states and self.model._can_set_attn_implementation()
+        interceptor = SoftmaxInterceptor(len(layers.tokens), self.model.dtype, layers.attend, layers.hook_outputs)
+        token = plain_layers.current.set(layers)
+        try:
+            with (
+                traits.using_attention(self.model, plain_layers.WITH_STATES if shows_states else "eager"),
+                hooked_stream(self.model, layers.points, layers.hook_rows),
+                interceptor,
+            ):
+                output = self.model(**inputs)
+        finally:
+            plain_layers.current.reset(token)
+        layers.finish()
+        return output
 
     def _inputs(self, branch: Branch, tokens: range, visible: np.ndarray, n_logits: int) -> dict[str, Any]:
         device = traits.input_device(self.model)
@@ -175,65 +201,3 @@ class PlainPath:
 
 def _cut(tokens: range, step: int) -> list[range]:
     return [range(start, min(start + step, tokens.stop)) for start in tokens[::step]]
-
-
-@dataclass
-class _Softmax:
-    """Stands in for the softmax of each layer of one pass. It masks tokens, runs hooks, and keeps the rows to read."""
-
-    path: PlainPath
-    branch: Branch
-    tokens: range  # those of the pass
-    explicit: range  # those that are read or hooked
-    unread: range  # those of them that no earlier pass has read
-    visible: np.ndarray
-    layers_done: int = 0
-    output_layers_done: set[int] = field(default_factory=set)
-    read_rows: dict[int, list[Tensor]] = field(default_factory=lambda: defaultdict(list))  # by read, then by layer
-
-    def attend(self, scores: Tensor) -> Tensor:
-        layer = self.path.layers[self.layers_done]
-        has_sink = self.path.sinks[self.layers_done]
-        self.layers_done += 1
-        n_keys = scores.shape[-1] - 1 if has_sink else scores.shape[-1]
-        n_forgotten = self.tokens.stop - n_keys  # a sliding window's cache forgets the oldest keys
-        if not self.visible.all():
-            masked = torch.from_numpy(~self.visible[n_forgotten:]).to(scores.device)
-            # This is not -inf: a masked token may have nothing left to see, and its NaN would spread.
-            scores[..., :n_keys].masked_fill_(masked, torch.finfo(torch.float32).min)
-        pattern = scores.softmax(-1)
-
-        if layer in self.branch.hooked_layers and self.explicit:
-            rows = self._rows(self.explicit)
-            hooked = self._through_hooks(layer, scores[:, rows], has_sink, n_forgotten)
-            pattern[:, rows, : self.explicit.stop - n_forgotten] = hooked[..., n_forgotten:]
-        for number, read in self.branch.reads_among(self.unread):
-            part_of_mean = pattern[:, self._rows(overlap(read, self.unread)), :n_keys].sum(1) / len(read)
-            self.read_rows[number].append(torch.nn.functional.pad(part_of_mean, (n_forgotten, 0)).cpu())
-        return pattern
-
-    def hook_outputs(self, outputs: Tensor) -> None:
-        """Let the hooks on `hook_z` change the latest layer's outputs, [head, query, dim], in place."""
-        layer = self.path.layers[self.layers_done - 1]
-        if self.explicit and layer in self.branch.hooks.output_layers:
-            by_row = outputs[:, self._rows(self.explicit)].transpose(0, 1)
-            by_row.copy_(self.branch.hooks.outputs(layer, by_row, self.branch.hooked_rows(self.explicit)))
-            self.output_layers_done.add(layer)
-
-    def _rows(self, tokens: range) -> slice:
-        return slice(tokens.start - self.tokens.start, tokens.stop - self.tokens.start)
-
-    def _through_hooks(self, layer: int, scores: Tensor, has_sink: bool, n_forgotten: int) -> Tensor:
-        """Give the hooks these rows as the fast path would: over all the branch's tokens, with -inf where unseen."""
-        sinks = None
-        if has_sink:  # the model may have shifted each row by its maximum, so scores are taken against the sink's
-            scores = scores[..., :-1] - scores[..., -1:]
-            sinks = scores.new_zeros(len(scores))
-        scores = scores.masked_fill(scores < torch.finfo(self.path.model.dtype).min / 2, -torch.inf)
-        scores = torch.nn.functional.pad(scores, (n_forgotten, 0), value=-torch.inf)[..., : self.explicit.stop]
-        return self.branch.hooks.attend(layer, scores, sinks, self.branch.hooked_rows(self.explicit))
-
-    def record(self) -> None:
-        """Write the rows that were kept on the branch."""
-        for number, rows in self.read_rows.items():
-            self.branch.add_patterns(number, self.path.layers, torch.stack(rows).numpy())

@@ -19,15 +19,16 @@ from attnshare.engine.tree import Piece
 MOST_ROWS_OVER_PREFIX = 4096
 
 
-class Plan:
+class PassPlan:
     def __init__(self, pieces: Sequence[Piece], cache: Cache, heads: int, sizes: Sizes, device: torch.device) -> None:
         self.cache, self.heads, self.sizes, self.device = cache, heads, sizes, device
+        self.pieces = pieces
         self.first_number = pieces[0].numbers[0]
         self.stretches: list[list[Piece]] = []
         short_pieces: list[Piece] = []
         for run in _runs(pieces):
-            is_long_stem = run[0].branch is None and sum(map(len, run)) >= sizes.stretch
-            if is_long_stem and (sizes.over_prefix or _opens_its_path(run)):
+            is_long_prefix = run[0].branch is None and sum(map(len, run)) >= sizes.stretch
+            if is_long_prefix and (sizes.over_prefix or _opens_its_path(run)):
                 self.stretches.append(run)
             else:
                 short_pieces += run
@@ -59,7 +60,9 @@ class Plan:
             return len(group.rows).bit_length(), len(group.slots).bit_length(), _n_explicit(group).bit_length()
 
         def size(group: Group) -> int:
-            return len(group.slots) * (len(group.rows) + self.heads * _n_explicit(group) + 8 * KEY_COST)
+            return len(group.slots) * (
+                len(group.rows) + self.heads * sum(map(_rows_by_head, group.pieces)) + 8 * KEY_COST
+            )
 
         batches = self._batches(self._joined(pieces), shape, size)
         return [Masked(groups, self.cache, self.device, self.sizes.scores) for groups in batches]
@@ -89,8 +92,9 @@ class Plan:
             cost_together = (n_rows + len(piece) + KEY_COST) * keys_together
             cost_apart = (n_rows + KEY_COST) * n_keys + (len(piece) + KEY_COST) * len(slots) + self.sizes.call_cost
             too_many_rows = n_rows + len(piece) > self.sizes.block_rows
-            too_many_scores = (n_explicit + len(piece.explicit)) * keys_together * self.heads > self.sizes.scores
-            if joined and (cost_together > cost_apart or too_many_rows or too_many_scores):
+            too_many_scores = (n_explicit + _rows_by_head(piece)) * keys_together * self.heads > self.sizes.scores
+            must_part = too_many_rows or too_many_scores or piece.has_own_keys
+            if joined and (cost_together > cost_apart or must_part or joined[0].has_own_keys):
                 yield self._group(joined, np.flatnonzero(seen))
                 joined = []
                 seen[:] = False
@@ -100,7 +104,7 @@ class Plan:
             seen[slots] = True
             n_keys = keys_together
             n_rows += len(piece)
-            n_explicit += len(piece.explicit)
+            n_explicit += _rows_by_head(piece)
         if joined:
             yield self._group(joined, np.flatnonzero(seen))
 
@@ -115,7 +119,7 @@ class Plan:
 
 
 def _runs(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
-    """Put back together the pieces of a stem that continue each other. A piece of a tail is a run of its own."""
+    """Put back together the pieces of a prefix that continue each other. A piece of a tail is a run of its own."""
     run = [pieces[0]]
     for piece in pieces[1:]:
         continues = len(piece.path) - len(piece) == len(run[-1].path)
@@ -129,6 +133,11 @@ def _runs(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
 def _opens_its_path(run: Sequence[Piece]) -> bool:
     """Tell whether so few tokens come before a stretch that blank queries may stand in for them."""
     return len(run[-1].path) <= 1.25 * sum(map(len, run))
+
+
+def _rows_by_head(piece: Piece) -> int:
+    """Count the rows that need a number for each head and key: their scores, or else their mask."""
+    return len(piece) if piece.eviction else len(piece.explicit)
 
 
 def _n_explicit(group: Group) -> int:

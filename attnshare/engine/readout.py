@@ -32,6 +32,14 @@ class View:
     def rows(self) -> slice:
         return slice(self.first_row, self.first_row + len(self.tokens))
 
+    def is_hooked_in(self, layer: int) -> bool:
+        return layer in self.branch.hooked_layers and self.tokens.start >= self.branch.hooks_start
+
+    def fills(self, scores: Scores) -> bool:
+        """Tell whether these scores are the branch's alone, and are laid out over its own tokens already."""
+        is_whole = scores.shape[1:] == (len(self.tokens), self.tokens.stop) and len(self.columns) == self.tokens.stop
+        return is_whole and bool((self.columns == self.key_tokens).all())
+
     def span_columns(self) -> list[np.ndarray]:
         """Find the columns of each of the prompt's spans. A masked token has no column."""
         prompt = self.branch.prompt
@@ -82,7 +90,7 @@ class Readout:
             self._prepare_sums(np.stack(row_weights), entries, bag_sizes, n_keys, device)
         self._prepare_watching(n_keys, device)
         deciding = [view for view in views if view.branch.last_query in view.tokens]
-        self.attributed = [_with_spans(view) for view in deciding if view.branch.prompt.is_attributed]
+        self.attributed = [_with_spans(view) for view in deciding if view.branch.prompt.reads.is_attributed]
 
     def _prepare_sums(
         self,
@@ -108,19 +116,24 @@ class Readout:
         pairs: dict[int, list[tuple[int, int]]] = {}
         for index, read in enumerate(self.reads):
             if read.view.branch.is_watched:
-                for layer, head in read.view.branch.prompt.watched:
+                for layer, head in read.view.branch.prompt.reads.watched:
                     pairs.setdefault(layer, []).append((head, index))
         self.watched_pairs = {layer: to_device(np.array(listed).T, device) for layer, listed in pairs.items()}
         self.watched = torch.zeros((len(self.reads), n_keys), dtype=torch.float32, device=device) if pairs else None
 
     def attend(self, layer: int, scores: Scores, sinks: Sinks | None) -> Scores:
         """Turn one layer's scores into its pattern, and note the pattern's mass on each span."""
-        pattern = softmax(scores, sinks)
-        if layer in self.hooked_layers:
-            for view in self.views:
-                if layer in view.branch.hooked_layers:
-                    columns = to_device(view.columns, scores.device)
-                    pattern[:, view.rows, columns] = _through_hooks(layer, view, scores[:, view.rows, columns], sinks)
+        hooked = [view for view in self.views if view.is_hooked_in(layer)] if layer in self.hooked_layers else []
+        if len(hooked) == 1 and hooked[0].fills(scores):
+            pattern = hooked[0].branch.hooks.attend(
+                layer, scores, sinks, hooked[0].branch.hooked_rows(hooked[0].tokens)
+            )
+        else:
+            pattern = softmax(scores, sinks)
+            for view in hooked:
+                columns = to_device(view.columns, scores.device)
+                own = _through_hooks(layer, view, scores[:, view.rows].index_select(2, columns), sinks)
+                pattern[:, view.rows].index_copy_(2, columns, own)
         if self.reads:
             self._add_up(layer, pattern if self.row_weights is None else self.row_weights.to(pattern.device) @ pattern)
         return pattern
@@ -146,13 +159,6 @@ class Readout:
             taken.index_add_(1, spans.to(taken.device), weighted)
             taken[:, -1] = totals[:, row] - taken.sum(1)
             view.branch.taken.append(taken)
-
-    def hook_outputs(self, layer: int, outputs: Float[Tensor, "head query dim"]) -> None:
-        """Let each branch's hooks on `hook_z` change its own rows of the heads' outputs, in place."""
-        for view in self.views:
-            if layer in view.branch.hooks.output_layers:
-                by_row = outputs[:, view.rows].transpose(0, 1)
-                by_row.copy_(view.branch.hooks.outputs(layer, by_row, view.branch.hooked_rows(view.tokens)))
 
     def results(self) -> list[Tensor]:
         """Return the sums as [layer, bag, head], and then, if any heads are watched, their attention as [read, key]."""
@@ -184,8 +190,10 @@ def _with_spans(view: View) -> tuple[View, Tensor, Tensor]:
 
 def _through_hooks(layer: int, view: View, scores: Scores, sinks: Sinks | None) -> Scores:
     """Spread a branch's scores over its own tokens, run its hooks, and gather the pattern back into its columns."""
-    key_tokens = to_device(view.key_tokens, scores.device)
     n_tokens = max(view.tokens.stop, int(view.key_tokens[-1]) + 1)
+    if n_tokens == len(view.key_tokens):  # no token is masked
+        return view.branch.hooks.attend(layer, scores, sinks, view.branch.hooked_rows(view.tokens))
+    key_tokens = to_device(view.key_tokens, scores.device)
     spread = scores.new_full((*scores.shape[:2], n_tokens), -torch.inf)
     spread[..., key_tokens] = scores
     pattern = view.branch.hooks.attend(layer, spread, sinks, view.branch.hooked_rows(view.tokens))

@@ -23,7 +23,7 @@ class Seq2SeqPath:
 
     def run(self, branches: Sequence[Branch]) -> None:
         for prompt, of_prompt in groupby(branches, key=lambda branch: branch.prompt):
-            if prompt.edits:
+            if prompt.changes.edits or prompt.changes.hooks:
                 raise AttnshareError(f"{prompt.name}: an encoder-decoder cannot be steered. Use a decoder-only model.")
             ids = torch.tensor([prompt.ids], device=self.device)
             mask = torch.ones_like(ids)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from attnshare.prompt import COPIES, Prompt, Reading, Span, Spans, Steps, Thinking, Thought
+from attnshare.prompt import COPIES, Decoding, Prompt, Span, Spans, Thinking
+from attnshare.reading import Reading, Steps, Thought
 from attnshare.share import Head
 
 
@@ -28,55 +29,67 @@ class Thoughts:
         """Give the thought of each prompt that thinks. `changes` stands for the hooks under which `read` runs."""
         keys = [_key(prompt, changes) for prompt in prompts]
         wanted: dict[object, Prompt] = {}
-        most_demanding_first = sorted(zip(prompts, keys, strict=True), key=lambda pair: -len(pair[0].watched))
+        most_demanding_first = sorted(zip(prompts, keys, strict=True), key=lambda pair: -len(pair[0].reads.watched))
         for prompt, key in most_demanding_first:
-            if prompt.thinking and not (key in self._known and _serves(self._known[key][0], prompt)):
+            if prompt.decoding.thinking and not (key in self._known and _serves(self._known[key][0], prompt)):
                 first = wanted.get(key) or self._up_to_thought(prompt)
                 spans = Spans({**prompt.spans, **first.spans})
-                wanted[key] = replace(first, spans=spans, per_token=first.per_token or prompt.per_token)
+                wanted[key] = replace(first, spans=spans).with_reads(
+                    per_token=first.reads.per_token or prompt.reads.per_token
+                )
         readings = read(list(wanted.values())) if wanted else []
         self._known.update(zip(wanted, zip(wanted.values(), readings, strict=True), strict=True))
         pairs = zip(prompts, keys, strict=True)
-        return [_thought(prompt, self._known[key][1]) if prompt.thinking else None for prompt, key in pairs]
+        return [_thought(prompt, self._known[key][1]) if prompt.decoding.thinking else None for prompt, key in pairs]
 
     def forget(self) -> None:
         self._known.clear()
 
     def _up_to_thought(self, prompt: Prompt) -> Prompt:
-        thinking = prompt.thinking
+        thinking = prompt.decoding.thinking
         assert thinking
+        changes = prompt.changes
+        if changes.start is not None:
+            changes = replace(changes, start=min(changes.start, thinking.place - 1))
+        sampling = prompt.decoding.sampling and replace(prompt.decoding.sampling, is_of_thought=True)
         return replace(
             prompt,
             ids=prompt.ids[: thinking.place],
-            rows=None,
             answers=(),
-            deciding=None,
-            decode=thinking.budget,
-            is_finished=_HasEnded(thinking),
-            watched=prompt.watched or (self.any_head,),
-            sampling=prompt.sampling and replace(prompt.sampling, is_of_thought=True),
-            forced=(),
-            likely_reply=(),
-            thinking=None,
+            reads=replace(prompt.reads, rows=None, deciding=None, watched=prompt.reads.watched or (self.any_head,)),
+            changes=changes,
+            decoding=Decoding(thinking.budget, prompt.decoding.stop, _HasEnded(thinking), sampling),
         )
 
 
 def _key(prompt: Prompt, changes: object) -> object:
-    if not prompt.thinking:
+    if not prompt.decoding.thinking:
         return None
-    edits = tuple((edit, prompt.spans[edit.span]) for edit in prompt.edits)
-    before = prompt.ids[: prompt.thinking.place]
-    return before, prompt.thinking.budget, prompt.masked, edits, prompt.sharpening, prompt.sampling, changes
+    edits = tuple((edit, prompt.spans[edit.span]) for edit in prompt.changes.edits)
+    before = prompt.ids[: prompt.decoding.thinking.place]
+    return (
+        before,
+        prompt.decoding.thinking.budget,
+        prompt.masked,
+        edits,
+        prompt.changes,
+        prompt.decoding.sampling,
+        changes,
+    )
 
 
 def _serves(decoded: Prompt, prompt: Prompt) -> bool:
     """Tell whether a thought was read on all that this prompt wants to know."""
     has_spans = prompt.spans.items() <= decoded.spans.items()
-    return has_spans and prompt.watched in ((), decoded.watched) and decoded.per_token >= prompt.per_token
+    return (
+        has_spans
+        and prompt.reads.watched in ((), decoded.reads.watched)
+        and decoded.reads.per_token >= prompt.reads.per_token
+    )
 
 
 def _thought(prompt: Prompt, reading: Reading) -> Thought:
-    thinking, steps = prompt.thinking, reading.steps
+    thinking, steps = prompt.decoding.thinking, reading.steps
     assert thinking and steps
     n_ending = thinking.end_tokens(reading.decoded)
     is_finished = n_ending > 0 or len(reading.decoded) < thinking.budget
@@ -87,16 +100,17 @@ def _thought(prompt: Prompt, reading: Reading) -> Thought:
     spans = Spans(prompt.spans)
     if copies and "needle" in spans:
         spans[COPIES] = _moved(copies, thinking.place)
-    rows = prompt.rows
+    rows = prompt.reads.rows
     if rows and rows.start >= thinking.place:
         (rows,) = _moved((rows,), len(inserted))
+    start = thinking.place - 1 if prompt.changes.start is None else min(prompt.changes.start, thinking.place - 1)
     written = replace(
         prompt,
         ids=prompt.ids[: thinking.place] + inserted + prompt.ids[thinking.place :],
         spans=spans,
-        rows=rows,
-        thinking=None,
-        changed_from=thinking.place - 1,
+        reads=replace(prompt.reads, rows=rows),
+        changes=replace(prompt.changes, start=start),
+        decoding=replace(prompt.decoding, thinking=None),
     )
     n = len(ids)
     attention = None if steps.attention is None else steps.attention[:n]

@@ -49,6 +49,33 @@ def n_layers(config: Any) -> int:
     return int(getattr(text, "num_hidden_layers", None) or len(getattr(text, "layer_types", None) or ()))
 
 
+def n_heads(config: Any) -> int:
+    text = config.get_text_config()
+    return int(vars(text).get("num_attention_heads") or text.num_attention_heads)
+
+
+def kv_heads(config: Any) -> int:
+    settings = vars(config.get_text_config())
+    if settings.get("multi_query") and not settings.get("new_decoder_architecture"):
+        return 1
+    return int(settings.get("num_key_value_heads") or settings.get("num_kv_heads") or n_heads(config))
+
+
+def window_of_layer(config: Any, layer: int) -> int | None:
+    """Return the most keys that a row of this layer sees, or None if it sees all."""
+    text = config.get_text_config()
+    kinds = getattr(text, "layer_types", None)
+    if kinds and kinds[layer] not in ("sliding_attention", "chunked_attention"):
+        return None
+    return getattr(text, "sliding_window", None) or getattr(text, "attention_chunk_size", None) or None
+
+
+def noise_dtype(model: Any) -> torch.dtype:
+    """Name the dtype whose rounding is like this model's. bitsandbytes rounds activations in any dtype."""
+    is_coarse = getattr(model, "is_loaded_in_8bit", False) or getattr(model, "is_loaded_in_4bit", False)
+    return torch.bfloat16 if is_coarse else model.dtype
+
+
 def mixes_outside_attention(model: Any) -> bool:
     """Tell whether tokens reach each other through something other than dense attention."""
     text = model.config.get_text_config()

@@ -14,6 +14,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
+from attnshare.engine.traits import noise_dtype
+
 HALF = (torch.float16, torch.bfloat16)
 STRICT_FUNCTIONS = ("conv1d", "layer_norm", "rms_norm", "group_norm")
 COPIES = (torch.ops.aten._to_copy.default, torch.ops.aten.clone.default)
@@ -52,7 +54,7 @@ def widest_precision(model: Any) -> Iterator[torch.dtype]:
     is_plain = all(type(one) is nn.Parameter and one.dtype in (*HALF, torch.float32) for one in model.parameters())
     widens = model.dtype in HALF and is_plain and not getattr(model, "is_quantized", False)
     if not widens:
-        yield model.dtype
+        yield noise_dtype(model)
         return
     with _WideningEarly(), _Widening():
         yield torch.float32

@@ -5,16 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from attnshare.judging.helper_models import HelperModel, encodable
+from attnshare.judging.helper_models import EXTRACTOR, encodable
 from attnshare.question import Document
 
-MODEL = HelperModel(
-    "deepset/tinyroberta-squad2",
-    "12b287c9df677e28b07f0a023850dba68c997dbf",
-    "AutoModelForQuestionAnswering",
-    "The reader",
-    "Try again with a network.",
-)
 WINDOW, OVERLAP = 384, 64  # tokens
 LONGEST_ANSWER = 20  # tokens
 LONGEST_QUESTION = 200  # bytes; of a longer question, the end is kept
@@ -34,7 +27,7 @@ def extracts(question: str, chunks: Sequence[Document]) -> list[Extract]:
 def _extract(question: str, text: str) -> Extract:
     import torch
 
-    tokenizer, model = MODEL.load()
+    tokenizer, model = EXTRACTOR.load()
     windows = tokenizer(
         question,
         text,

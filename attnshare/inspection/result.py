@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from attnshare.grounding.fitted import fitted
+from attnshare.grounding.verdicts import Grounding
 from attnshare.inspection.conflicts import Conflicts
+from attnshare.judging.diagnosis import DIAGNOSES
 from attnshare.output import brief
 from attnshare.questions.ask import Answer
 from attnshare.readers.tables import Record
@@ -37,13 +40,32 @@ class Inspection:
     lp_long: float | None  # the log-probability of the answer that the user gave
     loss: float | None  # what the other chunks cost that answer
     correct: bool | None  # whether the model gave it
+    diagnosis: str | None  # and if not, why
     source: str | None  # the id of the chunk that the model's answer rests on most
     sentence: str | None  # the sentence of that chunk which the answer attends to most
     _answer: Answer
     _conflicts: Conflicts
     fixed: Fixed | None = None
     thought: str | None = None
-    sentences: Sequence[tuple[str, str | None]] = ()  # of a long answer, each with the id of its source or None
+    sentences: Sequence[tuple[str, str | None]] = ()  # of a finished answer, each with the id of its source or None
+    _grounding: Grounding | None = None
+
+    @property
+    def sentence_verdicts(self) -> list[str] | None:
+        return self._grounding.verdicts if self._grounding else None
+
+    @property
+    def sentence_risks(self) -> list[float] | None:
+        return self._grounding.risks if self._grounding else None
+
+    @property
+    def risk(self) -> float | None:
+        """The probability that people would call some sentence of the answer unsupported or contradicted."""
+        return self._grounding.risk if self._grounding else None
+
+    @property
+    def unsupported_sentences(self) -> int | None:
+        return self._grounding.n_unsupported if self._grounding else None
 
     @property
     def possible_conflicts(self) -> list[list[str]]:
@@ -59,9 +81,9 @@ class Inspection:
         return "\n".join(f"{name}: {words}" for name, words in findings(self))
 
     def _repr_html_(self) -> str:
-        from attnshare.pages.inspection import findings_html
+        from attnshare.pages.html import render_page
 
-        return findings_html(self)
+        return render_page("findings.html", findings=findings(self), ranked=ranked_chunks(self))
 
 
 def findings(found: Inspection) -> list[tuple[str, str]]:
@@ -84,12 +106,20 @@ def findings(found: Inspection) -> list[tuple[str, str]]:
             )
         lines.append(("Source", f"{found._name_of(str(found.source))} ({details})"))
         lines.append(("Sentence", " ".join(str(found.sentence).split())))
-    for text, source in found.sentences:
-        lines.append(("From no document" if source is None else f"From {found._name_of(source)}", text))
+    for text, source in found.sentences if len(found.sentences) > 1 else ():
+        if source is not None:
+            lines.append((f"From {found._name_of(source)}", text))
+    if checked := found._grounding:
+        for (text, _), verdict, nearest in zip(found.sentences, checked.verdicts, checked.nearest, strict=True):
+            if nearest is not None:
+                lines.append((verdict.capitalize(), f"{text} The nearest passage is “{brief(nearest, 300)}”"))
+        lines.append(("Risk", f"{checked.risk:.0%} that a sentence is not supported. {fitted().rates}"))
     if found.loss is not None:
         verdict = "the model gave it" if found.correct else "the model did not give it: its answer differs"
         nats = f"log-probability {found.lp_long:.2f}; loss {found.loss:z.2f} nats against its best chunk alone"
         lines.append(("Your answer", f"{verdict} ({nats})"))
+    if found.diagnosis not in (None, "right"):
+        lines.append(("Diagnosis", f"{found.diagnosis}: the reply is {DIAGNOSES[str(found.diagnosis)]}"))
     for ids in found.conflicts:
         lines.append(("Conflict", f"{', '.join(map(found._name_of, ids))} give different answers"))
     if not found.conflicts:
@@ -119,11 +149,14 @@ def as_record(found: Inspection) -> Record:
     if found.thought is not None:
         record["thought"] = found.thought
     record["sentences"] = [{"text": text, "source": source} for text, source in found.sentences]
+    record |= {
+        key: getattr(found, key) for key in ("sentence_verdicts", "sentence_risks", "risk", "unsupported_sentences")
+    }
     record["conflicts"] = found.conflicts
     record["possible_conflicts"] = found.possible_conflicts
     record["compared"] = found._conflicts.compared
     if found.loss is not None:
-        record |= {"correct": found.correct, "lp_long": found.lp_long, "loss": found.loss}
+        record |= {"correct": found.correct, "lp_long": found.lp_long, "loss": found.loss, "diagnosis": found.diagnosis}
     if fixed := found.fixed:
         record |= {"fix": fixed.fix, "fixed_answer": fixed.answer, "fixed_source": fixed.source}
         record["fixed_chunks"] = fixed.chunks

@@ -14,13 +14,15 @@ from attnshare.judging.rules import coverage
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import indices
 from attnshare.question import Question
-from attnshare.questions.ask import Answer, ask
+from attnshare.questions.ask import Answer
+from attnshare.questions.examine import Outcome, Way, checked, examine, judged
 from attnshare.questions.fixes import Fix
 from attnshare.questions.gold import with_gold
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, together
 from attnshare.questions.style import Style, start_of
 from attnshare.questions.written import with_only
+from attnshare.results.task_designs import ORACLE
 from attnshare.sentences import sentences
 from attnshare.share import Head
 
@@ -40,14 +42,16 @@ class Inspector:
 
     def inspect(self, question: Question) -> Step[Inspection]:
         steps: list[Step[Any]] = [
-            self._ask_beside_gold_alone(question),
+            self._examine(question),
             relevance(question, self.style, self.question_heads),
             find_conflicts(question, self.plain_tokenizer),
         ]
-        (answer, lp_short), shares, conflicts = yield from together(steps)
-        fixed = None
-        if self.fix:
-            fixed = yield from self._with_fix(self.fix, replace(question, reply=None))
+        outcomes, shares, conflicts = yield from together(steps)
+        (given,) = checked(outcomes[:1])
+        answer = given.answer
+        assert answer.support
+        source_ids = [str(one.id) if one else None for one in answer.sentence_sources]
+        fixed = next((_fixed(outcome) for outcome in outcomes if outcome.way.fix), None)
 
         chunks = question.documents
         table = {
@@ -66,40 +70,44 @@ class Inspector:
             conflicts=[[member.id for member in group] for group in conflicts.groups],
             cleaned=clean(chunks, shares, conflicts.groups, self.keep, self.prefer),
             lp_long=lp_long,
-            loss=None if lp_long is None else lp_short - lp_long,
-            correct=self._is_correct(answer),
-            source=answer.source and answer.source.id,
+            loss=given.loss,
+            correct=given.correct,
+            diagnosis=given.diagnosis,
+            source=str(answer.source.id) if answer.source else None,
             sentence=_source_sentence(answer),
             _answer=answer,
             _conflicts=conflicts,
             fixed=fixed,
-            thought=thought and thought.text,
-            sentences=[
-                (text, None if place is None else str(chunks[place].id)) for text, place in answer.support.sentences
-            ],
+            thought=thought.text if thought else None,
+            sentences=[(text, source) for (text, _), source in zip(answer.sentences, source_ids, strict=True)],
+            _grounding=given.grounding,
         )
 
-    def _is_correct(self, answer: Answer) -> bool | None:
-        return self.judge.verdicts([(answer.question, answer.reply)])[0] if answer.question.answers else None
+    def _examine(self, question: Question) -> Step[list[Outcome]]:
+        """Ask a question as given, and then with its gold alone and with the fix, as `probe` would."""
+        question = with_gold(question) if question.answers else question
+        ways, short = [Way(question, self.style)], None
+        if question.answers:
+            golds = [place for place, chunk in enumerate(question.documents) if chunk.is_gold]
+            coverages = [coverage("", question.answers_in_words[0], chunk.text) for chunk in question.documents]
+            alone = with_only(question, golds or [int(np.argmax(coverages))]).with_labels(condition=ORACLE.name)
+            short = alone, alone
+            if question.reply is None:  # the writer of a logged reply cannot be asked again
+                ways.append(Way(alone, self.style))
+        if self.fix:
+            ways.append(Way(replace(question, reply=None), self.style, self.fix))
+        outcomes = yield from examine(ways, short, self.question_heads, self.reply_heads, seed=[0])
+        return judged([outcomes], lambda answers: self.judge.verdicts([(one.question, one.reply) for one in answers]))[
+            0
+        ]
 
-    def _with_fix(self, fix: Fix, question: Question) -> Step[Fixed]:
-        fixed = yield from fix.apply(question, self.style, self.question_heads, seed=[0])
-        named = [replace(one, id=one.id or f"new {place}") for place, one in enumerate(fixed.documents, 1)]
-        answer = yield from ask(fixed.with_documents(named), self.style, self.reply_heads)
-        source = str(answer.source.id) if answer.source else None
-        return Fixed(fix.name, answer.reply.strip(), source, [str(one.id) for one in named], self._is_correct(answer))
 
-    def _ask_beside_gold_alone(self, question: Question) -> Step[tuple[Answer, float | None]]:
-        """Ask a question. If it has an answer, also give that answer's log-probability with the gold alone."""
-        if not question.answers:
-            return (yield from ask(question, self.style, self.reply_heads)), None
-        golds = [place for place, chunk in enumerate(with_gold(question).documents) if chunk.is_gold]
-        coverages = [coverage("", question.answers_in_words[0], chunk.text) for chunk in question.documents]
-        gold_alone = with_only(question, golds or [int(np.argmax(coverages))])
-        alone = yield from ask(gold_alone, self.style)
-        assert alone.scored
-        answer = yield from ask(replace(question, own_words=alone.question.own_words), self.style, self.reply_heads)
-        return answer, alone.scored.log_probs[0]
+def _fixed(outcome: Outcome) -> Fixed:
+    answer, fix = outcome.answer, outcome.way.fix
+    assert answer.support and fix
+    ids = [str(one.id or f"new {place}") for place, one in enumerate(answer.question.documents, 1)]
+    source = None if answer.support.source is None else ids[answer.support.source]
+    return Fixed(fix.name, answer.reply.strip(), source, ids, outcome.correct)
 
 
 def _source_sentence(answer: Answer) -> str | None:

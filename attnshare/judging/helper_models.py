@@ -40,3 +40,37 @@ def _loaded(helper: HelperModel) -> tuple[Any, Any]:
 
 def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
+
+
+MEANING = HelperModel(
+    "cross-encoder/nli-deberta-v3-small",
+    "fa2804872c3b4bd748f38c0185cc85775361e735",
+    "AutoModelForSequenceClassification",
+    "The judge's model",
+    "--judge words (in Python, judge='words') needs no download.",
+)
+
+EXTRACTOR = HelperModel(
+    "deepset/tinyroberta-squad2",
+    "12b287c9df677e28b07f0a023850dba68c997dbf",
+    "AutoModelForQuestionAnswering",
+    "The reader",
+    "Try again with a network.",
+)
+
+RERANKER = HelperModel(
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "233902d25c440f23af6f7d6e94d2946bac0bee0a",
+    "AutoModelForSequenceClassification",
+    "The reranker",
+    "Among the fixes, keep-bm25 needs no download.",
+)
+
+
+SENTENCE_READER = HelperModel(
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    "AutoModelForCausalLM",
+    "The reader of sentences",
+    "So no sentence gets a verdict.",
+)

@@ -13,7 +13,8 @@ from ftfy import fix_encoding
 
 from attnshare.errors import AttnshareError, first_line, suggest
 from attnshare.judging import meaning, replies, rules
-from attnshare.judging.meaning import Comparison
+from attnshare.judging.helper_models import MEANING
+from attnshare.judging.meaning import Undecided
 from attnshare.judging.published_rule import ruler_score
 from attnshare.judging.said import said
 from attnshare.question import Question
@@ -39,11 +40,11 @@ class Judge:
 
     def verdicts(self, cases: Sequence[Case]) -> list[bool]:
         rulings = [ruling_on(question, reply) for question, reply in cases]
-        undecided = list(dict.fromkeys(ruling for ruling in rulings if isinstance(ruling, Comparison)))
+        undecided = list(dict.fromkeys(ruling for ruling in rulings if isinstance(ruling, Undecided)))
         decided = dict(zip(undecided, self._decide(undecided), strict=True))
-        return [decided[ruling] if isinstance(ruling, Comparison) else ruling for ruling in rulings]
+        return [decided[ruling] if isinstance(ruling, Undecided) else ruling for ruling in rulings]
 
-    def _decide(self, comparisons: Sequence[Comparison]) -> list[bool]:
+    def _decide(self, comparisons: Sequence[Undecided]) -> list[bool]:
         return list(map(_has_enough_words, comparisons))
 
 
@@ -52,9 +53,9 @@ class MeaningJudge(Judge):
     name: str = "meaning"
 
     def prepare(self) -> None:
-        meaning.MODEL.load()
+        MEANING.load()
 
-    def _decide(self, comparisons: Sequence[Comparison]) -> list[bool]:
+    def _decide(self, comparisons: Sequence[Undecided]) -> list[bool]:
         return meaning.accepts(comparisons)
 
 
@@ -96,7 +97,7 @@ def judge_of(given: object) -> Judge:
     return JUDGES[name]
 
 
-def ruling_on(question: Question, reply: str) -> bool | Comparison:
+def ruling_on(question: Question, reply: str) -> bool | Undecided:
     """Apply the rules. Where they cannot decide, give what is left to compare."""
     if question.ruler:
         return ruler_score(question, reply) == 1
@@ -112,7 +113,7 @@ def ruling_on(question: Question, reply: str) -> bool | Comparison:
     overlaps = rules.coverage(question.text, answer, reply), rules.coverage(question.text, closest, answer)
     if replies.is_negative(answer) != replies.is_negative(closest):  # then shared words are no sign of a shared meaning
         overlaps = 0, 0
-    comparison = Comparison(question.text, answer, closest, *overlaps)
+    comparison = Undecided(question.text, answer, closest, *overlaps)
     return _has_enough_words(comparison) if OTHER_SCRIPT.search(answer) else comparison
 
 
@@ -133,5 +134,5 @@ def _closest_sentences(question: str, answer: str, reply: str) -> str:
     return " ".join(texts[index] for index in sorted(chosen))
 
 
-def _has_enough_words(comparison: Comparison) -> bool:
+def _has_enough_words(comparison: Undecided) -> bool:
     return comparison.coverage >= ENOUGH_WORDS

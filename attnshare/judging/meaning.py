@@ -7,15 +7,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit
 
-from attnshare.judging.helper_models import HelperModel, encodable
+from attnshare.judging.helper_models import MEANING, encodable
 
-MODEL = HelperModel(
-    "cross-encoder/nli-deberta-v3-small",
-    "fa2804872c3b4bd748f38c0185cc85775361e735",
-    "AutoModelForSequenceClassification",
-    "The judge's model",
-    "--judge words (in Python, judge='words') needs no download.",
-)
 BATCH, MOST_TOKENS = 16, 256
 LONGEST_QUESTION = 300  # characters; of a longer question, the end is kept
 # A logistic regression on `features`, which `python -m experiments.judge_agreement` fits.
@@ -25,7 +18,7 @@ LIKELY_ENOUGH = 0.4  # the chance that people would accept a reply
 SURE_CONTRADICTION = 0.9  # from this probability on, no shared words make up for it
 
 
-class Comparison(NamedTuple):
+class Undecided(NamedTuple):
     """One answer and the part of a reply that comes closest to it, where the rules could not decide."""
 
     question: str
@@ -35,11 +28,11 @@ class Comparison(NamedTuple):
     precision: float  # the part of the reply's own words that the answer has
 
 
-def features(comparisons: Sequence[Comparison]) -> Float[np.ndarray, "comparison feature"]:
+def features(comparisons: Sequence[Undecided]) -> Float[np.ndarray, "comparison feature"]:
     """Give the log-odds of entailment, the log-probability of contradiction, and the two overlaps of words."""
     import torch
 
-    tokenizer, model = MODEL.load()
+    tokenizer, model = MEANING.load()
     labels = [model.config.label2id[name] for name in ("entailment", "contradiction", "neutral")]
     log_probs = np.zeros((len(comparisons), 3))
     by_length = sorted(range(len(comparisons)), key=lambda index: len("".join(comparisons[index][:3])))
@@ -57,12 +50,12 @@ def features(comparisons: Sequence[Comparison]) -> Float[np.ndarray, "comparison
     return np.column_stack([entailed - np.logaddexp(contradicted, neutral), contradicted, overlaps])
 
 
-def _after_question(comparison: Comparison, words: str) -> str:
+def _after_question(comparison: Undecided, words: str) -> str:
     question = comparison.question.strip().rstrip("?")[-LONGEST_QUESTION:]
     return encodable(f"{question}? {words}" if question else words)
 
 
-def accepts(comparisons: Sequence[Comparison]) -> list[bool]:
+def accepts(comparisons: Sequence[Undecided]) -> list[bool]:
     if not comparisons:
         return []
     found = features(comparisons)

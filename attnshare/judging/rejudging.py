@@ -15,6 +15,8 @@ from attnshare.output import brief
 from attnshare.question import Question
 from attnshare.readers.verdicts import Verdict
 from attnshare.results import migrations
+from attnshare.results.column import Holds
+from attnshare.results.contents import trial_holds
 from attnshare.results.folder import without_fix
 from attnshare.results.task_designs import ORACLE
 
@@ -95,7 +97,7 @@ def settings_under(judge: Judge, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _can_be_judged(trial: Trial) -> bool:
     has_texts = trial.get("output") is not None and bool(trial.get("expected"))
-    return trial["task"] == "examples" and has_texts and trial.get("score") is None  # only RULER has a score
+    return trial["task"] == "examples" and has_texts and not trial_holds(trial, Holds.RULER)
 
 
 def _case(trial: Trial) -> Case:
@@ -105,11 +107,9 @@ def _case(trial: Trial) -> Case:
 
 
 def _unit(trial: Trial) -> tuple[str, ...]:
-    return (
-        trial["model"],
-        without_fix(trial["variant"], trial.get("fix") if trial.get("tokens_run") else None),
-        trial["unit"],
-    )
+    """Name a trial's question under its variant. Its fixes are stored with it, and have the same gold-alone trial."""
+    fix = trial["fix"] if trial_holds(trial, Holds.FIXES) else None
+    return trial["model"], without_fix(trial["variant"], fix), trial["unit"]
 
 
 def _first_given(*verdicts: bool | None) -> bool | None:

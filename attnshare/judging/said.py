@@ -4,12 +4,14 @@ Whatever judges or traces a reply takes its words from here. So neither a though
 a source. Every pattern here takes time that is linear in the reply.
 """
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import regex
 
+from attnshare.sentences import sentences
 from attnshare.text import Characters
 
 _NAME = r"(?:\w{1,12}:)?(?:think(?:ing)?|thoughts?|reasoning|scratchpad)"
@@ -44,6 +46,8 @@ POINTER = regex.compile(
 )
 ADDRESS_LIKE = regex.compile(r"\S*\w[./]\S*\p{L}\S*")  # an answer that may stand in an address
 DECLARATION = regex.compile(r"\b(?:(?P<final>final)\W{1,3})?answer\**(?:\ is\b|\ ?[:：])|\\boxed\{", regex.IGNORECASE)
+ITEM_NUMBER = regex.compile(r"\W{0,3}\d{1,2}[.)]\W{0,3}")
+NOTE = regex.compile(rf" ?\({_LABEL}[^()]*\)")
 NEXT_QUESTION = regex.compile(r"\n\W{0,4}(?:question|q)\W{0,3}:", regex.IGNORECASE)
 
 
@@ -80,6 +84,26 @@ class Said:
             pieces += [" " * (start - done), self.text[start:stop]]
             done = stop
         return "".join(pieces).ljust(len(self.text))
+
+    @property
+    def sentence_places(self) -> list[Characters]:
+        """Where each sentence of the words lies. The bare number of an item in a list is no sentence."""
+        blanked = self.blanked
+        places = [place for place in sentences(blanked) if any(map(str.isalnum, blanked[slice(*place)]))]
+        return [place for place in places if len(places) == 1 or not ITEM_NUMBER.fullmatch(blanked[slice(*place)])]
+
+    @property
+    def sentences(self) -> list[tuple[str, str]]:
+        """Each sentence as it was written, and its words. A note such as "(Passage 2)" that stands alone has none."""
+        places = self.sentence_places
+        starts = [start for start, _ in places]
+        for start, stop in self.pointers:
+            before = bisect(starts, start)
+            is_alone = before == 0 or places[before - 1][1] <= start
+            if is_alone and NOTE.fullmatch(self.text, start, stop):
+                places.append((start, stop))
+        texts = [self.text[start:stop].strip() for start, stop in sorted(places)]
+        return [(text, said(text).words) for text in texts]
 
     @property
     def last_answer(self) -> str:

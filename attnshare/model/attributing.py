@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Attribution, Prompt, indices
+from attnshare.prompt import Prompt, Reads, indices
+from attnshare.reading import Attribution
 
 OTHER = "other"
 
@@ -16,8 +17,7 @@ OTHER = "other"
 def require_attributable(prompt: Prompt) -> None:
     if len(prompt.answers) not in (1, 2):
         raise AttnshareError("attribute needs a prompt with one answer, or with two to set against each other.")
-    if len(prompt.answers) == 2 and len(commonprefix(prompt.answers)) == min(map(len, prompt.answers)):
-        raise AttnshareError("One answer is the start of the other, so there is no token at which they differ.")
+    require_difference(prompt)
     tokens = indices(tuple(part for span in prompt.spans.values() for part in span))
     if len(np.unique(tokens)) < len(tokens) or OTHER in prompt.spans:
         raise AttnshareError(
@@ -25,19 +25,22 @@ def require_attributable(prompt: Prompt) -> None:
         )
 
 
+def require_difference(prompt: Prompt) -> None:
+    if len(prompt.answers) > 1 and len(commonprefix(prompt.answers)) == min(map(len, prompt.answers)):
+        raise AttnshareError("One answer is the start of the other, so there is no token at which they differ.")
+
+
 def at_deciding_token(prompt: Prompt, deciding: int) -> Prompt:
     """Move a prompt on to the first token at which its answers differ. A lone answer's is its token `deciding`."""
     first, *others = prompt.answers
     n_shared = len(commonprefix(prompt.answers)) if others else deciding
+    start = len(prompt.ids) - 1 if prompt.changes.start is None else prompt.changes.start
     return replace(
         prompt,
         ids=prompt.ids + first[:n_shared],
         answers=((first[n_shared],),),
-        against=others[0][n_shared] if others else None,
-        changed_from=len(prompt.ids) - 1 if prompt.changed_from is None else prompt.changed_from,
-        rows=None,
-        deciding=None,
-        per_token=False,
+        reads=Reads(against=others[0][n_shared] if others else None),
+        changes=replace(prompt.changes, start=start),
     )
 
 

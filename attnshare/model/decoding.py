@@ -9,14 +9,16 @@ import numpy as np
 
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer, StopAt
-from attnshare.prompt import Prompt, Reading, Reply, Sampling, indices
+from attnshare.prompt import Decoding, Prompt, Reads, Sampling, indices
+from attnshare.reading import Reading
+from attnshare.reply import Reply
 
 REPLY_TOKENS = 64
 MOST_REPLY_TOKENS = 100_000
 
 
 @dataclass(frozen=True)
-class Decoding:
+class ReplyOptions:
     tokenizer: PromptTokenizer
     max_new_tokens: int
     stop: tuple[str, ...]
@@ -41,16 +43,9 @@ class Decoding:
         if self.temperature > 0:
             seed = np.random.default_rng().integers(2**63) if self.seed is None else self.seed
             sampling = Sampling(float(self.temperature), int(seed))
-        decoding = replace(
-            prompt,
-            rows=None,
-            answers=(),
-            deciding=None,
-            decode=int(self.max_new_tokens),
-            stop=self.tokenizer.end_of_turn,
-            is_finished=StopAt(self.tokenizer, self.stop) if self.stop else None,
-            sampling=sampling,
-        )
+        is_finished = StopAt(self.tokenizer, self.stop) if self.stop else None
+        how = Decoding(int(self.max_new_tokens), self.tokenizer.end_of_turn, is_finished, sampling)
+        decoding = replace(prompt, answers=(), reads=Reads(), decoding=replace(how, thinking=prompt.decoding.thinking))
         remedy = "Lower max_new_tokens, shorten the prompt,"
         decoding.require_fit(self.tokenizer.name, self.tokenizer.window, remedy)
         return decoding
@@ -65,7 +60,7 @@ class Decoding:
             ids=reading.decoded,
             log_probs=reading.decoded_log_probs,
             layers=reading.layers,
-            heads=prompt.watched,
+            heads=prompt.reads.watched,
             _spans=prompt.spans,
             _steps=reading.steps,
             _prompt_tokens=partial(self.tokenizer.token_texts, prompt.ids),

@@ -6,7 +6,7 @@ import torch
 
 from attnshare.engine import traits
 from attnshare.errors import AttnshareError
-from attnshare.model.options import LoadOptions
+from attnshare.options import LoadOptions
 
 # A model has room in float16 if its activations on this text stay under a quarter of that dtype's largest number. The
 # few huge activations of a model sit on its first token and on marks such as these, whatever else the text says.

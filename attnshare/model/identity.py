@@ -45,6 +45,10 @@ def _of_files(paths: Iterable[Path]) -> str:
 def folder_revision(folder: Path, config: str = "config.json") -> str:
     """Name the revision of a model's folder by a digest of its config, its tokenizer and its weights."""
     paths = [folder / config, *sorted(folder.glob("tokenizer.*")), *sorted(folder.glob("*.safetensors"))]
+    return files_revision(paths)
+
+
+def files_revision(paths: Iterable[Path]) -> str:
     return f"files-{_of_files(paths)}"
 
 

@@ -20,8 +20,10 @@ from attnshare.model import adapters, bridges, identity
 from attnshare.model.config_changes import apply_changes
 from attnshare.model.devices import has_room_in_float16, may_fall_back, resolve
 from attnshare.model.failures import explained
-from attnshare.model.options import LoadOptions
+from attnshare.model.gguf_files import gguf_arguments, require_every_tensor
+from attnshare.model.quantizing import quantizing_arguments, require_quantizable
 from attnshare.model.weights_check import require_known_quantization, require_whole
+from attnshare.options import LoadOptions, is_gguf
 
 log = logging.getLogger(__name__)
 WHOLE_WEIGHTS = ("model.safetensors.index.json", "model.safetensors")
@@ -52,8 +54,7 @@ class Checkpoint:
         text = self.config.get_text_config()
         kinds = getattr(text, "layer_types", None) or ["attention"] * text.num_hidden_layers
         layers = [layer for layer, kind in enumerate(kinds) if _has_attention(kind)]
-        heads = vars(text).get("num_attention_heads") or text.num_attention_heads
-        return [(layer, head) for layer in layers for head in range(heads)]
+        return [(layer, head) for layer in layers for head in range(traits.n_heads(self.config))]
 
 
 def _has_attention(layer_type: str) -> bool:
@@ -77,7 +78,49 @@ def _file(name: str, revision: str | None, file: str, **options: bool) -> Path |
 
 
 def open_checkpoint(name: str, options: LoadOptions) -> Checkpoint:
-    """Read the config and the tokenizer of a Hub model, a model's folder or an adapter."""
+    """Read the config and the tokenizer of a Hub model, a model's folder, a GGUF file or an adapter."""
+    if isinstance(options.tokenizer, str):
+        with explained(options.tokenizer):
+            tokenizer = open_checkpoint(
+                options.tokenizer, LoadOptions(trust_remote_code=options.trust_remote_code)
+            ).tokenizer
+        options = replace(options, tokenizer=tokenizer)
+    checkpoint = _open_gguf(name, options) if is_gguf(name) else _open_folder(name, options)
+    if options.weights:
+        if is_gguf(name) or checkpoint.base:
+            raise AttnshareError(f"{name} is a GGUF file or an adapter, so it cannot take {options.weights} weights.")
+        require_quantizable(name, checkpoint.config, options.weights)
+    settings = checkpoint.settings
+    if options.config:
+        with explained(name):
+            apply_changes(name, checkpoint.config, options.config)
+        settings = identity.digest(settings, sorted(options.config.items()))
+    if options.weights:
+        settings = identity.digest(settings, options.weights)
+    require_known_quantization(name, checkpoint.config)
+    return replace(checkpoint, settings=settings)
+
+
+def _gguf_file(name: str, revision: str | None) -> Path:
+    arguments = gguf_arguments(name)
+    path = _file(arguments["pretrained_model_name_or_path"], revision, arguments["gguf_file"])
+    if path is None:
+        raise ModelUnavailable(f"There is no file {name}.")
+    return path
+
+
+def _open_gguf(name: str, options: LoadOptions) -> Checkpoint:
+    with explained(name):
+        path = _gguf_file(name, options.revision)
+        config = transformers.AutoConfig.from_pretrained(**_hub_arguments(name, options))
+        tokenizer = options.tokenizer or transformers.AutoTokenizer.from_pretrained(**_hub_arguments(name, options))
+    if len(tokenizer) > config.vocab_size:
+        raise ModelUnavailable(f"{name} has {config.vocab_size:,} tokens, and its tokenizer {len(tokenizer):,}.")
+    is_local = Path(name).expanduser().is_file()
+    return Checkpoint(name, identity.files_revision([path]) if is_local else path.parent.name, config, tokenizer)
+
+
+def _open_folder(name: str, options: LoadOptions) -> Checkpoint:
     folder = Path(name).expanduser()
     if folder.exists() and not (folder / "config.json").is_file() and not (folder / adapters.CONFIG).is_file():
         raise ModelUnavailable(f"{name} is not a model folder: it has no config.json.")
@@ -90,9 +133,6 @@ def open_checkpoint(name: str, options: LoadOptions) -> Checkpoint:
         else:
             config = transformers.AutoConfig.from_pretrained(**_hub_arguments(name, options))
             tokenizer = options.tokenizer or _tokenizer(name, options)
-        if options.config:
-            apply_changes(name, config, options.config)
-    require_known_quantization(name, config)
     assert config_file
     if not tokenizer.encode("code", add_special_tokens=False):
         raise ModelUnavailable(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
@@ -103,8 +143,6 @@ def open_checkpoint(name: str, options: LoadOptions) -> Checkpoint:
         revision, settings = config_file.parent.name, ""  # a Hub file is cached in a folder named for its commit
     if base:
         settings += base.revision + base.settings
-    if options.config:
-        settings = identity.digest(settings, sorted(options.config.items()))
     return Checkpoint(name, revision, config, tokenizer, settings, base=base)
 
 
@@ -120,11 +158,8 @@ def _config_file(name: str, revision: str | None) -> Path | None:
 
 def _hub_arguments(name: str, options: LoadOptions) -> dict[str, Any]:
     source, revision = _source(name, options.revision)
-    return {
-        "pretrained_model_name_or_path": source,
-        "revision": revision,
-        "trust_remote_code": options.trust_remote_code,
-    }
+    place = gguf_arguments(name) if is_gguf(name) else {"pretrained_model_name_or_path": source}
+    return place | {"revision": revision, "trust_remote_code": options.trust_remote_code}
 
 
 def _tokenizer(name: str, options: LoadOptions) -> Any:
@@ -227,6 +262,7 @@ def _load(checkpoint: Checkpoint, options: LoadOptions, is_wanted_whole: bool = 
     with explained(checkpoint.name):
         model, report = _auto_class(checkpoint.config, is_wanted_whole).from_pretrained(
             **_hub_arguments(checkpoint.name, replace(options, revision=checkpoint.revision)),
+            **quantizing_arguments(options.weights, getattr(torch, dtype)),
             config=checkpoint.config,
             dtype=getattr(torch, dtype),  # casting afterwards would round the RoPE frequencies too
             device_map=options.device_map or device,
@@ -234,6 +270,8 @@ def _load(checkpoint: Checkpoint, options: LoadOptions, is_wanted_whole: bool = 
             output_loading_info=True,
         )
     require_whole(checkpoint.name, checkpoint.config, report)
+    if is_gguf(checkpoint.name):
+        require_every_tensor(checkpoint.name, _gguf_file(checkpoint.name, checkpoint.revision), model)
     return model
 
 

@@ -1,4 +1,4 @@
-"""Find a model's retrieval heads, which serve where no needle is known.
+"""Find a model's retrieval heads, which serve where no needle is known, and the heads that must keep their cache.
 
 They are chosen on generated passages, among which the right one is known. The passages are about invented places, so
 no model can answer from memory.
@@ -7,8 +7,10 @@ no model can answer from memory.
 import hashlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +18,10 @@ from attnshare import share
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.output import cache_folder, write_file
-from attnshare.prompt import Prompt, Read
+from attnshare.prompt import Prompt, Reads
+from attnshare.reading import Read
 from attnshare.share import Head
-from attnshare.text import Part, joined
+from attnshare.text import Part, Text, joined
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +58,15 @@ class WindowTooSmall(AttnshareError):
     """The model's window has no room for the generated passages."""
 
 
-def _generated_prompts(tokenizer: PromptTokenizer, n_passages: int) -> Iterator[tuple[Prompt, str]]:
-    """Yield prompts of some passages and one question, each with the name of the span that answers it."""
+class Generated(NamedTuple):
+    """Some passages and one question."""
+
+    text: Text
+    gold: str  # the span that answers it
+    answer: str
+
+
+def _generated(tokenizer: PromptTokenizer, n_passages: int) -> Iterator[Generated]:
     rng = np.random.default_rng(0)
     names = [(first + second).title() for first in SYLLABLES for second in SYLLABLES if first != second]
     for _ in range(ROUNDS):
@@ -66,23 +76,50 @@ def _generated_prompts(tokenizer: PromptTokenizer, n_passages: int) -> Iterator[
         for number, text in enumerate(rng.permutation([*SUBJECTS, *SUBJECTS]).tolist()[:n_passages], 1):
             facts = {"place": next(drawn), "person": f"{next(drawn)} {next(drawn)}", "year": rng.integers(1700, 2000)}
             passages.append((f"Document [{number}](Title: {facts['place']}) {text.format(**facts)}", str(number)))
-            questions.append(SUBJECTS[text][int(rng.integers(2))].format(**facts))
-        for number, question in enumerate(questions, 1):
+            asked = int(rng.integers(2))
+            questions.append((SUBJECTS[text][asked].format(**facts), str(facts["year" if asked else "person"])))
+        for number, (question, answer) in enumerate(questions, 1):
             parts = [INSTRUCTION, *joined(passages, "\n"), "\n\nQuestion: ", (question, "question"), "\nAnswer:"]
-            tokens = tokenizer.tokens(tokenizer.framed(parts, tokenizer.uses_chat(None)))
-            rows = tokens.spans.pop("question")[0]
-            yield Prompt("The prompt", tokens.ids, tokens.spans, rows=rows), str(number)
+            yield Generated(tokenizer.framed(parts, tokenizer.uses_chat(None)), str(number), answer)
+
+
+def _read_at_question(tokenizer: PromptTokenizer, one: Generated) -> Prompt:
+    tokens = tokenizer.tokens(one.text)
+    rows = tokens.spans["question"][0]
+    return Prompt("The prompt", tokens.ids, {"gold": tokens.spans[one.gold]}, reads=Reads(rows))
+
+
+def _read_at_answer(tokenizer: PromptTokenizer, one: Generated) -> Prompt:
+    tokens = tokenizer.tokens(one.text, [tokenizer.gap(one.text, tokenizer.uses_chat(None)) + one.answer])
+    rows = range(len(tokens.ids) - 1, len(tokens.ids) - 1 + len(tokens.answers[0]))
+    return Prompt("The prompt", tokens.ids, {"gold": tokens.spans[one.gold]}, answers=tokens.answers, reads=Reads(rows))
 
 
 def rank_heads(tokenizer: PromptTokenizer, read: Read) -> tuple[Head, ...]:
-    """Order all of a model's heads by their attention on the right passage, the best first."""
+    """Order all of a model's heads by their attention on the right passage, from the question. The best is first."""
+    readings = read(_prompts(tokenizer, _read_at_question))
+    masses = [reading.mass["gold"] for reading in readings]
+    return tuple(share.retrieval_heads(masses, readings[0].layers, k=masses[0].size))
+
+
+def cache_scores(tokenizer: PromptTokenizer, read: Read) -> list[list[float]]:
+    """Score each head from 0 to 1, as [layer, head]. A head may find the right passage, or copy from it.
+
+    So its attention on that passage is read from the question, and while the answer is written. Each is taken as a
+    part of the best head's, and the higher one counts.
+    """
+    finding, copying = (_prompts(tokenizer, prompt_of) for prompt_of in (_read_at_question, _read_at_answer))
+    masses = np.array([reading.mass["gold"] for reading in read([*finding, *copying])], dtype=float)
+    means = masses[: len(finding)].mean(axis=0), masses[len(finding) :].mean(axis=0)
+    return list(np.maximum(*(mean / mean.max() for mean in means)).tolist())
+
+
+def _prompts(tokenizer: PromptTokenizer, prompt_of: Callable[[PromptTokenizer, Generated], Prompt]) -> list[Prompt]:
     window = tokenizer.window
     for n_passages in PASSAGE_COUNTS:
-        prompts, golds = zip(*_generated_prompts(tokenizer, n_passages), strict=True)
+        prompts = [prompt_of(tokenizer, one) for one in _generated(tokenizer, n_passages)]
         if window is None or max(prompt.n_tokens for prompt in prompts) <= window:
-            readings = read(prompts)
-            masses = [reading.mass[gold] for reading, gold in zip(readings, golds, strict=True)]
-            return tuple(share.retrieval_heads(masses, readings[0].layers, k=masses[0].size))
+            return prompts
     raise WindowTooSmall(
         f"The {window:,}-token window of {tokenizer.name} is too small to choose its retrieval heads. "
         "Name some with heads=."
@@ -90,14 +127,22 @@ def rank_heads(tokenizer: PromptTokenizer, read: Read) -> tuple[Head, ...]:
 
 
 def cached_ranking(tokenizer: PromptTokenizer, identity: str, read: Read) -> tuple[Head, ...]:
-    """Rank a model's heads once, and keep them on disk under its identity. A cache that fails only costs time."""
+    return _cached("heads", partial(rank_heads, tokenizer, read), int, tokenizer, identity)
+
+
+def cached_scores(tokenizer: PromptTokenizer, identity: str, read: Read) -> tuple[tuple[float, ...], ...]:
+    return _cached("cache-scores", partial(cache_scores, tokenizer, read), float, tokenizer, identity)
+
+
+def _cached(name: str, measure: Callable[[], Any], kind: type, tokenizer: PromptTokenizer, identity: str) -> Any:
+    """Measure a table of numbers once, and keep it on disk under the model's identity. A failure only costs time."""
     key = repr((METHOD, identity, tokenizer.surrounding(tokenizer.uses_chat(None))))
-    path = cache_folder() / f"heads-{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
+    path = cache_folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
     with suppress(OSError, ValueError, TypeError):
-        if heads := tuple((int(layer), int(head)) for layer, head in json.loads(path.read_text())):
-            return heads
+        if table := tuple(tuple(map(kind, row)) for row in json.loads(path.read_text())):
+            return table
     log.warning(f"Choosing the heads of {tokenizer.name}. This is done once.")
-    heads = rank_heads(tokenizer, read)
+    table = tuple(map(tuple, measure()))
     with suppress(AttnshareError):
-        write_file(path, json.dumps(heads))
-    return heads
+        write_file(path, json.dumps(table))
+    return table

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -50,7 +50,7 @@ class _Thinker:
                     last_space = self.tokenizer.piece(marks.last_space) if marks.last_space else ()
                     copies_in = partial(self._copies_in, answers)
                     thinking = Thinking(self.budget, place, last_space, self._end_tokens, self._text, copies_in)
-                    return replace(prompt, thinking=thinking)
+                    return prompt.with_decoding(thinking=thinking)
         raise AttnshareError(f"{prompt.name} has no place for a thought. Give it as chat messages, or set think to 0.")
 
     def _end_tokens(self, decoded: Sequence[int]) -> int:

@@ -8,7 +8,7 @@ from attnshare.errors import AttnshareError, suggest
 from attnshare.model.messages import PlacedMessage
 from attnshare.model.thinking import with_thought
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Prompt
+from attnshare.prompt import Prompt, Reads
 from attnshare.share import READ_AT
 from attnshare.text import Characters, Text, Tokens
 
@@ -92,13 +92,14 @@ def user_prompt(
     answers: Sequence[str],
     masked: Sequence[str],
     read_at: str,
+    changes_from: str | None = None,
 ) -> Prompt:
     """Do the work of `Model.prompt`, whose docstring describes the arguments."""
     if not isinstance(spans, Mapping):
         raise AttnshareError('Give each span a name, as in spans={"old": "timeout: 30"}.')
     if not all(isinstance(answer, str) and answer for answer in answers):
         raise AttnshareError("Each answer must be text, and none may be empty.")
-    for name in masked:
+    for name in [*masked, *filter(None, [changes_from])]:
         _require_span(name, list(spans))
     _require_span(read_at, [*READ_AT, *spans])
 
@@ -107,10 +108,29 @@ def user_prompt(
         tokenizer.require_known(ids, answer)
     masked_tokens = tuple(part for name in masked for part in tokens.spans[name])
     rows = _rows_to_read(tokenizer, tokens, read_at)
-    prompt = Prompt("The prompt", tokens.ids, tokens.spans, masked_tokens, rows, tokens.answers)
-    prompt = with_thought(tokenizer, prompt, answers[:1])
+    prompt = Prompt(
+        "The prompt", tokens.ids, tokens.spans, masked_tokens, answers=tokens.answers, reads=Reads(rows=rows)
+    )
+    prompt = changing_from(with_thought(tokenizer, prompt, answers[:1]), changes_from)
     prompt.require_fit(tokenizer.name, tokenizer.window)
     return prompt
+
+
+def changing_from(prompt: Prompt, span: str | None) -> Prompt:
+    """Have hooks and eviction act from a span's first token on."""
+    if span is None:
+        return prompt
+    _require_span(span, list(prompt.spans))
+    start = min(part.start for part in prompt.spans[span])
+    return prompt.with_changes(start=start, context_end=start)
+
+
+def with_context(prompt: Prompt) -> Prompt:
+    """Give a prompt the place at which a cache policy acts. By default that is before its last query token."""
+    if prompt.changes.context_end is not None:
+        return prompt
+    thinking = prompt.decoding.thinking
+    return prompt.with_changes(context_end=(thinking.place if thinking else len(prompt.ids)) - 1)
 
 
 def _require_span(name: str, known: list[str]) -> None:

@@ -10,11 +10,14 @@ import numpy as np
 import pandas as pd
 
 from attnshare.analysis.display.numbers import short_names
-from attnshare.analysis.statistics.groups import ARM, given, has
-from attnshare.analysis.tables.questions import worst_first
+from attnshare.analysis.statistics.groups import MODEL_VARIANT
+from attnshare.analysis.topics.questions import worst_first
 from attnshare.judging.diagnosis import DIAGNOSES
 from attnshare.judging.said import said
+from attnshare.results.column import Holds
+from attnshare.results.column_types import given, has
 from attnshare.results.columns import REPLY_SOURCE
+from attnshare.results.contents import holding, holds
 from attnshare.results.declarations import Declarations
 
 NUMBERS = ["length", "n_tokens", "share", "loss", "confidence", "depth", "rivals", "needle_index"]
@@ -55,10 +58,10 @@ def packed_trials(trials: pd.DataFrame, declared: Declarations, room: int) -> st
 
 def _as_shown(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
     """Put the worst trials first, and give each the columns that the explorer reads."""
-    trials = trials[trials["top_k"] == trials.groupby(ARM)["top_k"].transform("first")].reset_index(drop=True)
+    trials = trials[trials["top_k"] == trials.groupby(MODEL_VARIANT)["top_k"].transform("first")].reset_index(drop=True)
     if has(trials, "loss"):
         trials = trials.sort_values("loss", ascending=False, kind="stable")
-    if has(trials, "golds"):
+    if holds(trials, Holds.QUESTIONS):
         worst = worst_first(trials, declared)
         trials = pd.concat([worst, trials.drop(index=worst.index)])
     shown = trials.reindex(columns=[*NUMBERS, *TEXTS])
@@ -69,7 +72,7 @@ def _as_shown(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
         shown["thought"] = shown["thought"].astype(object).fillna(cut.map(lambda reply: reply.thought or None))
     if has(trials, "correct"):
         shown["verdict"] = trials["correct"].astype(object).map({True: "right", False: "wrong"})
-    if has(trials, "key", "value"):  # a needle's
+    if holds(trials, Holds.NEEDLES) and has(trials, "key", "value"):
         shown["question_text"] = shown["question_text"].astype(object).fillna(trials["key"].astype(object))
         shown["expected"] = shown["expected"].astype(object).fillna(trials["value"].astype(object))
     if has(trials, "sentences", "sentence_sources"):
@@ -82,7 +85,9 @@ def _as_shown(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
     else:
         shown["sentences"] = None
     # Only a reply that `attnshare judge` can judge again takes a verdict, and its id is needed for nothing else.
-    shown["trial"] = shown["trial"].where(given(trials, "output") & given(trials, "expected") & ~given(trials, "score"))
+    shown["trial"] = shown["trial"].where(
+        given(trials, "output") & given(trials, "expected") & ~holding(trials, Holds.RULER)
+    )
     return shown
 
 

@@ -1,15 +1,11 @@
-"""Show an inspection as HTML: its findings alone in a notebook, or a whole page with its conflicts and its view."""
+"""Write an inspection as a page, with its conflicts and its view."""
 
 from pathlib import Path
 
 from attnshare.inspection.result import Inspection, findings, ranked_chunks
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.pages.html import render_page, script_hash, script_named, write_page
+from attnshare.pages.html import script_hash, script_named, write_page
 from attnshare.pages.view import reply_view
-
-
-def findings_html(found: Inspection) -> str:
-    return render_page("findings.html", findings=findings(found), ranked=ranked_chunks(found))
 
 
 def write_inspection(found: Inspection, tokenizer: PromptTokenizer, out: Path) -> None:

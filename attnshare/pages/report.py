@@ -12,15 +12,15 @@ from PIL import Image
 
 from attnshare.analysis.analysis import Results
 from attnshare.analysis.display.numbers import short_names
-from attnshare.analysis.findings.catalogue import CODE, Finding, heading_of
-from attnshare.analysis.findings.profile import profile_answers
+from attnshare.analysis.finding import CODE, RUN, Finding, heading_of
 from attnshare.analysis.plots.layout import Drawn
 from attnshare.analysis.plots.style import paper_style
+from attnshare.analysis.profile_answer import profile_answers
 from attnshare.analysis.statistics.groups import unfixed
 from attnshare.output import require_output
 from attnshare.pages.explorer import packed, packed_trials, plotting_library
 from attnshare.pages.html import render_page, script_hash, script_named, write_page
-from attnshare.results.folder import RunRecord, arm_name
+from attnshare.results.folder import RunRecord, full_name
 
 PIXELS_AN_INCH = 135
 MOST_LEADS, MOST_BESIDE = 3, 5  # figures that open the page, and findings beside each
@@ -37,31 +37,31 @@ def write_report(results: Results, out: Path) -> Path:
     profiles = profile_answers(results)
     figures = list(results.figures.values())
     first_figure = _pop_figure(figures, "usable") if profiles else None
-    warnings = [finding.sentence for finding in results.findings if finding.table == "plan"]
-    findings = [finding for finding in results.findings if finding.table not in ("plan", CODE)]
+    warnings = [finding.sentence for finding in results.findings if finding.table == RUN]
+    findings = [finding for finding in results.findings if finding.table not in (RUN, CODE)]
     leads, others = _leading(findings, figures, 0 if profiles else MOST_LEADS)
 
-    images_by_arm: dict[str, list[dict[str, object]]] = {"": []}
+    images_by_variant: dict[str, list[dict[str, object]]] = {"": []}
     for drawn in figures:
-        images_by_arm.setdefault(drawn.arm, []).append(_image(drawn))
+        images_by_variant.setdefault(drawn.model_variant, []).append(_image(drawn))
     present = sorted(trials[["task", "condition"]].drop_duplicates().to_dict("records"), key=declared.place)
     conditions = [declared.condition(row) for row in present]
     tables = results.summary_tables()
     models = short_names(trials["model"].unique())
-    arms = unfixed(trials)[["model", "variant"]].drop_duplicates().itertuples(index=False)
+    model_variants = unfixed(trials)[["model", "variant"]].drop_duplicates().itertuples(index=False)
     values = dict(
         **_scripts(),
         code="\n".join(finding.sentence for finding in results.findings if finding.table == CODE),
         n=len(trials),
         heading=", ".join(heading),
-        models=[arm_name(models[model], variant) for model, variant in arms],
+        models=[full_name(models[model], variant) for model, variant in model_variants],
         warnings=warnings,
         profiles=profiles,
         first_figure=first_figure and _image(first_figure),
         leads=[([finding.without(heading) for finding in found], drawn and _image(drawn)) for found, drawn in leads],
         findings=[*(finding.without(heading) for finding in others), *results.audit_findings()],
         conditions={condition.in_table: condition.description for condition in conditions if condition.description},
-        figures=images_by_arm,
+        figures=images_by_variant,
         tables=[(table, number < FIRST_OPEN or table.name in ALWAYS_OPEN) for number, table in enumerate(tables)],
         records={Path(folder).name: _record_lines(record) for folder, record in results.records.items()},
     )
@@ -91,8 +91,10 @@ def _leading(
     for kind, alike in groupby(findings, key=lambda finding: finding.figure):
         found = list(alike)
         drawn = _pop_figure(figures, kind) if len(leads) < most else None
-        if drawn and drawn.arm:  # the figure shows one model of several, so only that model's findings go beside it
-            others += [finding for finding in found if ", ".join(finding.about) != drawn.arm]
+        if (
+            drawn and drawn.model_variant
+        ):  # the figure shows one model of several, so only that model's findings go beside it
+            others += [finding for finding in found if ", ".join(finding.about) != drawn.model_variant]
             found = [finding for finding in found if finding not in others]
         if drawn or (most and not leads):
             leads.append((found[:MOST_BESIDE], drawn))

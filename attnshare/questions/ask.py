@@ -7,7 +7,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from attnshare.prompt import Prompt, Reading, Span
+from attnshare.judging.said import said
+from attnshare.prompt import Prompt, Span
 from attnshare.question import Document, OwnWords, Question, span_name
 from attnshare.questions.prompts import (
     has_ended,
@@ -21,6 +22,7 @@ from attnshare.questions.prompts import (
 from attnshare.questions.rounds import Step, together
 from attnshare.questions.source import Support, find_support
 from attnshare.questions.style import Style
+from attnshare.reading import Reading
 from attnshare.share import Head
 from attnshare.text import Text, Tokens
 
@@ -50,6 +52,16 @@ class Answer:
         """The probability of the whole reply."""
         return math.exp(sum(self.replied.decoded_log_probs))
 
+    @property
+    def sentences(self) -> list[tuple[str, str]]:
+        """Each sentence of a finished reply, and its words."""
+        return said(self.reply, self.question.answers_in_words).sentences if self.is_finished else []
+
+    @property
+    def sentence_sources(self) -> list[Document | None]:
+        places = [self.support.source_of(words) if self.support else None for _, words in self.sentences]
+        return [None if place is None else self.question.documents[place] for place in places]
+
     def span_of(self, place: int) -> Span:
         """Give the tokens of the document that has this place in the question."""
         return self.tokens.spans[span_name(place)]
@@ -63,7 +75,7 @@ def ask(question: Question, style: Style, heads: Sequence[Head] = ()) -> Step[An
     """
     text = marked_text(question, style)
     tokens = style.tokenizer.tokens(text)
-    replying = replace(reply_prompt(question, style, tokens), watched=tuple(heads))
+    replying = reply_prompt(question, style, tokens).with_reads(watched=tuple(heads))
     needs_own_words = bool(question.answers) and style.scores_own_words and question.own_words is None
     needs_own_words &= question.reply is None
     replied, *scores = yield [replying, *([] if needs_own_words else _scoring_prompts(question, style, replying))]
@@ -85,14 +97,18 @@ def _scoring_prompts(question: Question, style: Style, replying: Prompt) -> list
     """Make the prompts that score the answer and the whole gold-alone reply, as far as the question has those."""
     prompts = [answer_prompt(question, style)] if question.answers else []
     if question.own_words and question.own_words.reply:
-        prompts.append(replace(replying, answers=(question.own_words.reply,), decode=0, watched=(), forced=()))
+        prompts.append(
+            replace(replying, answers=(question.own_words.reply,))
+            .with_reads(watched=())
+            .with_decoding(most_tokens=0, forced=())
+        )
     return prompts
 
 
 def _trace(
     question: Question, style: Style, tokens: Tokens, replying: Prompt, replied: Reading
 ) -> Step[Support | None]:
-    if not replying.watched:
+    if not replying.reads.watched:
         return None
     visible = [place for place, document in enumerate(question.documents) if not document.is_hidden]
     spans = {place: tokens.spans[span_name(place)] for place in visible}

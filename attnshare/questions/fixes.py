@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError, first_line, suggest
+from attnshare.judging.helper_models import RERANKER
 from attnshare.question import Document, Question, spaced
 from attnshare.questions import reranking
 from attnshare.questions.highlighting import highlighted
@@ -18,7 +20,6 @@ from attnshare.questions.pool import Pool
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step
 from attnshare.questions.style import Style
-from attnshare.results.folder import BASE
 from attnshare.share import Head
 
 KEEP, BM25, RANDOM, SORT, SHARPEN = "keep", "keep-bm25", "keep-random", "sort", "sharpen"
@@ -55,7 +56,7 @@ class Fix:
     def prepare(self) -> None:
         """Load whatever the fix needs besides the model, so that a failure comes before any work."""
         if self.method == RERANK:
-            reranking.MODEL.load()
+            RERANKER.load()
 
     def apply(self, question: Question, style: Style, heads: Sequence[Head], seed: Sequence[int]) -> Step[Question]:
         """Give the question as this fix asks it. The documents are scored in `heads`, if the fix needs that."""

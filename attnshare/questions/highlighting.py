@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from attnshare.prompt import Prompt, indices
+from attnshare.prompt import Prompt, Reads, indices
 from attnshare.question import Document, Question
 from attnshare.questions.rounds import Step
 from attnshare.questions.style import Style, start_of
@@ -20,7 +20,7 @@ def highlighted(question: Question, style: Style) -> Step[list[Document]]:
     """Give every document, with its marks. A sentence's score is the last token's mean attention on its tokens."""
     text = style.write(question)
     tokens = style.tokenizer.tokens(text)
-    (reading,) = yield [Prompt("The prompt", tokens.ids, per_token=True)]
+    (reading,) = yield [Prompt("The prompt", tokens.ids, reads=Reads(per_token=True))]
     assert reading.attention is not None
     by_token = reading.attention[len(reading.layers) // 2 :].mean(axis=(0, 1))
     by_token[0] = 0  # heads rest on token 0, whatever it says

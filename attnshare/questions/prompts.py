@@ -7,12 +7,14 @@ from attnshare.judging import matching, replies
 from attnshare.judging.said import said
 from attnshare.model.thinking import with_thought
 from attnshare.model.tokenizer import StopAt
-from attnshare.prompt import SINK, Ids, Prompt, Sharpening, Spans
+from attnshare.prompt import SINK, Changes, Ids, Prompt, Sharpening, Spans
 from attnshare.question import OwnWords, Question, span_name
 from attnshare.questions.gold import evidence_in
 from attnshare.questions.style import Style, start_of
+from attnshare.results.task_designs import ORACLE
 from attnshare.text import Characters, Text, Tokens
 
+SHORT_PROMPT = "short prompt"  # in place of a condition
 ANSWER_WORDS = "answer words"  # the span of the answer's own words in the gold
 
 
@@ -43,9 +45,11 @@ def reply_prompt(question: Question, style: Style, tokens: Tokens) -> Prompt:
         words = said(question.reply, question.answers_in_words).words
         forced = style.tokenizer.alone(style.tokenizer.gap(style.write(question), style.chat) + words) if words else ()
         forced = forced or style.tokenizer.piece("\n") or (0,)  # an empty reply still needs a step
-        return replace(prompt, decode=len(forced), forced=forced)
-    prompt = replace(prompt, likely_reply=question.own_words.reply if question.own_words else ())
-    return replace(prompt, decode=style.max_new_tokens, stop=style.tokenizer.end_of_turn, is_finished=is_finished)
+        return prompt.with_decoding(most_tokens=len(forced), forced=forced)
+    prompt = prompt.with_decoding(likely_reply=question.own_words.reply if question.own_words else ())
+    return prompt.with_decoding(
+        most_tokens=style.max_new_tokens, stop=style.tokenizer.end_of_turn, is_finished=is_finished
+    )
 
 
 def scoring_prompt(question: Question, style: Style, answers: Sequence[str], opening: str = "") -> Prompt:
@@ -61,7 +65,7 @@ def scoring_prompt(question: Question, style: Style, answers: Sequence[str], ope
     if tokenizer.has_unknown(tokens.answers[0]):
         tokenizer.warn_once(f"{tokenizer.name} lacks tokens for some answers. Their loss is that of its unknown token.")
     prompt = _prompt(question, style, tokens)
-    return replace(prompt, answers=tokens.answers, deciding=tokenizer.deciding(tokens.answers[0]))
+    return replace(prompt, answers=tokens.answers).with_reads(deciding=tokenizer.deciding(tokens.answers[0]))
 
 
 def _prompt(question: Question, style: Style, tokens: Tokens) -> Prompt:
@@ -86,8 +90,19 @@ def _prompt(question: Question, style: Style, tokens: Tokens) -> Prompt:
     condition = question.labels.get("condition")
     name = f"question {question.id} ({condition})" if condition else "The prompt"
     length = question.labels.get("length")
-    prompt = Prompt(name, tokens.ids, spans, tuple(masked), nominal_length=length, sharpening=sharpening)
+    prompt = Prompt(
+        name, tokens.ids, spans, tuple(masked), nominal_length=length, changes=Changes(sharpening=sharpening)
+    )
+    prompt = prompt.with_changes(context_end=_context_end(question, tokens))
     return with_thought(style.tokenizer, prompt, question.answers_in_words)
+
+
+def _context_end(question: Question, tokens: Tokens) -> int | None:
+    """Find the token after the last document. A short prompt has none, so no cache policy touches it."""
+    stops = [part.stop for place in range(len(question.documents)) for part in tokens.spans[span_name(place)]]
+    if not stops or question.labels.get("condition") in (ORACLE.name, SHORT_PROMPT):
+        return None
+    return min(max(stops), len(tokens.ids) - 1)
 
 
 def reply_text(style: Style, decoded: Ids) -> str:
@@ -103,9 +118,11 @@ def reply_text(style: Style, decoded: Ids) -> str:
 
 def has_ended(replying: Prompt, decoded: Ids) -> bool:
     """Tell whether a reply came to its own end, and was not cut off at its limit."""
-    is_stopped = replying.is_finished is not None and replying.is_finished(decoded)
-    is_logged = bool(replying.forced)
-    return is_logged or len(decoded) < replying.decode or decoded[-1] in replying.stop or is_stopped
+    is_stopped = replying.decoding.is_finished is not None and replying.decoding.is_finished(decoded)
+    is_logged = bool(replying.decoding.forced)
+    return (
+        is_logged or len(decoded) < replying.decoding.most_tokens or decoded[-1] in replying.decoding.stop or is_stopped
+    )
 
 
 def reply_ids(style: Style, decoded: Ids) -> Ids:

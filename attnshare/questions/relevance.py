@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from attnshare.prompt import Prompt, Spans
+from attnshare.prompt import Prompt, Reads, Spans
 from attnshare.question import Question, span_name
 from attnshare.questions.rounds import Step
 from attnshare.questions.style import BLANK_QUESTION, Style
@@ -35,4 +35,4 @@ def relevance(question: Question, style: Style, heads: Sequence[Head]) -> Step[n
 def _prompt(tokens: Tokens, names: Sequence[str]) -> Prompt:
     """Make the prompt in which attention on each of these spans is read from the question's own tokens."""
     spans = Spans({name: tokens.spans[name] for name in names if tokens.spans[name]})
-    return Prompt("The prompt", tokens.ids, spans, rows=tokens.spans["question"][-1])
+    return Prompt("The prompt", tokens.ids, spans, reads=Reads(rows=tokens.spans["question"][-1]))

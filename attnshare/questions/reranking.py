@@ -2,16 +2,9 @@
 
 import numpy as np
 
-from attnshare.judging.helper_models import HelperModel, encodable
+from attnshare.judging.helper_models import RERANKER, encodable
 from attnshare.question import Question
 
-MODEL = HelperModel(
-    "cross-encoder/ms-marco-MiniLM-L6-v2",
-    "233902d25c440f23af6f7d6e94d2946bac0bee0a",
-    "AutoModelForSequenceClassification",
-    "The reranker",
-    "Among the fixes, keep-bm25 needs no download.",
-)
 MOST_TOKENS = 512
 
 
@@ -19,7 +12,7 @@ def rerank_scores(question: Question) -> np.ndarray:
     """Give each document's score. Each is scored alone, so that none depends on the padding of another."""
     import torch
 
-    tokenizer, model = MODEL.load()
+    tokenizer, model = RERANKER.load()
     scores = []
     for document in question.documents:
         pair = encodable(question.text_with_options), encodable(f"{document.title} {document.text}".strip())

@@ -7,7 +7,8 @@ result. `together` runs the same round of many steps at once, so that they share
 from collections.abc import Generator, Sequence
 from typing import Any, TypeVar
 
-from attnshare.prompt import Prompt, Read, Reading
+from attnshare.prompt import Prompt
+from attnshare.reading import Read, Reading
 
 T = TypeVar("T")
 Step = Generator[list[Prompt], list[Reading], T]

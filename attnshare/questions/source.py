@@ -23,16 +23,15 @@ from jaxtyping import Float
 from attnshare.judging.replies import has_answered
 from attnshare.judging.said import said
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Edit, Ids, Prompt, Reading, Span, Spans, indices, repeated_in, span_of
+from attnshare.prompt import Edit, Ids, Prompt, Span, Spans, indices, repeated_in, span_of
 from attnshare.question import Question
 from attnshare.questions.rounds import Step
-from attnshare.sentences import sentences
+from attnshare.reading import Reading
 from attnshare.text import token_span
 
 SUFFICES = 0.75  # a document suffices if it gives this part of what all of them together give the reply
 NEEDED = 0.5  # if the reply loses this part of all that without one document, no other can suffice
 LEAST_SUPPORT = 1.0  # nats, for a document to count as the source
-LEAST_A_TOKEN = 0.3  # nats; a sentence needs this much too, since any passage on its subject helps it a little
 MOST_KNOCKED_OUT = 5  # for the answer; each further sentence adds the one that it attends to most
 MOST_IN_ALL = 10
 FEWEST_TRACED = 48  # tokens; the source of a longer reply is that of its words until it has answered
@@ -53,6 +52,12 @@ class Support:
     attention: np.ndarray  # of the reply on each token of the prompt, in the retrieval heads
     sentences: tuple[SentenceSource, ...] = ()  # only for a finished reply of several
 
+    def source_of(self, words: str) -> int | None:
+        """Give the source of the sentence that has these words. A lone sentence's is that of the reply."""
+        if not self.sentences:
+            return self.source if words else None
+        return next((source for text, source in self.sentences if said(text).words.split() == words.split()), None)
+
 
 @dataclass(frozen=True)
 class _Traced:
@@ -67,7 +72,10 @@ class _Traced:
     @classmethod
     def of(cls, replying: Prompt, replied: Reading, reply: Ids, tokenizer: PromptTokenizer) -> "_Traced":
         assert replied.steps
-        thought, n_prompt = replied.thought, replying.thinking.place if replying.thinking else len(replying.ids)
+        thought, n_prompt = (
+            replied.thought,
+            replying.decoding.thinking.place if replying.decoding.thinking else len(replying.ids),
+        )
         written = (thought.written.ids[n_prompt:] if thought else ()) + reply
         log_probs = np.zeros(len(written))
         attention = np.zeros((len(written), len(replying.ids)), dtype=np.float32)
@@ -77,8 +85,10 @@ class _Traced:
             log_probs[: len(thought.ids)] = thought.log_probs
             attention[: len(thought.ids), :n_prompt] = thought.steps.watched
         attention[:, 0] = 0  # heads rest on token 0, whatever it says
-        prompt = replace(
-            replying, ids=replying.ids[:n_prompt], answers=(written,), decode=0, watched=(), forced=(), thinking=None
+        prompt = (
+            replace(replying, ids=replying.ids[:n_prompt], answers=(written,))
+            .with_reads(watched=())
+            .with_decoding(most_tokens=0, forced=(), thinking=None)
         )
         texts = tokenizer.token_texts(thought.ids if thought else ()), tokenizer.token_texts(reply)
         return cls(prompt, log_probs, attention, *texts)
@@ -103,12 +113,11 @@ class _Words:
         return self.cut.blanked[: self.offsets[self.tokens[:n_tokens][-1], 1]]
 
     def sentences(self) -> list[tuple[str, list[int]]]:
-        text, are_words = self.cut.blanked, set(self.tokens)
+        are_words = set(self.tokens)
         found = []
-        for place in sentences(text):
-            if any(map(str.isalpha, text[slice(*place)])):
-                tokens = [token for token in token_span(self.offsets, [place])[0] if token in are_words]
-                found.append((self.cut.text[slice(*place)], tokens))
+        for place in self.cut.sentence_places:
+            tokens = [token for token in token_span(self.offsets, [place])[0] if token in are_words]
+            found.append((self.cut.text[slice(*place)], tokens))
         return found
 
 
@@ -136,7 +145,6 @@ def find_support(
     parts = words.sentences() if by_sentence else []
     parts = parts if len(parts) > 1 else []
     groups = [traced.steps_of(tokens) for tokens in (answering, *(part for _, part in parts))]
-    least = [LEAST_SUPPORT, *(max(LEAST_SUPPORT, LEAST_A_TOKEN * len(tokens)) for _, tokens in parts)]
     attention = traced.attention[groups[0]].mean(axis=0)
     if not spans:
         return Support({}, None, (), attention)
@@ -144,31 +152,24 @@ def find_support(
     def nats_without(hidden: Sequence[Sequence[Span]]) -> Step[Float[np.ndarray, "group knockout"]]:
         readings = yield [_without(traced.prompt, some, tokenizer.seq2seq) for some in hidden]
         lost = traced.log_probs - np.array([reading.token_log_probs for reading in readings])
-        return np.array([_total(lost[:, steps], bool(replying.forced), steps is groups[0]) for steps in groups])
+        return np.array([_total(lost[:, steps], bool(replying.decoding.forced)) for steps in groups])
 
     tried = _most_attended(traced.attention, groups, spans)
     losses = yield from nats_without([*([spans[place]] for place in tried), list(spans.values())])
     lost, given_by_all = losses[:, :-1], losses[:, -1]
     regained = np.zeros_like(lost)
-    is_covered = (lost.max(axis=1) < NEEDED * given_by_all) & (given_by_all >= least)
+    is_covered = (lost.max(axis=1) < NEEDED * given_by_all) & (given_by_all >= LEAST_SUPPORT)
     if is_covered.any():
         all_but_each = [[span for other, span in spans.items() if other != place] for place in tried]
         regained = (given_by_all[:, None] - (yield from nats_without(all_but_each))) * is_covered[:, None]
-    whole, *of_parts = (
-        _weighed(tried, *each, attention) for each in zip(lost, regained, given_by_all, least, strict=True)
-    )
+    whole, *of_parts = (_weighed(tried, *each, attention) for each in zip(lost, regained, given_by_all, strict=True))
     found = (SentenceSource(text, support.source) for (text, _), support in zip(parts, of_parts, strict=True))
     return replace(whole, sentences=tuple(found))
 
 
-def _total(lost: Float[np.ndarray, "knockout step"], is_logged: bool, is_whole: bool) -> Float[np.ndarray, "knockout"]:
+def _total(lost: Float[np.ndarray, "knockout step"], is_logged: bool) -> Float[np.ndarray, "knockout"]:
     """Add up what the tokens of a whole reply, or of one sentence, lose."""
-    net = lost.sum(axis=1)
-    if not is_logged:
-        return net
-    clear = lost.sum(axis=1, where=lost >= LEAST_SUPPORT)
-    # A sentence has a higher bar, which a faithful one may reach only by many small losses.
-    return clear if is_whole else np.maximum(clear, net)
+    return np.asarray(lost.sum(axis=1, where=lost >= LEAST_SUPPORT) if is_logged else lost.sum(axis=1))
 
 
 def _most_attended(attention: np.ndarray, groups: Sequence[list[int]], spans: Mapping[int, Span]) -> list[int]:
@@ -186,7 +187,6 @@ def _weighed(
     lost: np.ndarray,
     regained: np.ndarray,
     given_by_all: float,
-    least: float,
     attention: np.ndarray,
 ) -> Support:
     """Name the source, from what is lost without each document and what each gives back alone."""
@@ -194,7 +194,7 @@ def _weighed(
     support = np.where(suffices, np.maximum(lost, regained), lost) if suffices.sum() > 1 else lost
     nats = dict(zip(tried, support.tolist(), strict=True))
     best = int(support.argmax())
-    if support[best] < least:
+    if support[best] < LEAST_SUPPORT:
         return Support(nats, None, (), attention)
     # A near-copy with another value gives most of a long reply too, and must not be said to hold it.
     is_twin = suffices & suffices[best] & (regained >= regained[best] - LEAST_SUPPORT)
@@ -213,4 +213,4 @@ def _without(prompt: Prompt, spans: Sequence[Span], is_seq2seq: bool) -> Prompt:
         return prompt
     if is_seq2seq:  # an encoder has no last token from which the knock-out could start
         return replace(prompt, masked=(*prompt.masked, *hidden))
-    return replace(prompt, spans=Spans(prompt.spans, out=hidden), edits=(Edit(None, "out", -math.inf),))
+    return replace(prompt, spans=Spans(prompt.spans, out=hidden)).with_changes(edits=(Edit(None, "out", -math.inf),))

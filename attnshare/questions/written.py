@@ -24,7 +24,7 @@ JSON_ITEM = re.compile(r""""(?:[^"\\]|\\.)*"|[\[\]{}]""")  # a string or a brack
 Region = tuple[str | None, PlacedMessage]  # a message with its role; plain text is one region without a role
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     id: str
     role: str | None
     place: Characters
@@ -93,7 +93,7 @@ def with_only(question: Question, kept: Sequence[int]) -> Question:
     return replace(alone, prompt=text)
 
 
-def _pieces(regions: Sequence[Region]) -> list[Piece]:
+def _pieces(regions: Sequence[Region]) -> list[Segment]:
     """Cut the prompt into paragraphs. If that gives too few pieces, cut it into lines, or else into sentences."""
     are_paragraphs_lines = not any(re.search(r"\S *\n *\S", message.content) for _, message in regions)
     for pattern in (PARAGRAPH, LINE):
@@ -103,7 +103,7 @@ def _pieces(regions: Sequence[Region]) -> list[Piece]:
     return _cut(regions, sentences)
 
 
-def _cut(regions: Sequence[Region], split: Callable[..., list[Characters]]) -> list[Piece]:
+def _cut(regions: Sequence[Region], split: Callable[..., list[Characters]]) -> list[Segment]:
     pieces = []
     for number, (role, message) in enumerate(regions, 1):
         in_content = (_hits(message.content) if role else []) or split(message.content)
@@ -113,7 +113,7 @@ def _cut(regions: Sequence[Region], split: Callable[..., list[Characters]]) -> l
                 name = f"paragraph {part}"
             else:
                 name = f"message {number}.{part}" if len(places) > 1 else f"message {number}"
-            pieces.append(Piece(name, role, place, number))
+            pieces.append(Segment(name, role, place, number))
     return pieces
 
 
@@ -154,7 +154,7 @@ def _find_words(regions: Sequence[Region], question: str) -> Characters:
     return message.in_prompt(start, start + len(question))
 
 
-def _find_question(text: str, pieces: Sequence[Piece]) -> Characters:
+def _find_question(text: str, pieces: Sequence[Segment]) -> Characters:
     """Find the last sentence that asks something, in the user's last three pieces. Otherwise take the last piece."""
 
     def last_that_asks(places: Sequence[Characters], otherwise: Characters) -> Characters:

@@ -1,14 +1,15 @@
 """Bring the columns of a table of trials, ours or anyone's, to our names and types."""
 
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from attnshare.errors import AttnshareError
 from attnshare.readers.files import column_name
-from attnshare.results.columns import COUNTS, FLAGS, KEYWORDS, LABEL_PREFIX, REALS, SHARES
+from attnshare.results.column import FLAG, REAL, TEXT, WHOLE, Column
+from attnshare.results.columns import COLUMNS, LABEL_PREFIX
 
 HARNESS = {  # the published harness's names for our columns
     "l": "length",
@@ -21,7 +22,10 @@ HARNESS = {  # the published harness's names for our columns
     "a_fill_mean": "share_filler",
     "a_sink_mean": "share_sink",
 }
-WHOLE_NUMBERS = COUNTS | {"size", "position", "gap", "options", "planted"}
+CHECKED = [column for column in COLUMNS.values() if column.is_checked]
+KEYWORDS = [column.name for column in CHECKED if column.type == TEXT]
+WHOLE_NUMBERS = {column.name for column in CHECKED if column.type == WHOLE} - {"tokens_run"} | {"planted"}
+RETOKENIZED = Column("retokenized", FLAG, "a column of the published harness")
 FLAG_SPELLINGS = dict.fromkeys(["true", "1", "1.0", "yes"], True) | dict.fromkeys(["false", "0", "0.0", "no"], False)
 BLANKS = ["", "nan", "na", "n/a", "#n/a", "null", "none"]  # in a column of numbers; elsewhere they are text
 NO_ERROR = [*BLANKS, "false", "0", "0.0", "no", "-", "<na>"]
@@ -48,7 +52,7 @@ def typed(table: pd.DataFrame, where: str) -> pd.DataFrame:
     """Give each column that every task may have its type. `where` and a row's index name that row in a message."""
     if "task" not in table:
         table = table.rename(columns={name: LABEL_PREFIX + name for name in ONLY_WITH_A_TASK})
-    table = with_types(table, where, REALS | COUNTS, FLAGS)
+    table = with_types(table, where, [RETOKENIZED, *(one for one in CHECKED if not one.is_label_elsewhere)])
     for name in table.columns.intersection([*KEYWORDS, "model", "variant"]):
         # Two spellings of a model or a condition would be fitted apart.
         text = _respelt(table[name], _keyword if name in KEYWORDS else _visible)
@@ -57,8 +61,10 @@ def typed(table: pd.DataFrame, where: str) -> pd.DataFrame:
     return table
 
 
-def with_types(table: pd.DataFrame, where: str, numbers: Collection[str], flags: Collection[str]) -> pd.DataFrame:
+def with_types(table: pd.DataFrame, where: str, columns: Sequence[Column]) -> pd.DataFrame:
     """Turn these columns into numbers and flags, where the table has them. A value that is neither is refused."""
+    numbers = {column.name for column in columns if column.type in (WHOLE, REAL)}
+    flags = {column.name for column in columns if column.type == FLAG}
     table = table.copy(deep=False)
     for name in table.columns:
         if name in numbers:
@@ -102,7 +108,7 @@ def _numbers(column: pd.Series, where: str) -> pd.Series:
     if column.name in WHOLE_NUMBERS:
         _require(numbers.isna() | ((numbers >= 0) & (numbers % 1 == 0)), column, where, "a whole number, 0 or more")
         _require(~(numbers > LARGEST_COUNT), column, where, f"a count of at most {LARGEST_COUNT:,}")
-    if column.name in SHARES:
+    if COLUMNS[str(column.name)].is_share:
         _require(numbers.isna() | numbers.between(0, 1.01), column, where, "a share from 0 to 1")
     return numbers
 
@@ -127,3 +133,8 @@ def _require(is_good: pd.Series, column: pd.Series, where: str, expected: str) -
         raise AttnshareError(
             f"{where} {column.index[row]}: {column.name} is '{column.iloc[row]}'; expected {expected}."
         )
+
+
+def has_lists(trials: pd.DataFrame, column: str) -> bool:
+    """Tell whether a column holds lists. A CSV file can only hold their text."""
+    return has(trials, column) and not isinstance(trials[column].dropna().iloc[0], str)

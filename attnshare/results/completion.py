@@ -5,11 +5,13 @@ import logging
 import numpy as np
 import pandas as pd
 
+from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError
-from attnshare.results.column_types import WHOLE_NUMBERS, given, has, stripped
+from attnshare.results.column import Holds
+from attnshare.results.column_types import WHOLE_NUMBERS, has, stripped
 from attnshare.results.columns import LABEL_PREFIX
+from attnshare.results.contents import holding
 from attnshare.results.declarations import Declarations
-from attnshare.results.folder import BASE
 from attnshare.results.task_designs import LITERAL, NEEDLE
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ def completed(table: pd.DataFrame, source: str, declared: Declarations) -> pd.Da
 
 def _with_treatments(table: pd.DataFrame) -> pd.DataFrame:
     """Fill in a blank treatment as none. Only a steered trial has a target and a dose; elsewhere those are labels."""
-    varies_in_length = ~given(table, "size", "gap")
+    varies_in_length = ~holding(table, Holds.POSITIONS, Holds.GAPS)
     if not varies_in_length.any():
         return table
     for name, value in IF_BLANK.items():
@@ -65,7 +67,7 @@ def _without_broken_rows(table: pd.DataFrame, source: str, declared: Declaration
 
     A baseline, or a question without gold, needs no share.
     """
-    may_lack_numbers = declared.is_baseline(table) | given(table, "size", "gap", "golds")
+    may_lack_numbers = declared.is_baseline(table) | holding(table, Holds.POSITIONS, Holds.GAPS, Holds.QUESTIONS)
     measured = [name for name in ("loss", "share", "length") if has(table, name)]
     numbers = table[measured].astype(float)
     is_broken = np.isinf(numbers).any(axis=1) | (numbers.isna().any(axis=1) & ~may_lack_numbers)

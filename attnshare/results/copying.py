@@ -13,14 +13,14 @@ import pyarrow.parquet as pq
 from attnshare.errors import AttnshareError
 from attnshare.output import new_draft, writing
 from attnshare.results import migrations
-from attnshare.results.columns import FLAG, TEXT
+from attnshare.results.columns import COLUMNS
 from attnshare.results.folder import ATTENTION, RECORD, TRIALS, parts, read_record
 from attnshare.results.sources import read_parquet
 
-VERDICT_COLUMNS = {
-    **dict.fromkeys(["correct", "correct_short", "verdict_by_judge", "verdict_by_user"], FLAG),
-    **dict.fromkeys(["judge", "diagnosis", "settings", "thought_outcome"], TEXT),
-}
+VERDICT_COLUMNS = [
+    *("correct", "correct_short", "verdict_by_judge", "verdict_by_user"),
+    *("judge", "diagnosis", "settings", "thought_outcome"),
+]
 
 
 def require_new_folder(folder: Path, out: Path) -> None:
@@ -66,5 +66,5 @@ def copy_with_verdicts(
 
 def _with_verdicts(table: pa.Table, trials: Sequence[Mapping[str, Any]]) -> pa.Table:
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    columns |= {name: pa.array([trial.get(name) for trial in trials], kind) for name, kind in VERDICT_COLUMNS.items()}
+    columns |= {name: pa.array([trial.get(name) for trial in trials], COLUMNS[name].type) for name in VERDICT_COLUMNS}
     return pa.table(columns)

@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
+from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError
 from attnshare.readers.files import opened
 from attnshare.results import migrations
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORD, TRIALS, ATTENTION = "run.json", "trials", "attention"
 PART_COLUMNS = ("trial", "model", "unit")  # every Parquet file of ours has these
-BASE = "base"  # the variant of a model that has no other name
 RunRecord = dict[str, Any]  # the content of run.json
 
 
@@ -39,7 +39,7 @@ def parts(folder: Path, kind: str = TRIALS) -> list[Path]:
     return sorted((folder / kind).glob("[!._]*.parquet"))
 
 
-def arm_name(model: str, variant: str | None) -> str:
+def full_name(model: str, variant: str | None) -> str:
     """Name one variant of one model, as the record and messages do."""
     return model if variant in (None, BASE) else f"{model} [{variant}]"
 

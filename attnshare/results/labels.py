@@ -1,42 +1,37 @@
 """Keep a user's own columns from passing for ours.
 
-A column called `size` or `gap` has a meaning only for a task whose design has it. In any other trials it is a label,
-and the analysis holds it under a prefix. Users get it back under both names.
+A column called `size` or `fix` has a meaning only in trials that hold positions or fixes. In any other trials it is a
+label, and the analysis holds it under a prefix. Users get it back under both names.
 """
 
 import pandas as pd
 
 from attnshare.errors import AttnshareError, suggest
 from attnshare.readers.files import column_name
-from attnshare.results.columns import LABEL_PREFIX, OF_DESIGN, REPLY_SOURCE, WITH_COLUMN
-from attnshare.results.declarations import Declarations
-from attnshare.results.task_designs import KIND_NAMES, LITERAL, NEEDLE
+from attnshare.results.column import Holds
+from attnshare.results.columns import COLUMNS, LABEL_PREFIX, REPLY_SOURCE
+from attnshare.results.contents import holding, holds, without_contents
+from attnshare.results.task_designs import KIND_NAMES, LITERAL
 
-DESIGN_COLUMNS = tuple(column for columns in OF_DESIGN.values() for column in columns)
-MARKED_COLUMNS = ("kind", *(column for columns in WITH_COLUMN.values() for column in columns))
+SHARED_NAMES = [one for one in COLUMNS.values() if one.is_label_elsewhere]
 # The analysis makes columns of these names, or reads them in other people's tables. No task of ours stores one.
 COMPUTED = ("n", "accuracy", "hop", "planted", "read_at", "head_set", "error", "known")
 MOST_GROUPS = 200
 
 
-def set_labels_apart(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
-    """Move the values that are only labels into columns with a prefix."""
-    tasks = trials["task"] if "task" in trials else pd.Series("", trials.index)
-    marks = trials.reindex(columns=list(WITH_COLUMN)).notna()
-    if "source" in trials and marks["source_traced"].any():
-        is_reply = marks["source_traced"]
-        trials = trials.assign(
-            **{REPLY_SOURCE: trials["source"].where(is_reply)}, source=trials["source"].mask(is_reply)
-        )
-    for mark, names in WITH_COLUMN.items():
-        for name in names:
-            trials = _moved(trials, name, ~marks[mark])
+def set_labels_apart(trials: pd.DataFrame) -> pd.DataFrame:
+    """Move the values that are only labels into columns with a prefix. The trials are marked with their contents."""
+    for column in SHARED_NAMES:
+        if column.name in trials:
+            trials = _moved(trials, column.name, ~holding(trials, *column.parts))
     if "kind" in trials:  # it is ours only where it names a kind of needle
-        is_needle = tasks.isin([NEEDLE, ""]) & trials["kind"].isin(KIND_NAMES)
-        trials = _moved(trials, "kind", ~is_needle)
-    for name in DESIGN_COLUMNS:
-        owners = [task for task, declaration in declared.by_task.items() if name in OF_DESIGN[declaration.design]]
-        trials = _moved(trials, name, ~tasks.isin(owners))
+        trials = _moved(trials, "kind", ~trials["kind"].isin(KIND_NAMES))
+    if "source" in trials and holds(trials, Holds.TRACED):
+        is_reply = holding(trials, Holds.TRACED)
+        trials = trials.assign(**{REPLY_SOURCE: trials["source"].where(is_reply)})
+        trials = (
+            trials.drop(columns="source") if is_reply.all() else trials.assign(source=trials["source"].mask(is_reply))
+        )
     for name in COMPUTED if "ids_sha256" in trials and "task" in trials else ():
         trials = _moved(trials, name, pd.Series(True, trials.index))
     return trials
@@ -46,7 +41,7 @@ def _moved(trials: pd.DataFrame, name: str, is_label: pd.Series) -> pd.DataFrame
     if name not in trials or not (is_label & trials[name].notna()).any():
         return trials
     label = trials[name].where(is_label)
-    if LABEL_PREFIX + name in trials:  # older folders stored it under the prefix
+    if LABEL_PREFIX + name in trials:  # a table that we returned has it under both names
         label = label.where(label.notna(), trials[LABEL_PREFIX + name])
     trials = trials.assign(**{LABEL_PREFIX + name: label, name: trials[name].mask(is_label)})
     return trials.drop(columns=name) if is_label.all() else trials
@@ -54,6 +49,7 @@ def _moved(trials: pd.DataFrame, name: str, is_label: pd.Series) -> pd.DataFrame
 
 def with_plain_names(trials: pd.DataFrame) -> pd.DataFrame:
     """Give each label that was set apart its own name too, unless some of the trials use that name."""
+    trials = without_contents(trials)
     if REPLY_SOURCE in trials:
         sources = trials[REPLY_SOURCE]
         if "source" in trials:
@@ -63,7 +59,7 @@ def with_plain_names(trials: pd.DataFrame) -> pd.DataFrame:
         trials = trials.drop(columns="kind")  # the analysis filled it in, in a table that has a label of that name
     names = [
         name
-        for name in (*DESIGN_COLUMNS, *MARKED_COLUMNS, *COMPUTED)
+        for name in (*(column.name for column in SHARED_NAMES), *COMPUTED)
         if LABEL_PREFIX + name in trials and name not in trials
     ]
     return trials.assign(**{name: trials[LABEL_PREFIX + name] for name in names})

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError
 from attnshare.results.column_types import given
-from attnshare.results.folder import BASE, RunRecord, arm_name, fixed_variant, without_fix
-from attnshare.results.record import CHANGES
+from attnshare.results.folder import RunRecord, fixed_variant, full_name, without_fix
 from attnshare.results.task_designs import DECLARATIONS, NEEDLE
+from attnshare.variant import RECORDED
 
 log = logging.getLogger(__name__)
 # How far two float32 runs of one trial lie apart when their batches differ, with a margin.
 ROUNDING = {"lp_short": 5e-4, "lp_long": 5e-4, "loss": 5e-4, "share": 1e-4}
 EXACT = ("ids_sha256", "correct")
-FACTS = ("revision", "dtype", *CHANGES)  # in a record, these say what an arm is
+FACTS = ("revision", "dtype", *RECORDED)  # in a record, these say what a variant is
 # These settings only choose which trials are run, or what is stored of them. Any other changes the trials themselves.
 CHOOSING = {"trials", "control_trials", "lengths", "conditions", "sizes", "positions", "gaps", "only", "fix"}
 CHOOSING |= {"attention", "attribute", "skip_long", "keep_labels"}
@@ -38,7 +39,7 @@ class Run:
 
     name: str
     trials: pd.DataFrame
-    facts: Mapping[str, Facts]  # about each arm, where the source has a record
+    facts: Mapping[str, Facts]  # about each variant, where the source has a record
     settings: Facts  # those that change its trials, as far as they are known
 
 
@@ -82,10 +83,10 @@ def merged(runs: Sequence[Run]) -> pd.DataFrame:
             )
     if len(runs) > 1:
         measured["plain"] = [without_fix(*names) for names in zip(measured["variant"], measured["fix"], strict=True)]
-        for (_, model, variant), of_arm in measured.groupby(["task", "model", "plain"]):
-            if new_names := _names_apart(runs, of_arm, model, variant):
-                renamed = map(fixed_variant, of_arm["run"].map(new_names), of_arm["fix"])
-                trials.loc[of_arm.index, "variant"] = measured.loc[of_arm.index, "variant"] = list(renamed)
+        for (_, model, variant), of_variant in measured.groupby(["task", "model", "plain"]):
+            if new_names := _names_apart(runs, of_variant, model, variant):
+                renamed = map(fixed_variant, of_variant["run"].map(new_names), of_variant["fix"])
+                trials.loc[of_variant.index, "variant"] = measured.loc[of_variant.index, "variant"] = list(renamed)
     return _without_repeats(trials, measured.dropna(subset="trial"))
 
 
@@ -121,23 +122,23 @@ def _results_differ(one: pd.DataFrame, other: pd.DataFrame) -> bool | None:
     return any((np.abs(pairs[f"{name}_x"] - pairs[f"{name}_y"]) > limit).any() for name, limit in ROUNDING.items())
 
 
-def _records_agree(one: Run, other: Run, arm: str) -> bool | None:
-    """Tell whether two runs had the same settings and the same arm. Return None if that is not known."""
+def _records_agree(one: Run, other: Run, model_variant: str) -> bool | None:
+    """Tell whether two runs had the same settings and the same variant. Return None if that is not known."""
     if any(one.settings[key] != other.settings[key] for key in one.settings.keys() & other.settings.keys()):
         return False
-    if arm not in one.facts or arm not in other.facts:
+    if model_variant not in one.facts or model_variant not in other.facts:
         return None
-    ours, theirs = one.facts[arm], other.facts[arm]
+    ours, theirs = one.facts[model_variant], other.facts[model_variant]
     keys = [*FACTS, "identity"] if "identity" in ours and "identity" in theirs else FACTS
     return all(ours.get(key) == theirs.get(key) for key in keys)
 
 
-def _names_apart(runs: Sequence[Run], of_arm: pd.DataFrame, model: str, variant: str) -> dict[int, str]:
-    """If the runs disagree on what one arm is, give it a new name in each. Runs that agree share their name."""
-    trials = dict(iter(of_arm.groupby("run")))
+def _names_apart(runs: Sequence[Run], of_variant: pd.DataFrame, model: str, variant: str) -> dict[int, str]:
+    """If the runs disagree on what one variant is, give it a new name in each. Runs that agree share their name."""
+    trials = dict(iter(of_variant.groupby("run")))
 
     def agrees(number: int, group: list[int]) -> bool | None:
-        recorded = [_records_agree(runs[number], runs[member], arm_name(model, variant)) for member in group]
+        recorded = [_records_agree(runs[number], runs[member], full_name(model, variant)) for member in group]
         differ = _results_differ(trials[number], pd.concat([trials[member] for member in group]))
         if differ or False in recorded:
             return False
@@ -156,7 +157,7 @@ def _names_apart(runs: Sequence[Run], of_arm: pd.DataFrame, model: str, variant:
         return {}
 
     names = _distinct_names([runs[group[0]].name for group in groups])
-    log.warning(f"{arm_name(model, variant)} differs between the sources, so each is a variant: {', '.join(names)}.")
+    log.warning(f"{full_name(model, variant)} differs between the sources, so each is a variant: {', '.join(names)}.")
     if variant != BASE:
         names = [f"{variant}, {name}" for name in names]
     return {number: name for group, name in zip(groups, names, strict=True) for number in group}

@@ -1,7 +1,8 @@
 """Bring a folder of an older format up to date as it is read. No other module knows of older formats.
 
 Format 1 had no variants and no attention files. In formats 1 and 2, a reply about a user's own data was cut at its
-first line, and `question` and `kept` did not count the rows and the documents of the user's file.
+first line, and `question` and `kept` did not count the rows and the documents of the user's file. Up to format 3, a
+record did not say what its folder holds, and `unsupported_sentences` counted the sentences that had no source.
 """
 
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 EARLIER_WORDS = "first-line words"
+NO_DECIDING_TOKEN = "format 1 did not read the deciding token, and has no attention/"
+NO_ATTENTION = "they are of format 1"
 # Where stored settings lack one of these, they were made before it existed, and ran as this value says.
 ABSENT_SETTINGS: dict[str, dict[str, Any]] = {
     "needle": {"kind": ["literal"]},
@@ -26,16 +29,30 @@ def settings_up_to_date(task: str, settings: Mapping[str, Any]) -> dict[str, Any
 
 def record_up_to_date(record: Mapping[str, Any]) -> dict[str, Any]:
     task = record["experiment"].get("task", "needle")
-    arms = {}
-    for name, arm in record["models"].items():
-        arms[name] = dict(arm)
-        if arm.get("hooks"):  # it was once a digest of the hooks
-            arms[name]["hooks"] = True
-        if task == "needle" and "counts" in arm:  # each arm has its own kinds, whatever others were given since
-            arms[name]["counts"] = settings_up_to_date(task, arm["counts"])
-        if "seconds" in arm:
-            arms[name].setdefault("seconds_by_kind", {"literal": arm["seconds"]})
-    return {**record, "experiment": settings_up_to_date(task, record["experiment"]), "models": arms}
+    model_variants = {}
+    for name, model_variant in record["models"].items():
+        model_variants[name] = dict(model_variant)
+        if model_variant.get("hooks"):  # it was once a digest of the hooks
+            model_variants[name]["hooks"] = True
+        if (
+            task == "needle" and "counts" in model_variant
+        ):  # each variant has its own kinds, whatever others were given since
+            model_variants[name]["counts"] = settings_up_to_date(task, model_variant["counts"])
+        if "seconds" in model_variant:
+            model_variants[name].setdefault("seconds_by_kind", {"literal": model_variant["seconds"]})
+    current = {**record, "experiment": settings_up_to_date(task, record["experiment"]), "models": model_variants}
+    if task != "examples":  # what a folder of examples holds shows only in its trials
+        holds = {
+            "fixes": record["experiment"].get("fix"),
+            "thoughts": any(model_variant.get("think") for model_variant in model_variants.values()),
+        }
+        current.setdefault("holds", [part for part, is_held in holds.items() if is_held])
+    return current
+
+
+def has_older_files(record: Mapping[str, Any] | None, version: int) -> bool:
+    """Tell whether a folder is still wholly of an older format. Its files are then left without today's columns."""
+    return record is None or record["format_version"] < version
 
 
 def table_up_to_date(table: "pa.Table") -> "pa.Table":
@@ -67,6 +84,8 @@ def answers_of(trial: Mapping[str, Any]) -> list[str]:
 def why_not_resumable(record: Mapping[str, Any]) -> str | None:
     """Say why today's code would not measure a folder's trials as they were measured. Return None if it would."""
     settings, version = record["experiment"], record["format_version"]
+    if version == 3 and settings["task"] == "examples":
+        return "it judged replies and their sentences by other rules"
     if version >= 3 or settings["task"] == "needle":
         return None
     if version == 1:

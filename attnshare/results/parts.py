@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from attnshare.errors import AttnshareError
 from attnshare.output import replacing, slug
 from attnshare.results import migrations
-from attnshare.results.folder import PART_COLUMNS, arm_name
+from attnshare.results.folder import PART_COLUMNS, full_name
 
 log = logging.getLogger(__name__)
 STAGED = ".compacted"
@@ -39,7 +39,7 @@ class Part:
     """What is known about one file without reading it again."""
 
     stamp: Stamp
-    arm: str
+    model_variant: str
     rows: Counter[str]  # the number of rows of each unit
     with_attention: frozenset[str]  # the units whose trials promise a row in an attention file
 
@@ -50,14 +50,14 @@ class Parts:
         self.files: dict[str, Part] = {}
         self._units: dict[str, set[str]] = {}
 
-    def of(self, arm: str) -> dict[str, Part]:
-        """Give one arm's files, by name."""
-        return {name: part for name, part in sorted(self.files.items()) if part.arm == arm}
+    def of(self, model_variant: str) -> dict[str, Part]:
+        """Give one variant's files, by name."""
+        return {name: part for name, part in sorted(self.files.items()) if part.model_variant == model_variant}
 
-    def units(self, arm: str) -> set[str]:
-        if arm not in self._units:
-            self._units[arm] = set().union(*(part.rows for part in self.of(arm).values()))
-        return self._units[arm]
+    def units(self, model_variant: str) -> set[str]:
+        if model_variant not in self._units:
+            self._units[model_variant] = set().union(*(part.rows for part in self.of(model_variant).values()))
+        return self._units[model_variant]
 
     def refresh(self) -> None:
         """Catch up with other processes, and with whatever a crash or a user has done."""
@@ -85,36 +85,34 @@ class Parts:
             return None
         table = migrations.table_up_to_date(table)
         has_our_columns = set(PART_COLUMNS) <= set(file.schema.names)
-        # A unit's fixes are variants too. They are stored with it, after its plain trials.
-        is_of_one_arm = len(table["variant"].unique()) == 1 or "tokens_run" in file.schema.names
-        if not has_our_columns or len(table["model"].unique()) != 1 or not is_of_one_arm:
+        if not has_our_columns or len(table["model"].unique()) != 1:
             raise AttnshareError(f"{path} was not written by attnshare. Move it out of {self.path}.")
         return table
 
     def _note(self, name: str, table: pa.Table) -> None:
-        arm, units = arm_of(table), table["unit"].to_pylist()
+        model_variant, units = full_name_of(table), table["unit"].to_pylist()
         flags = table["has_attention"].to_pylist() if "has_attention" in table.column_names else ()
         promised = frozenset(unit for unit, flag in zip(units, flags, strict=False) if flag)
-        self.files[name] = Part(_stamp((self.path / name).stat()), arm, Counter(units), promised)
-        self._units.get(arm, set()).update(units)
+        self.files[name] = Part(_stamp((self.path / name).stat()), model_variant, Counter(units), promised)
+        self._units.get(model_variant, set()).update(units)
 
     def _forget(self, name: str) -> None:
         if part := self.files.pop(name, None):
-            self._units.pop(part.arm, None)
+            self._units.pop(part.model_variant, None)
 
     def add(self, table: pa.Table) -> None:
-        """Store whole units of one arm, except those that another process has finished meanwhile."""
-        if table := _without(table, self.units(arm_of(table))):
+        """Store whole units of one variant, except those that another process has finished meanwhile."""
+        if table := _without(table, self.units(full_name_of(table))):
             self._write(_file_name(table), table)
             self._note(_file_name(table), table)
 
-    def compact(self, arm: str, schema: pa.Schema | None = None) -> None:
-        """Read all of an arm's files, which finds any damage, and merge them. With `schema`, they gain its columns.
+    def compact(self, model_variant: str, schema: pa.Schema | None = None) -> None:
+        """Read all of a variant's files, which finds any damage, and merge them. With `schema`, they gain its columns.
 
         A reader who comes in between sees too few rows, and never a row twice.
         """
         seen: set[str] = set()
-        for names in self._merge_groups(arm):
+        for names in self._merge_groups(model_variant):
             tables = []
             n_rows = 0
             for name in names:
@@ -131,11 +129,11 @@ class Parts:
                     self._write(STAGED, merged.sort_by("unit"))
                     self._finish_compacting()
 
-    def _merge_groups(self, arm: str) -> list[list[str]]:
-        """Divide an arm's files into groups that are each small enough to merge in memory."""
+    def _merge_groups(self, model_variant: str) -> list[list[str]]:
+        """Divide a variant's files into groups that are each small enough to merge in memory."""
         groups: list[list[str]] = []
         size = 0
-        for name, part in self.of(arm).items():
+        for name, part in self.of(model_variant).items():
             if not groups or size + part.stamp.size > MERGED_BYTES:
                 groups.append([])
                 size = 0
@@ -147,7 +145,7 @@ class Parts:
         """Delete the files that the staged one replaces, and give it its name. After a crash, this is simply redone."""
         if table := self.read(STAGED):
             units = set(table["unit"].unique().to_pylist())
-            for name, part in self.of(arm_of(table)).items():
+            for name, part in self.of(full_name_of(table)).items():
                 if part.rows.keys() <= units:
                     (self.path / name).unlink(missing_ok=True)
                     self._forget(name)
@@ -162,8 +160,9 @@ class Parts:
             pq.write_table(table, file, use_dictionary=repeating, **options)
 
 
-def arm_of(table: pa.Table) -> str:
-    return arm_name(table["model"][0].as_py(), table["variant"][0].as_py())
+def full_name_of(table: pa.Table) -> str:
+    """Name whose file this is. A unit's fixes are variants too, and are stored after its plain trials."""
+    return full_name(table["model"][0].as_py(), table["variant"][0].as_py())
 
 
 def _without(table: pa.Table, units: set[str]) -> pa.Table:

@@ -1,4 +1,4 @@
-"""What a folder may hold under `keep_outputs = false`. It is a list of what stays, so a new column is safe by default.
+"""What a folder may hold under `keep_outputs = false`. A column of texts stays only if its declaration says so.
 
 A plain hash would give a short answer away to anyone who tries each one. So every digest of the user's text is keyed,
 and the key stays on the user's machine, outside the folder.
@@ -12,30 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from filelock import FileLock
 
 from attnshare.errors import AttnshareError
 from attnshare.output import cache_folder, replacing, writing
-from attnshare.results.columns import TEXT
+from attnshare.results.columns import COLUMNS
 
 KEYED = "keyed:"  # the start of a setting that stands for a text
-# These columns hold attnshare's own words. Apart from them, only its numbers and flags stay.
-OUR_WORDS = {
-    "unit",
-    "condition",
-    "diagnosis",
-    "evidence",
-    "filler",
-    "fix",
-    "judge",
-    "settings",
-    "source",
-    "thought_outcome",
-    "top_document",
-}
-# These are made from the user's text, and stay as keyed digests.
-DIGESTS = {"haystack", "ids_sha256", "expected_sha256", "asked_sha256", "wording"}
 PLAIN_WORDINGS = ("published", "lead-in")
 # These settings hold attnshare's own words, or the names of columns and functions. Any other text is keyed.
 PLAIN_SETTINGS = {"task", "conditions", "filler", "evidence", "distractors", "judge", "fix", "fields", "keep_labels"}
@@ -78,22 +61,17 @@ def _digest(key: bytes, value: object) -> str:
     return hmac.new(key, repr(value).encode(errors="replace"), "sha256").hexdigest()[:16]
 
 
-def private_row(
-    row: Mapping[str, Any], types: Mapping[str, pa.DataType], labels: Collection[str], key: bytes
-) -> dict[str, Any]:
-    """Keep what may stay of a trial. `types` are the task's own columns, and `labels` are those that the user named."""
+def private_row(row: Mapping[str, Any], own: Collection[str], labels: Collection[str], key: bytes) -> dict[str, Any]:
+    """Keep what may stay of a trial. `own` are the task's own columns, and `labels` are those that the user named."""
     kept = {}
     for name, value in row.items():
-        if name in DIGESTS and value is not None and value not in PLAIN_WORDINGS:
+        column = COLUMNS.get(name) if name in own else None
+        if column and column.words == "a digest" and value is not None and value not in PLAIN_WORDINGS:
             digest = _digest(key, value)
             kept[name] = int(digest[:12], 16) if name == "haystack" else digest
-        elif name in labels or (name in types and (name in OUR_WORDS | DIGESTS or not _holds_text(types[name]))):
+        elif name in labels or (column and not column.may_hold_users_text):
             kept[name] = value
     return kept
-
-
-def _holds_text(kind: pa.DataType) -> bool:
-    return _holds_text(kind.value_type) if pa.types.is_list(kind) else kind == TEXT
 
 
 def _has_text(value: object) -> bool:

@@ -1,7 +1,7 @@
 """run.json, the record of what made a folder's trials. It also decides whether another run may add to them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -10,42 +10,40 @@ from typing import Any
 
 from attnshare.errors import AttnshareError
 from attnshare.results import migrations
+from attnshare.results.column import Holds
 from attnshare.results.conditions import Declaration
-from attnshare.results.folder import FORMAT_VERSION, RunRecord, arm_name
+from attnshare.results.folder import FORMAT_VERSION, RunRecord, full_name
 from attnshare.results.privacy import KEYED, key_file
+from attnshare.variant import RECORDED
 
 PACKAGES = ("attnshare", "torch", "transformers", "tokenizers", "numpy", "pyarrow")
-CHANGES = (
-    "checkpoint",
-    "config",
-    "ablate",
-    "hooks",
-    "think",
-    "chat_args",
-)  # these are absent from an arm that makes no such change
 MAY_VARY = ("device", "engine_path")  # from one run of a folder to the next
 
 
 @dataclass(frozen=True)
-class Entry:
-    """What one arm's run asks to have in a record. An arm is one variant of one model."""
+class RecordEntry:
+    """What one variant's run asks to have in a record. A variant is one variant of one model."""
 
     model: str
     variant: str
     settings: dict[str, Any]  # of the experiment
     defaults: dict[str, Any]  # a stored experiment that lacks a setting ran under its default
-    counts: dict[str, Any]  # this arm's own values of the settings that may grow
+    counts: dict[str, Any]  # this variant's own values of the settings that may grow
     harmless: tuple[str, ...]  # the settings that change no trial
     declaration: Declaration
-    planned: Mapping[str, int]  # how many units each arm of the experiment has, in all shards together
+    holds: Collection[Holds]
+    planned: Mapping[str, int]  # how many units each variant of the experiment has, in all shards together
 
     @property
     def name(self) -> str:
-        return arm_name(self.model, self.variant)
+        return full_name(self.model, self.variant)
 
 
-def with_arm(folder: Path, record: RunRecord | None, entry: Entry, facts: Mapping[str, Any]) -> RunRecord:
-    """Return the record with one arm's run in it. Refuse any difference that would mix two experiments or models."""
+def with_variant(folder: Path, record: RunRecord | None, entry: RecordEntry, facts: Mapping[str, Any]) -> RunRecord:
+    """Return the record with one variant's run in it.
+
+    Refuse any difference that would mix two experiments or models.
+    """
     record = record or {"format_version": FORMAT_VERSION, "experiment": entry.settings, "packages": {}, "models": {}}
     if record.get("rejudged"):
         raise AttnshareError(f"{folder} is a rejudged copy, and nothing can be added to it. Resume the first folder.")
@@ -54,42 +52,46 @@ def with_arm(folder: Path, record: RunRecord | None, entry: Entry, facts: Mappin
             f"{folder} was made by an earlier attnshare, and {cause}. It still opens, but nothing can be added to it. "
             "Start a new folder with --out."
         )
-    stored_arm = record["models"].get(entry.name, {})
+    stored_variant = record["models"].get(entry.name, {})
     _require_same_experiment(folder, record, entry)
-    if stored_arm:
-        _require_same_arm(folder, stored_arm, entry.name, facts)
+    if stored_variant:
+        _require_same_variant(folder, stored_variant, entry.name, facts)
 
-    arm = stored_arm | {"model": entry.model, "variant": entry.variant}
+    model_variant = stored_variant | {"model": entry.model, "variant": entry.variant}
     for key, value in facts.items():
         if value:
-            arm[key] = _joined(stored_arm.get(key), value) if key in MAY_VARY else value
+            model_variant[key] = _joined(stored_variant.get(key), value) if key in MAY_VARY else value
     planned_before = {name: units for name, units in record.get("planned", {}).items() if name in record["models"]}
     return record | {
         "format_version": FORMAT_VERSION,
         "experiment": entry.settings,
+        "holds": sorted({*record.get("holds", ()), *entry.holds}),
         "axes": list(entry.declaration.axes),
         "declaration": entry.declaration.to_record(),
         "packages": {package: _joined(record["packages"].get(package), _installed(package)) for package in PACKAGES},
-        "models": record["models"] | {entry.name: arm | {"counts": entry.counts}},
+        "models": record["models"] | {entry.name: model_variant | {"counts": entry.counts}},
         "planned": planned_before | dict(entry.planned),
     }
 
 
-def with_audit(arm: str, add_to: Callable[[Any], Any], record: RunRecord | None) -> RunRecord:
-    """Return the record with more of one arm's audit in it. `add_to` combines the new tally with the stored one."""
+def with_audit(model_variant: str, add_to: Callable[[Any], Any], record: RunRecord | None) -> RunRecord:
+    """Return the record with more of one variant's audit in it.
+
+    `add_to` combines the new summary with the stored one.
+    """
     assert record
     audits = record.get("audit", {})
-    return record | {"audit": audits | {arm: add_to(audits.get(arm))}}
+    return record | {"audit": audits | {model_variant: add_to(audits.get(model_variant))}}
 
 
-def _require_same_experiment(folder: Path, record: RunRecord, entry: Entry) -> None:
-    stored_arm = record["models"].get(entry.name, {})
-    before = entry.defaults | record["experiment"] | stored_arm.get("counts", {})
+def _require_same_experiment(folder: Path, record: RunRecord, entry: RecordEntry) -> None:
+    stored_variant = record["models"].get(entry.name, {})
+    before = entry.defaults | record["experiment"] | stored_variant.get("counts", {})
     may_differ = (*entry.counts, *entry.harmless)
     changed = {
         key: value for key, value in entry.settings.items() if key not in may_differ and value != before.get(key)
     }
-    if stored_arm:
+    if stored_variant:
         changed |= {key: value for key, value in entry.counts.items() if not _extends(before.get(key), value)}
     if not changed:
         return
@@ -103,13 +105,13 @@ def _require_same_experiment(folder: Path, record: RunRecord, entry: Entry) -> N
     if str(before.get("data")).startswith(KEYED) and list(changed) == ["data"]:
         cause = f"either the data has changed, or the folder was begun under another key than {key_file()}"
     raise AttnshareError(
-        f"{folder} holds another run of {entry.name if stored_arm else 'this kind'}: {cause}. "
+        f"{folder} holds another run of {entry.name if stored_variant else 'this kind'}: {cause}. "
         "Only more trials, lengths or models can be added to a folder. Change it back, or choose another --out."
     )
 
 
-def _require_same_arm(folder: Path, stored: Mapping[str, Any], name: str, facts: Mapping[str, Any]) -> None:
-    fixed = [key for key in facts if key in CHANGES or (key in stored and key not in MAY_VARY)]
+def _require_same_variant(folder: Path, stored: Mapping[str, Any], name: str, facts: Mapping[str, Any]) -> None:
+    fixed = [key for key in facts if key in RECORDED or (key in stored and key not in MAY_VARY)]
     changed = {key: facts[key] for key in fixed if facts[key] != stored.get(key)}
     if not changed:
         return

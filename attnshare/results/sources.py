@@ -17,10 +17,11 @@ from attnshare.errors import AttnshareError, first_line
 from attnshare.readers.files import column_name, refuse_workbook, suffix_of
 from attnshare.readers.tables import DELIMITED, JSON_LINES, PARQUET, records
 from attnshare.results import migrations
-from attnshare.results.column_types import HARNESS, has_failed, our_name, typed, with_types
+from attnshare.results.column_types import CHECKED, HARNESS, has_failed, our_name, typed, with_types
 from attnshare.results.completion import completed
+from attnshare.results.contents import with_contents
 from attnshare.results.declarations import Declarations
-from attnshare.results.folder import PART_COLUMNS, TRIALS, RunRecord, arm_name, parts, read_record
+from attnshare.results.folder import PART_COLUMNS, TRIALS, RunRecord, full_name, parts, read_record
 from attnshare.results.labels import set_labels_apart, with_plain_names
 from attnshare.results.merging import merged, runs_in
 from attnshare.results.task_designs import PUBLISHED_CONDITION
@@ -76,15 +77,18 @@ def trials_for_user(sources: Sequence[Source]) -> pd.DataFrame:
     return with_plain_names(trials)
 
 
-def stored_trials(folder: Path, arms: Sequence[str] | None = None) -> pd.DataFrame:
-    """Read the trials of some arms of a folder as they are stored, for the functions that have just measured them."""
+def stored_trials(folder: Path, model_variants: Sequence[str] | None = None) -> pd.DataFrame:
+    """Read the trials of some variants as they are stored, for the functions that have just measured them."""
     if not parts(folder):  # a shard may have no work
         return pd.DataFrame()
     trials = read_parquet(folder)
-    if arms is not None:
-        is_wanted = [arm_name(*names) in arms for names in zip(trials["model"], trials["variant"], strict=True)]
+    if model_variants is not None:
+        is_wanted = [
+            full_name(*names) in model_variants for names in zip(trials["model"], trials["variant"], strict=True)
+        ]
         trials = trials[is_wanted].reset_index(drop=True)
-    return with_plain_names(set_labels_apart(trials, Declarations.of(trials, read_record(folder))))
+    record = read_record(folder)
+    return with_plain_names(set_labels_apart(with_contents(trials, Declarations.of(trials, record), record)))
 
 
 def require_some(sources: Sequence[Source]) -> None:
@@ -119,11 +123,10 @@ def read_table(source: Source, without: Collection[str] = ()) -> Table:
     else:
         table, spellings = _in_our_columns(read_parquet(path, without), label)
 
-    declared = Declarations.of(table, record_of(source))
-    table = set_labels_apart(table, declared)
-    table = with_types(
-        table, where, numbers=("size", "position", "gap", "options", "confidence", "tokens_run"), flags=("recall",)
-    )
+    record = record_of(source)
+    declared = Declarations.of(table, record)
+    table = set_labels_apart(with_contents(table, declared, record))
+    table = with_types(table, where, [one for one in CHECKED if one.is_label_elsewhere])
     failed = has_failed(table)
     if failed.any():
         log.warning(f"{label}: {failed.sum():,} of {len(table):,} rows are failed trials (errors), and are left out.")
@@ -205,12 +208,12 @@ def read_parquet(path: Path, without: Collection[str] = ()) -> pd.DataFrame:
 
 
 def _in_order_run(tables: Sequence[pa.Table], record: RunRecord | None) -> list[pa.Table]:
-    """Order a folder's files as their arms were first run. The first arm is the reference of a comparison."""
-    arms = list(record["models"]) if record else []
+    """Order a folder's files as their variants were first run. The first variant is the reference of a comparison."""
+    model_variants = list(record["models"]) if record else []
 
     def place(table: pa.Table) -> int:
         first: dict[str, str] = next(iter(table.slice(0, 1).to_pylist()), {})
-        arm = arm_name(first.get("model", ""), first.get("variant"))
-        return arms.index(arm) if arm in arms else len(arms)
+        model_variant = full_name(first.get("model", ""), first.get("variant"))
+        return model_variants.index(model_variant) if model_variant in model_variants else len(model_variants)
 
     return sorted(tables, key=place)

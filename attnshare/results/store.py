@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from attnshare.errors import AttnshareError
 from attnshare.output import DRAFT, write_file, writing
+from attnshare.results import migrations
 from attnshare.results.folder import ATTENTION, FORMAT_VERSION, RECORD, TRIALS, RunRecord, parts, read_record
 from attnshare.results.parts import Parts
 
@@ -57,34 +58,34 @@ class Store:
                 self.attention.refresh()
                 yield
 
-    def missing(self, arm: str, units: Collection[str]) -> set[str]:
+    def missing(self, model_variant: str, units: Collection[str]) -> set[str]:
         """Pick out the units that lack their trials, or that lack the attention which their trials promise."""
         with self._locked():
-            stored, with_attention = self.trials.units(arm), self.attention.units(arm)
+            stored, with_attention = self.trials.units(model_variant), self.attention.units(model_variant)
             missing = {unit for unit in units if unit not in stored}
             if without_attention := {unit for unit in units if unit in stored and unit not in with_attention}:
-                for part in self.trials.of(arm).values():
+                for part in self.trials.of(model_variant).values():
                     missing |= without_attention & part.with_attention
             return missing
 
-    def stored_units(self, arm: str) -> set[str]:
+    def stored_units(self, model_variant: str) -> set[str]:
         with self._locked():
-            return set(self.trials.units(arm))
+            return set(self.trials.units(model_variant))
 
-    def count(self, arm: str) -> int:
+    def count(self, model_variant: str) -> int:
         with self._locked():
-            return sum(part.rows.total() for part in self.trials.of(arm).values())
+            return sum(part.rows.total() for part in self.trials.of(model_variant).values())
 
-    def columns(self, arm: str, columns: Collection[str]) -> pa.Table | None:
-        """Read some columns of all of an arm's trials. Return None if it has no trials."""
+    def columns(self, model_variant: str, columns: Collection[str]) -> pa.Table | None:
+        """Read some columns of all of a variant's trials. Return None if it has no trials."""
         with self._locked():
-            tables = [self.trials.read(name, [*columns, "model", "variant"]) for name in self.trials.of(arm)]
+            tables = [self.trials.read(name, [*columns, "model", "variant"]) for name in self.trials.of(model_variant)]
         return pa.concat_tables(filter(None, tables), promote_options="permissive") if any(tables) else None
 
-    def rows(self, arm: str, units: Collection[str]) -> list[dict[str, Any]]:
+    def rows(self, model_variant: str, units: Collection[str]) -> list[dict[str, Any]]:
         """Read the stored trials of a few units."""
         with self._locked():
-            names = [name for name, part in self.trials.of(arm).items() if part.rows.keys() & set(units)]
+            names = [name for name, part in self.trials.of(model_variant).items() if part.rows.keys() & set(units)]
             tables = list(filter(None, map(self.trials.read, names)))
         wanted = pa.array(list(units), pa.string())
         return [row for table in tables for row in table.filter(pc.is_in(table["unit"], wanted)).to_pylist()]
@@ -103,17 +104,16 @@ class Store:
                 self.attention.add(attention)
             self.trials.add(trials)
 
-    def compact(self, arm: str, schema: pa.Schema) -> None:
-        """Merge an arm's small files. Once a folder has been added to, all its files get the columns of `schema`.
+    def compact(self, model_variant: str, schema: pa.Schema) -> None:
+        """Merge a variant's small files. Once a folder has been added to, all its files get the columns of `schema`.
 
         They need them because pandas takes a folder's columns from its first file.
         """
         with self._locked():
-            record = read_record(self.folder)
-            if record is None or record["format_version"] < FORMAT_VERSION:
-                self.trials.compact(arm)
+            if migrations.has_older_files(read_record(self.folder), FORMAT_VERSION):
+                self.trials.compact(model_variant)
             else:
-                may_be_older = {part.arm for part in self.trials.files.values() if not part.with_attention}
-                for name in sorted({arm} | may_be_older):
+                may_be_older = {part.model_variant for part in self.trials.files.values() if not part.with_attention}
+                for name in sorted({model_variant} | may_be_older):
                     self.trials.compact(name, schema)
-            self.attention.compact(arm)
+            self.attention.compact(model_variant)

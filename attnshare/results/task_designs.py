@@ -10,6 +10,7 @@ NEEDLE = "needle"  # the task of an experiment or a table that names none
 PUBLISHED_CONDITION = "competing"  # the only one in the study's regression
 LITERAL = "literal"  # the published kind of needle
 KIND_NAMES = (LITERAL, "latent", "two_hop", "updated")
+ORDERED_KINDS = ("updated",)  # the last value is the right one, so a rival must come before the needle
 
 # Each of the first four adds one cause of loss to the one before it.
 NEEDLE_CONDITIONS = (

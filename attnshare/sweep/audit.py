@@ -14,9 +14,10 @@ import numpy as np
 
 from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Prompt, Reading
+from attnshare.prompt import Prompt
+from attnshare.reading import Reading
 from attnshare.share import TOP_K, Mass
-from attnshare.sweep.variant import Variant
+from attnshare.variant import Variant
 
 TIME_ALLOWED = 0.018  # of the time spent measuring; the rest of the 2% is a margin for a wrong estimate
 SMALLEST_SHARE = 0.01  # an error in a smaller share than this is taken relative to this
@@ -36,18 +37,28 @@ TOLERANCES = {
 }
 
 
-def tolerance_for(dtype: str, log_prob: float) -> Errors:
+# In a rounded cache, one number that falls to the other side spreads through the later layers. These are added.
+OF_ROUNDINGS = {
+    "fp8": Errors(nats=0.5, share=0.15, attention=0.1),
+    "q8_0": Errors(nats=0.1, share=0.03, attention=0.02),
+    "q4_0": Errors(nats=1.5, share=0.3, attention=0.2),
+}
+
+
+def tolerance_for(dtype: str, log_prob: float, rounding: str | None = None) -> Errors:
     """Give the largest errors that rounding explains.
 
     An unlikely or long answer has more room, as its errors add up.
     """
     tolerance = TOLERANCES.get(dtype, TOLERANCES["float32"])
+    if rounding:
+        tolerance = Errors(*map(sum, zip(tolerance, OF_ROUNDINGS[rounding], strict=True)))
     return tolerance._replace(nats=tolerance.nats * max(abs(log_prob) / 10, 1) ** 0.5)
 
 
 @dataclass
-class Tally:
-    """What was audited for one arm, as run.json keeps it."""
+class AuditSummary:
+    """What was audited for one variant, as run.json keeps it."""
 
     compared: int = 0
     largest_error: float = 0.0  # in nats
@@ -57,10 +68,10 @@ class Tally:
     is_ordinary: bool = False  # every trial was itself an ordinary pass
 
     def added_to(self, stored: Mapping[str, Any] | None) -> dict[str, Any]:
-        """Combine this tally with the one that a record already holds."""
-        old = Tally(**stored or {})
+        """Combine this summary with the one that a record already holds."""
+        old = AuditSummary(**stored or {})
         return asdict(
-            Tally(
+            AuditSummary(
                 old.compared + self.compared,
                 max(old.largest_error, self.largest_error),
                 max(old.largest_share_error, self.largest_share_error),
@@ -77,38 +88,36 @@ class Sample(NamedTuple):
 
 
 class Auditor:
-    """Runs the prompts of one arm, and audits some of them."""
+    """Runs the prompts of one variant, and audits some of them."""
 
-    def __init__(self, variant: Variant) -> None:
-        self.variant = variant
-        self._tally = Tally()
+    def __init__(self) -> None:
+        self._summary = AuditSummary()
         self._covered: set[object] = set()  # the lengths and the kinds of prompt that have been audited
         self._measuring_seconds = self.auditing_seconds = 0.0
         self._seconds_a_token = 0.0  # of an ordinary pass over the longest prompt so far
         self._longest = 0
         self._rng = np.random.default_rng(0)
 
-    def take_tally(self) -> Tally:
+    def take_summary(self) -> AuditSummary:
         """Return what has been audited since the last call."""
-        tally, self._tally = self._tally, Tally()
-        return tally
+        summary, self._summary = self._summary, AuditSummary()
+        return summary
 
-    def read(self, engine: Engine, prompts: Sequence[Prompt]) -> list[Reading]:
-        hooks, ablate = self.variant.hooks, self.variant.ablate
+    def read(self, engine: Engine, prompts: Sequence[Prompt], variant: Variant) -> list[Reading]:
         if engine.is_ordinary:
-            self._tally.is_ordinary = True
-            return engine.read(prompts, hooks, ablate)
+            self._summary.is_ordinary = True
+            return engine.read(prompts, variant)
         samples = self._required(prompts)
         samples += [sample for sample in self._affordable(prompts) if sample not in samples]
         # A user's hook may keep state or draw at random, so it must not run twice. The audit then takes a twin of the
         # prompt without hooks, which runs in the same batch and on the same prefill.
-        twins = [prompts[sample.place] for sample in samples] if hooks else []
+        twins = [prompts[sample.place] for sample in samples] if variant.hooks else []
         start = time.perf_counter()
-        readings = engine.read(prompts, hooks, ablate, unhooked=twins)
+        readings = engine.read(prompts, variant, unhooked=twins)
         self._measuring_seconds += time.perf_counter() - start
         for number, sample in enumerate(samples):
-            reading = readings[len(prompts) + number if hooks else sample.place]
-            self._audit(engine, prompts[sample.place], reading, sample.of_reply)
+            reading = readings[len(prompts) + number if variant.hooks else sample.place]
+            self._audit(engine, variant, prompts[sample.place], reading, sample.of_reply)
         return readings[: len(prompts)]
 
     def _required(self, prompts: Sequence[Prompt]) -> list[Sample]:
@@ -122,7 +131,7 @@ class Auditor:
         for index in shortest_first:
             if prompts[index].masked and prompts[index].answers:
                 chosen.setdefault("masked", Sample(index, of_reply=False))
-            if prompts[index].decode:
+            if prompts[index].decoding.most_tokens:
                 chosen.setdefault("reply", Sample(index, of_reply=True))
         new = [sample for kind, sample in chosen.items() if kind not in self._covered]
         self._covered.update(chosen)
@@ -135,7 +144,7 @@ class Auditor:
         longest = max(prompt.n_tokens for prompt in prompts) * self._seconds_a_token
         samples = []
         for index in self._rng.permutation(len(prompts)).tolist() if spare > longest > 0 else ():
-            if not prompts[index].answers and not prompts[index].decode:
+            if not prompts[index].answers and not prompts[index].decoding.most_tokens:
                 continue
             spare -= prompts[index].n_tokens * self._seconds_a_token
             samples.append(Sample(index, of_reply=not prompts[index].answers))
@@ -143,28 +152,28 @@ class Auditor:
                 break
         return samples
 
-    def _audit(self, engine: Engine, prompt: Prompt, reading: Reading, of_reply: bool) -> None:
+    def _audit(self, engine: Engine, variant: Variant, prompt: Prompt, reading: Reading, of_reply: bool) -> None:
         if reading.thought:
             prompt = reading.thought.written
         if of_reply:
             log_prob = sum(reading.decoded_log_probs)
-            again = replace(prompt, answers=(reading.decoded,), decode=0, deciding=None)
+            again = replace(prompt.with_reads(deciding=None), answers=(reading.decoded,)).with_decoding(most_tokens=0)
         else:
             log_prob = reading.log_probs[0]
-            again = replace(prompt, answers=prompt.answers[:1], decode=0)
+            again = replace(prompt, answers=prompt.answers[:1]).with_decoding(most_tokens=0)
         start = time.perf_counter()
-        expected = engine.read_ordinarily(again, self.variant.ablate)
+        expected = engine.read_ordinarily(again, variant)
         seconds = time.perf_counter() - start
         self.auditing_seconds += seconds
         if expected is None:
-            self._tally.unchecked.append(len(prompt.ids))
+            self._summary.unchecked.append(len(prompt.ids))
             return
         if prompt.n_tokens >= 0.9 * self._longest:
             self._longest = max(self._longest, prompt.n_tokens)
             self._seconds_a_token = seconds / prompt.n_tokens
 
         errors = errors_between(reading, log_prob, expected)
-        tolerance = tolerance_for(engine.dtype, expected.log_probs[0])
+        tolerance = tolerance_for(engine.noise_dtype, expected.log_probs[0], prompt.changes.rounding)
         if any(error > limit for error, limit in zip(errors, tolerance, strict=True)):
             raise AttnshareError(
                 f"The audit failed for {engine.name} on {prompt.name} ({len(prompt.ids):,} tokens, {engine.dtype}). "
@@ -173,11 +182,11 @@ class Auditor:
                 f"{tolerance.share:.1%} and {tolerance.attention:.1%}. This batch was not stored. Try another --dtype, "
                 "--device or version of torch, and please report this with the output of `attnshare check`."
             )
-        tally = self._tally
-        tally.compared += 1
-        tally.largest_error = max(tally.largest_error, errors.nats)
-        tally.largest_share_error = max(tally.largest_share_error, errors.share)
-        tally.longest = max(tally.longest, len(prompt.ids))
+        summary = self._summary
+        summary.compared += 1
+        summary.largest_error = max(summary.largest_error, errors.nats)
+        summary.largest_share_error = max(summary.largest_share_error, errors.share)
+        summary.longest = max(summary.longest, len(prompt.ids))
 
 
 def _length_of(prompt: Prompt) -> object:

@@ -17,28 +17,28 @@ import torch
 
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
 from attnshare.model.model import Model, open_model
-from attnshare.model.options import LoadOptions
-from attnshare.sweep.arm import Arm, NextBatch, Result, Results
+from attnshare.options import LoadOptions
 from attnshare.sweep.audit import Auditor
-from attnshare.sweep.variant import Variant
+from attnshare.sweep.model_variant import Measured, ModelVariant, NextBatch, Result, measured_together
 from attnshare.tasks.task import Task, Unit
+from attnshare.variant import Variant
 
 RETRIES = 2
 UNGUARDED = 87  # the exit status of a process that finds its script starting a cluster again
-# Each worker process keeps one model loaded, and the auditor of the arm that it is working on.
+# Each worker process keeps one model loaded, and the auditors of the variants that it is working on.
 _resident_model: dict[str, Model] = {}
-_resident_auditor: dict[str, Auditor] = {}
+_resident_auditor: dict[str, list[Auditor]] = {}
 _one_at_a_time = threading.Lock()  # a worker may have several threads, and a model serves only one
 
 
 @dataclass(frozen=True)
-class RemoteArm:
-    """All that a worker needs to open an arm for itself."""
+class RemoteVariants:
+    """All that a worker needs to open some variants of one model for itself."""
 
     source: str
     options: LoadOptions
     model_name: str
-    variant: Variant
+    variants: Sequence[Variant]
     audit_id: str | None  # it is new for each run, so that a worker audits each run from its start
     threads: int | None  # for each worker, if the workers are on this machine and share its cores and its GPUs
 
@@ -57,7 +57,7 @@ def _require_main_guard() -> None:
 
 
 @contextmanager
-def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[..., Results]]:
+def connect(workers: int | None, scheduler: str | None) -> Iterator[Callable[..., Measured]]:
     """Start local workers or join a scheduler, and yield a function that serves as `in_process` does."""
     try:
         from dask.system import CPU_COUNT  # it heeds this process's affinity and its container's limit
@@ -90,13 +90,26 @@ def _local_cluster(workers: int) -> Any:
 
 
 def _on_cluster(
-    client: Any, threads: int | None, arm: Arm, task: Task, next_batch: NextBatch, on_start: Callable[[], None]
-) -> Results:
+    client: Any,
+    threads: int | None,
+    model_variants: Sequence[ModelVariant],
+    task: Task,
+    next_batch: NextBatch,
+    on_start: Callable[[], None],
+) -> Measured:
     from distributed import KilledWorker, as_completed
 
-    options = replace(arm.model.options, revision=arm.model.checkpoint.revision)
-    audit_id = uuid.uuid4().hex if arm.auditor else None
-    remote = RemoteArm(arm.model.name, options, arm.model_name, arm.variant, audit_id, threads)
+    model_variant = model_variants[0]
+    options = replace(model_variant.model.options, revision=model_variant.model.checkpoint.revision)
+    audit_id = uuid.uuid4().hex if model_variant.auditor else None
+    remote = RemoteVariants(
+        model_variant.model.name,
+        options,
+        model_variant.model_name,
+        [one.variant for one in model_variants],
+        audit_id,
+        threads,
+    )
     running = as_completed(loop=client.loop)
     batch_tokens = 0  # the size that suits the workers is known with their first result
     on_start()
@@ -110,31 +123,40 @@ def _on_cluster(
             result, batch_tokens = next(running).result()
         except KilledWorker:
             raise ModelUnavailable(
-                f"Workers keep dying on {arm.name}, most likely for lack of memory. Finished work is kept."
+                f"Workers keep dying on {model_variant.name}, most likely for lack of memory. Finished work is kept."
             ) from None
         if isinstance(result, AttnshareError):
             raise result
-        yield partial(replace, result)
+        yield from (partial(replace, one) for one in result)
 
 
-def _measure_on_worker(remote: RemoteArm, task: Task, units: Sequence[Unit]) -> tuple[Result | AttnshareError, int]:
+def _measure_on_worker(
+    remote: RemoteVariants, task: Task, units: Sequence[Unit]
+) -> tuple[list[Result] | AttnshareError, int]:
     """Measure one batch. Our own errors are returned, since Dask would retry them, and a failed audit must stand."""
     with _one_at_a_time:
         if remote.threads:  # the environment cannot set this: a worker may import torch before Dask applies it
             torch.set_num_threads(remote.threads)
         try:
-            arm = Arm(_model_on_worker(remote), remote.model_name, remote.variant, _auditor_on_worker(remote))
-            _ = arm.model.engine  # loading must not count as time spent measuring
+            model, changes = _model_on_worker(remote), zip(remote.variants, _auditors_on_worker(remote), strict=True)
+            model_variants = [ModelVariant(model, remote.model_name, variant, auditor) for variant, auditor in changes]
+            _ = model.engine  # loading must not count as time spent measuring
             start = time.monotonic()
-            result = arm.measure(task, units)
+            results = [
+                finish()
+                for finish in measured_together(model_variants, task, task.prepare(model_variants[0].tokenizer, units))
+            ]
         except AttnshareError as error:
             _resident_auditor.clear()
             return error, 0
-        batch_tokens = arm.batch_tokens(task, units, time.monotonic() - start)
-        return replace(result, facts=arm.identity(task) | result.facts), batch_tokens
+        batch_tokens = model_variants[0].batch_tokens(task, units, time.monotonic() - start)
+        pairs = zip(model_variants, results, strict=True)
+        return [
+            replace(result, facts=model_variant.identity(task) | result.facts) for model_variant, result in pairs
+        ], batch_tokens
 
 
-def _model_on_worker(remote: RemoteArm) -> Model:
+def _model_on_worker(remote: RemoteVariants) -> Model:
     from distributed import get_worker
 
     key = repr((remote.source, remote.options))
@@ -147,10 +169,10 @@ def _model_on_worker(remote: RemoteArm) -> Model:
     return _resident_model[key]
 
 
-def _auditor_on_worker(remote: RemoteArm) -> Auditor | None:
+def _auditors_on_worker(remote: RemoteVariants) -> Sequence[Auditor | None]:
     if remote.audit_id is None:
-        return None
+        return [None] * len(remote.variants)
     if remote.audit_id not in _resident_auditor:
         _resident_auditor.clear()
-        _resident_auditor[remote.audit_id] = Auditor(remote.variant)
+        _resident_auditor[remote.audit_id] = [Auditor() for _ in remote.variants]
     return _resident_auditor[remote.audit_id]

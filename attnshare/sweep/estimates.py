@@ -12,6 +12,7 @@ from attnshare.engine.memory import Memory, token_bytes_by_config
 from attnshare.errors import AttnshareError
 from attnshare.model.loading import skeleton
 from attnshare.readers.files import read_text
+from attnshare.results.column import Holds
 from attnshare.sweep.plan import Job
 
 ROW_BYTES = 110  # of one stored trial, compressed
@@ -46,33 +47,35 @@ class Speed:
             raise AttnshareError(f"{path} is not a file with timings from `make gpu-check`.") from None
 
 
-class Estimate(NamedTuple):
+class Needs(NamedTuple):
     flops: float = math.nan
     seconds: float = math.nan
     stored_bytes: float = math.nan
     memory_bytes: float = math.nan
 
 
-def estimate(job: Job, speed: Speed) -> Estimate:
+def estimate(job: Job, speed: Speed) -> Needs:
     """Estimate a job's needs. Unless a dtype is named, its memory is that of half precision, as on a GPU."""
-    if job.arm is None:
-        return Estimate()
-    model = job.arm.model
+    if job.model_variant is None:
+        return Needs()
+    model = job.model_variant.model
     heads, shapes = model.checkpoint.attention_heads(), skeleton(model.checkpoint, model.options)
     n_layers, n_trials = len({layer for layer, _ in heads}), sum(unit.trials for unit in job.units)
     arithmetic = Arithmetic.of(shapes, n_layers)
-    thought_tokens = 4 * (job.arm.variant.think or 0)  # the short and the long prompt each write one, and read it again
+    thought_tokens = 4 * (
+        job.model_variant.variant.think or 0
+    )  # the short and the long prompt each write one, and read it again
     flops = sum(arithmetic.flops(unit.tokens + unit.trials * thought_tokens, unit.length) for unit in job.units)
 
     trial_bytes = ROW_BYTES
     if job.task.attention:
         # The needle is stored for two prompts at two rows, and rivals for the long prompt. A mass has two bytes.
-        trial_bytes += (6 if "rivals" in job.task.columns else 4) * 2 * len(heads)
+        trial_bytes += (6 if Holds.NEEDLES in job.task.holds else 4) * 2 * len(heads)
 
     item_bytes = 4 if model.options.dtype == "float32" else 2
     token_bytes = token_bytes_by_config(shapes, n_layers, len(heads) // n_layers) * item_bytes // shapes.dtype.itemsize
     memory = Memory(item_bytes * sum(parameter.numel() for parameter in shapes.parameters()), token_bytes)
-    longest = max((unit.length for unit in job.units), default=0) + (job.arm.variant.think or 0)
-    return Estimate(
+    longest = max((unit.length for unit in job.units), default=0) + (job.model_variant.variant.think or 0)
+    return Needs(
         flops, max(flops / speed.flops, n_trials * HOST_SECONDS), n_trials * trial_bytes, memory.needed(longest)
     )

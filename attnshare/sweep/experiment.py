@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from attnshare.errors import AttnshareError, suggest
-from attnshare.model.options import model_name
+from attnshare.options import model_name
 from attnshare.output import slug
 from attnshare.readers.files import column_name, read_text
 from attnshare.results.task_designs import NEEDLE
-from attnshare.sweep.variant import KEYS as VARIANT_KEYS
-from attnshare.sweep.variant import Variant
 from attnshare.tasks import TASKS
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Task
+from attnshare.variant import BESIDE, Variant, variants_of
+from attnshare.variant import KEYS as VARIANT_KEYS
 
-OTHER_KEYS = ("task", "models", "filler_file", "think", "chat_args")
+FOR_EVERY_MODEL = ("think", "chat_args", *BESIDE)
+OTHER_KEYS = ("task", "models", "filler_file", *FOR_EVERY_MODEL)
 RESULTS = Path("results")  # default folders lie under this one
 
 
@@ -80,10 +81,12 @@ def read_experiment(path: Path) -> Experiment:
         raise AttnshareError(f"{path}: unknown task {name!r}. {suggest(name, TASKS)}")
     models = values.pop("models", None)
     _require_known(values, [*TASKS[name].model_fields, *OTHER_KEYS], str(path))
-    for_every_model: dict[str, Any] = {key: values.pop(key) for key in ("think", "chat_args") if key in values}
+    for_every_model: dict[str, Any] = {key: values.pop(key) for key in FOR_EVERY_MODEL if key in values}
     if models and not isinstance(models, list):
         models = [models]
-    if for_every_model or any(isinstance(model, dict) and model.get("think") for model in models or ()):
+    if {"think", "chat_args"} & set(for_every_model) or any(
+        isinstance(model, dict) and model.get("think") for model in models or ()
+    ):
         values.setdefault("chat_template", True)  # so that every budget is asked in the same way
     task = validate(TASKS[name], values, str(path), path.parent)
     if not models:
@@ -105,9 +108,12 @@ def _entries(
     if not isinstance(name, str) or not isinstance(revision, str | None):
         raise AttnshareError(f"{path}: each model needs a name in quotes, and so does a revision.")
     try:
-        changes = {**shared, **{key: values.pop(key) for key in VARIANT_KEYS if key in values}}
-        think = changes.pop("think", None)
-        variants = Variant.of(**changes).for_each_budget(think)
+        own = {key: values.pop(key) for key in VARIANT_KEYS if key in values}
+        # One checkpoint in a model's own table stands in for the model, and does not run beside it.
+        checkpoint = model_name(own.pop("checkpoint")) if isinstance(own.get("checkpoint"), str) else None
+        variants = variants_of(**{**shared, **own})
+        if checkpoint:
+            variants = [replace(one, checkpoint=one.checkpoint or checkpoint) for one in variants]
     except AttnshareError as error:
         raise AttnshareError(f"{path}, {name}: {error}") from None
     if values:

@@ -4,34 +4,38 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError, ModelUnavailable
 from attnshare.model.model import Model, open_model
-from attnshare.model.options import LoadOptions
-from attnshare.results.folder import BASE, arm_name, read_record
-from attnshare.sweep.arm import Arm
+from attnshare.options import LoadOptions
+from attnshare.results.folder import full_name, read_record
 from attnshare.sweep.batches import EVERYTHING, Shard
 from attnshare.sweep.experiment import Entry, Experiment
-from attnshare.sweep.variant import Variant
+from attnshare.sweep.model_variant import ModelVariant
 from attnshare.tasks.task import Task, Unit
+from attnshare.variant import Variant
 
 
 @dataclass(frozen=True)
 class Job:
-    """One arm's part of an experiment."""
+    """One variant's part of an experiment."""
 
     name: str
     task: Task  # with this model's own counts
     units: Sequence[Unit]  # those of this shard
     all_units: Sequence[Unit]  # those of every shard
-    arm: Arm | None = None
-    failure: str | None = None  # why the model cannot be had, if there is no arm
+    model_variant: ModelVariant | None = None
+    failure: str | None = None  # why the model cannot be had, if there is no variant
 
     @property
-    def arm_names(self) -> list[str]:
+    def full_names(self) -> list[str]:
         """The names under which the job's trials are stored: its own, and one for each fix."""
-        if self.arm is None:
+        if self.model_variant is None:
             return [self.name]
-        return [arm_name(self.arm.model_name, variant) for variant in self.task.variants(self.arm.variant_name)]
+        return [
+            full_name(self.model_variant.model_name, variant)
+            for variant in self.task.variants(self.model_variant.variant_name)
+        ]
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,8 @@ class Plan:
     is_open_ended: bool = False  # a profile decides as it goes what to run, so nothing can be missing from it
 
     @property
-    def arm_names(self) -> list[str]:
-        return [name for job in self.jobs for name in job.arm_names]
+    def full_names(self) -> list[str]:
+        return [name for job in self.jobs for name in job.full_names]
 
 
 def plan(
@@ -58,26 +62,40 @@ def plan(
             units_by_task[id(entry.task)] = entry.task.units()
         units = units_by_task[id(entry.task)]
         try:
-            model = ready or _open(entry, options, opened)
+            model = _open(entry, options, opened, ready)
         except ModelUnavailable as error:
-            name = arm_name(entry.name, _as_stored(entry).label(entry.revision))
+            name = full_name(entry.name, _as_stored(entry).label(entry.revision))
             jobs.append(Job(name, entry.task, shard.select(units), units, failure=str(error)))
             continue
         variant = replace(entry.variant, name=_variant_name(entry, model, out))
-        arms = Arm(model, entry.name, variant).with_control(entry.task.seed)
+        model_variants = ModelVariant(model, entry.name, variant.with_seed(entry.task.seed)).with_control(
+            entry.task.seed
+        )
         runnable = entry.task.check(model.checking_tokenizer.with_chat(variant.think, variant.chat_args), units)
-        jobs += [Job(arm.name, entry.task, shard.select(runnable), runnable, arm) for arm in arms]
-    names = [name for job in jobs for name in job.arm_names]
+        jobs += [
+            Job(model_variant.name, entry.task, shard.select(runnable), runnable, model_variant)
+            for model_variant in model_variants
+        ]
+    names = [name for job in jobs for name in job.full_names]
     for name in names:
         if names.count(name) > 1:
             raise AttnshareError(f"{name} is listed twice. Give one of them a variant's name.")
     return Plan(experiment.task, jobs, out)
 
 
-def _open(entry: Entry, options: LoadOptions, opened: dict[str, Model]) -> Model:
+def _open(entry: Entry, options: LoadOptions, opened: dict[str, Model], ready: Model | None) -> Model:
     variant = entry.variant
-    source = variant.checkpoint or entry.name
-    options = replace(options, dtype=variant.dtype or options.dtype, revision=entry.revision, config=variant.config)
+    if ready and not variant.has_own_weights:
+        return ready
+    if ready and ready.checkpoint.loaded is not None:
+        if variant.weights:
+            raise AttnshareError("A loaded model is used as it is. To quantize its weights, give its name or folder.")
+        options = replace(options, dtype=ready.dtype, tokenizer=ready.tokenizer)
+    elif ready:
+        options = ready.options
+    # In `probe`, a revision is the model's own, and not that of a checkpoint which runs beside it.
+    revision = None if ready and variant.checkpoint else entry.revision
+    source, options = variant.loading(replace(options, revision=revision), entry.name)
     key = repr((source, options))
     if key not in opened:
         opened[key] = open_model(source, options)
@@ -90,10 +108,10 @@ def _as_stored(entry: Entry) -> Variant:
 
 def _variant_name(entry: Entry, model: Model, out: Path) -> str:
     """Name an entry's variant. A revision that only pins the commit of the folder's own trials is no variant."""
-    arms = (read_record(out) or {"models": {}})["models"]
+    model_variants = (read_record(out) or {"models": {}})["models"]
     variant = _as_stored(entry)
     name = variant.label(entry.revision)
-    pins_base = arms.get(arm_name(entry.name, BASE), {}).get("revision") == model.checkpoint.revision
-    if pins_base and arm_name(entry.name, name) not in arms:
+    pins_base = model_variants.get(full_name(entry.name, BASE), {}).get("revision") == model.checkpoint.revision
+    if pins_base and full_name(entry.name, name) not in model_variants:
         return variant.label(None)
     return name

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from attnshare.errors import AttnshareError
+from attnshare.errors import AttnshareError, ModelUnavailable
 from attnshare.model.model import Model
 from attnshare.results.folder import RunRecord, read_record
 from attnshare.results.sources import stored_trials
@@ -20,11 +20,11 @@ from attnshare.sweep.experiment import Entry, Experiment
 from attnshare.sweep.plan import plan
 from attnshare.sweep.profile_schedule import SHORTEST, Schedule, cost_of
 from attnshare.sweep.run import Sweep
-from attnshare.sweep.variant import Variant
 from attnshare.sweep.watcher import current_watcher
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.settings import validate
 from attnshare.tasks.task import Unit
+from attnshare.variant import Variant
 
 log = logging.getLogger(__name__)
 PRESET = {"conditions": ["masked", "neutral", "lookalike", "conflict"], "needles": 4}
@@ -56,7 +56,9 @@ class Profile:
         entry = Entry(model.name, self.task, model.revision, replace(variant, config=model.options.config))
         self.plan = plan(Experiment(self.task, (entry,)), model.options, out, ready=model)
         (self.job,) = self.plan.jobs
-        self.name = self.job.name
+        if self.job.model_variant is None:
+            raise ModelUnavailable(self.job.failure)
+        self.name, self.model = self.job.name, self.job.model_variant.model
 
         stored = (read_record(out) or {"models": {}})["models"].get(self.name, {})
         self.seconds_by_kind: dict[str, float] = stored.get("seconds_by_kind", {})
@@ -116,8 +118,8 @@ class Profile:
         kinds = {*self.counts.get("kind", []), *(unit.item[0] for unit in units)}
         self.counts = {"lengths": tuple(sorted(lengths)), "trials": max(n_trials), "kind": tuple(sorted(kinds))}
         task = self.task.model_copy(update=self.counts)
-        assert self.job.arm
-        task.check(self.job.arm.tokenizer, units)
+        assert self.job.model_variant
+        task.check(self.job.model_variant.tokenizer, units)
         # A resumed folder is checked on haystacks that every profile begins with.
         firsts = [task.unit(kind, min(self.lengths), 0, one) for kind in kinds for one in (None, *task.conditions)]
         job = replace(self.job, task=task, units=units, all_units=firsts)
@@ -135,5 +137,5 @@ class Profile:
             "seconds_by_kind": self.seconds_by_kind,
             "seconds_a_token": self.seconds_a_token,
         }
-        arm = record["models"][self.name] | times | {"asked_revision": self.model.revision}
-        return record | {"models": record["models"] | {self.name: arm}}
+        model_variant = record["models"][self.name] | times | {"asked_revision": self.model.revision}
+        return record | {"models": record["models"] | {self.name: model_variant}}

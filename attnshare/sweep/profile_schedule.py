@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from attnshare.analysis.statistics.intervals import FEWEST_FOR_FITS, FEWEST_FOR_MEANS, rate
-from attnshare.analysis.tables.usable import LEAST_BASE, Curve, curves
+from attnshare.analysis.statistics.usable_length import LEAST_BASE, Curve, curves
 from attnshare.results.declarations import Declarations
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.task import Unit

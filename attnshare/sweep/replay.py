@@ -11,14 +11,16 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Prompt, indices
-from attnshare.results.folder import BASE, without_fix
+from attnshare.results.column import Holds
+from attnshare.results.folder import without_fix
 from attnshare.results.migrations import settings_up_to_date
 from attnshare.results.privacy import KEYED
 from attnshare.results.task_designs import KIND_NAMES, LITERAL
-from attnshare.sweep.arm import Arm
+from attnshare.sweep.model_variant import ModelVariant
 from attnshare.tasks import TASKS
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
 from attnshare.tasks.needle.recipe import CONDITION_NAMES, NEUTRAL, Recipe
@@ -26,11 +28,11 @@ from attnshare.tasks.needle.task import RIVAL_STYLES, Dose, Needle, Rivals
 from attnshare.tasks.needle.trial import INTERVENTIONS, TARGETS, NeedleTrial, Steering, haystack_of, measure_trials
 from attnshare.tasks.needle.wording import NeedleWording
 from attnshare.tasks.settings import Count, Seed, Whole, choice, validate
-from attnshare.tasks.task import Row, Task, Unit
+from attnshare.tasks.task import Row, Task, Unit, ids_digest
 
 log = logging.getLogger(__name__)
 StoredRows = Mapping[str, Mapping[str, Any]]  # each under the words that say where it stands
-OpenArm = Callable[[str, str], Arm]  # from a model's name and a variant's
+OpenVariant = Callable[[str, str], ModelVariant]  # from a model's name and a variant's
 
 
 class Replay(ABC):
@@ -38,17 +40,17 @@ class Replay(ABC):
 
     task: Task
 
-    def __init__(self, rows: StoredRows, open_arm: OpenArm) -> None:
+    def __init__(self, rows: StoredRows, open_variant: OpenVariant) -> None:
         self.stored = list(rows.values())
-        self.numbers_by_arm: dict[tuple[str, str], list[int]] = {}
+        self.numbers_by_variant: dict[tuple[str, str], list[int]] = {}
         for number, row in enumerate(self.stored):
-            variant = without_fix(row.get("variant", BASE), row.get("fix") if "tokens_run" in row else None)
-            self.numbers_by_arm.setdefault((row["model"], variant), []).append(number)
-        self.arms = {names: open_arm(*names) for names in self.numbers_by_arm}
+            variant = without_fix(row.get("variant", BASE), row.get("fix"))
+            self.numbers_by_variant.setdefault((row["model"], variant), []).append(number)
+        self.model_variants = {names: open_variant(*names) for names in self.numbers_by_variant}
 
     @abstractmethod
-    def _measure(self, arm: Arm, numbers: Sequence[int]) -> Iterator[tuple[int, Row]]:
-        """Measure the trials of one arm, and yield each with its number."""
+    def _measure(self, model_variant: ModelVariant, numbers: Sequence[int]) -> Iterator[tuple[int, Row]]:
+        """Measure the trials of one variant, and yield each with its number."""
 
     @abstractmethod
     def shown(self) -> Iterator[str]:
@@ -58,18 +60,18 @@ class Replay(ABC):
         """Yield the new rows in the order of the stored ones, though each model is loaded only once."""
         ready: dict[int, Row] = {}
         due = 0
-        for names, arm in self.arms.items():
-            for number, row in self._measure(arm, self.numbers_by_arm[names]):
+        for names, model_variant in self.model_variants.items():
+            for number, row in self._measure(model_variant, self.numbers_by_variant[names]):
                 if not self.task.is_private:
                     _warn_if_changed(number, self.stored[number].get("ids_sha256"), row)
                 ready[number] = row
                 while due in ready:
                     yield ready.pop(due)
                     due += 1
-            arm.model.unload()
+            model_variant.model.unload()
 
-    def _as_stored(self, rows: Sequence[Row], arm: Arm) -> list[Row]:
-        table = self.task.table(rows, arm.model_name, arm.variant_name)
+    def _as_stored(self, rows: Sequence[Row], model_variant: ModelVariant) -> list[Row]:
+        table = self.task.table(rows, model_variant.model_name, model_variant.variant_name)
         return list(table.drop_columns(["unit", "has_attention"]).to_pylist())
 
 
@@ -131,7 +133,7 @@ class NeedleReplay(Replay):
 
     task = Needle()
 
-    def __init__(self, rows: StoredRows, settings: Mapping[str, Any], open_arm: OpenArm) -> None:
+    def __init__(self, rows: StoredRows, settings: Mapping[str, Any], open_variant: OpenVariant) -> None:
         wording = {key: settings[key] for key in NeedleWording.model_fields if key in settings}
         self.wording = validate(NeedleWording, wording)
         self.rows = [validate(StoredNeedle, row, where) for where, row in rows.items()]
@@ -142,51 +144,61 @@ class NeedleReplay(Replay):
                 row.recipe.require_possible(self.wording)
             except ValueError as error:
                 raise AttnshareError(f"{where}: {error}.") from None
-        super().__init__(rows, open_arm)
-        for names, numbers in self.numbers_by_arm.items():  # building the longest trial shows whether all fit
-            self._trials(self.arms[names], [max(numbers, key=lambda number: self.rows[number].length)])
+        super().__init__(rows, open_variant)
+        for names, numbers in self.numbers_by_variant.items():  # building the longest trial shows whether all fit
+            self._trials(self.model_variants[names], [max(numbers, key=lambda number: self.rows[number].length)])
 
-    def _trials(self, arm: Arm, numbers: Sequence[int]) -> list[NeedleTrial]:
-        tokenizer = arm.tokenizer
+    def _trials(self, model_variant: ModelVariant, numbers: Sequence[int]) -> list[NeedleTrial]:
+        tokenizer = model_variant.tokenizer
         haystack = cache(lambda recipe, chat: haystack_of(tokenizer, self.wording, recipe, tokenizer.uses_chat(chat)))
         trials = []
         for row in (self.rows[number] for number in numbers):
             trials += NeedleTrial.for_each(haystack(row.recipe, row.chat_template), row.needle_index, [row.steering])
         return trials
 
-    def _measure(self, arm: Arm, numbers: Sequence[int]) -> Iterator[tuple[int, Row]]:
+    def _measure(self, model_variant: ModelVariant, numbers: Sequence[int]) -> Iterator[tuple[int, Row]]:
         for _, neighbours in groupby(numbers, key=lambda number: self.rows[number].seed):
             of_seed = list(neighbours)
-            rows = measure_trials(self._trials(arm, of_seed), arm.read)
-            yield from zip(of_seed, self._as_stored(rows, arm), strict=True)
+            rows = measure_trials(self._trials(model_variant, of_seed), model_variant.read)
+            yield from zip(of_seed, self._as_stored(rows, model_variant), strict=True)
+
+    def prompts(self, number: int) -> dict[str, Prompt]:
+        """Give one trial's prompts, for `trial_prompts`."""
+        row = self.rows[number]
+        model_variant = self.model_variants[row.model, row.variant]
+        (trial,) = self._trials(model_variant, [number])
+        ids = trial.long.ids + trial.long.answers[0]
+        if self.stored[number].get("ids_sha256") not in (None, ids_digest(ids)):
+            raise AttnshareError(f"{model_variant.model.name} gives this trial other tokens than its row records.")
+        return trial.prompts(model_variant.read)
 
     def shown(self) -> Iterator[str]:
         for number, row in enumerate(self.rows):
-            arm = self.arms[row.model, row.variant]
-            (trial,) = self._trials(arm, [number])
+            model_variant = self.model_variants[row.model, row.variant]
+            (trial,) = self._trials(model_variant, [number])
             marks = {"filler": "masked" if trial.long.masked else "filler", "distractors": "distractor"}
             marks |= {"rivals": "rival", "needle": "needle"}
-            yield f"# {row.model}, {trial.long.name}\n{_marked(trial.long, arm.tokenizer, marks)}\n"
+            yield f"# {row.model}, {trial.long.name}\n{_marked(trial.long, model_variant.tokenizer, marks)}\n"
 
 
 class QuestionReplay(Replay):
     """Builds the task again from its settings and its data, and runs the question of each row."""
 
-    def __init__(self, rows: StoredRows, settings: Mapping[str, Any], open_arm: OpenArm, data: Any) -> None:
+    def __init__(self, rows: StoredRows, settings: Mapping[str, Any], open_variant: OpenVariant, data: Any) -> None:
         where = next(iter(rows))
         self.task = _task_of(list(rows.values()), settings, data, where)
         self.units = {_question_id(unit): unit for unit in self.task.units()}
         if absent := {int(row["question"]) for row in rows.values()} - self.units.keys():
             raise AttnshareError(f"The data has no question {min(absent)}, so it is not that of {where}.")
-        super().__init__(rows, open_arm)
+        super().__init__(rows, open_variant)
 
-    def _measure(self, arm: Arm, numbers: Sequence[int]) -> Iterator[tuple[int, Row]]:
+    def _measure(self, model_variant: ModelVariant, numbers: Sequence[int]) -> Iterator[tuple[int, Row]]:
         cell = ["condition", *self.task.axes]
-        if "tokens_run" in self.task.stored_columns():
+        if Holds.FIXES in self.task.contents():
             cell.append("fix")
         for question, of_question in groupby(numbers, key=lambda number: int(self.stored[number]["question"])):
-            rows = self.task.measure(arm.tokenizer, [self.units[question]], arm.read)
-            by_cell = {tuple(map(row.get, cell)): row for row in self._as_stored(rows, arm)}
+            rows = self.task.measure(model_variant.tokenizer, [self.units[question]], model_variant.read)
+            by_cell = {tuple(map(row.get, cell)): row for row in self._as_stored(rows, model_variant)}
             for number in of_question:
                 row = by_cell.get(tuple(map(self.stored[number].get, cell)))
                 if row is None or not self._is_same_question(self.stored[number], row):

@@ -1,4 +1,4 @@
-"""Before trials are added to a folder, check that this arm still gives the trials that the folder holds.
+"""Before trials are added to a folder, check that this variant still gives the trials that the folder holds.
 
 A record cannot tell what a hook's code does, or whether a model in memory has been tampered with. So a few stored
 trials are built and measured again. If they differ, the run is refused.
@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Attribution, Prompt, Reading
+from attnshare.prompt import Prompt
+from attnshare.reading import Attribution, Reading
 from attnshare.share import Head
-from attnshare.sweep.arm import Arm
 from attnshare.sweep.audit import SMALLEST_SHARE
+from attnshare.sweep.model_variant import ModelVariant
 from attnshare.tasks.task import Row, Task, Unit
 
 REBUILT_UNITS = 24  # so many units have their prompts built again, which needs no weights
@@ -38,11 +39,15 @@ def units_to_rebuild(stored_units: Sequence[Unit]) -> Sequence[Unit]:
     return stored_units[:: len(stored_units) // REBUILT_UNITS + 1]
 
 
-def require_same_tokens(arm: Arm, task: Task, units: Sequence[Unit], stored: Sequence[Row], out: Path) -> None:
+def require_same_tokens(
+    model_variant: ModelVariant, task: Task, units: Sequence[Unit], stored: Sequence[Row], out: Path
+) -> None:
     """Refuse the run if today's prompts for these units differ from the stored ones."""
-    rows = task.measure(arm.tokenizer, units, _BlankReader())
-    rebuilt = task.table(rows, arm.model_name, arm.variant_name).to_pylist()
-    plain = [row for row in rebuilt if row["variant"] == arm.variant_name]  # a fix's prompt depends on the model
+    rows = task.measure(model_variant.tokenizer, units, _BlankReader())
+    rebuilt = task.table(rows, model_variant.model_name, model_variant.variant_name).to_pylist()
+    plain = [
+        row for row in rebuilt if row["variant"] == model_variant.variant_name
+    ]  # a fix's prompt depends on the model
     if _by_trial(task, plain).keys() <= _by_trial(task, stored).keys():
         return
     cause = "its tokenizer or chat template has changed, or the way that these prompts are built."
@@ -51,7 +56,7 @@ def require_same_tokens(arm: Arm, task: Task, units: Sequence[Unit], stored: Seq
         flag = "--chat-template (chat_template = true)" if was_in_chat else "--no-chat-template (chat_template = false)"
         cause = f"they ran {'with' if was_in_chat else 'without'} its chat template. To go on with them, pass {flag}."
     raise AttnshareError(
-        f"{out} holds trials of {arm.name} whose tokens differ from today's: {cause} "
+        f"{out} holds trials of {model_variant.name} whose tokens differ from today's: {cause} "
         "To measure them again, give a --variant name, or another --out."
     )
 
@@ -64,7 +69,7 @@ class _BlankReader:
         for prompt in prompts:
             mass = dict.fromkeys(prompt.spans, np.zeros((1, 64)))
             n_answers = len(prompt.answers)
-            attention = np.zeros((1, 1, len(prompt.ids))) if prompt.per_token else None
+            attention = np.zeros((1, 1, len(prompt.ids))) if prompt.reads.per_token else None
             scores = (0.0,) * n_answers, (False,) * n_answers
             readings.append(Reading(*scores, mass, layers=(0,), mass_deciding=mass, attention=attention))
         return readings
@@ -79,11 +84,11 @@ class _BlankReader:
         return nullcontext()
 
 
-def _runs_users_code(arm: Arm) -> bool:
-    return bool(arm.variant.hooks) or arm.model.checkpoint.loaded is not None
+def _runs_users_code(model_variant: ModelVariant) -> bool:
+    return bool(model_variant.variant.hooks) or model_variant.model.checkpoint.loaded is not None
 
 
-def units_to_recheck(arm: Arm, stored_units: Sequence[Unit]) -> list[Unit]:
+def units_to_recheck(model_variant: ModelVariant, stored_units: Sequence[Unit]) -> list[Unit]:
     """Choose the cheapest stored units. Where a user's code may act on long prompts alone, add the costliest one."""
     by_cost = sorted(stored_units, key=lambda unit: unit.tokens)
     chosen = []
@@ -93,18 +98,22 @@ def units_to_recheck(arm: Arm, stored_units: Sequence[Unit]) -> list[Unit]:
             break
         chosen.append(unit)
         n_trials += unit.trials
-    if _runs_users_code(arm) and len(chosen) < len(by_cost):
+    if _runs_users_code(model_variant) and len(chosen) < len(by_cost):
         chosen.append(by_cost[-1])
     return chosen
 
 
-def require_same_results(arm: Arm, task: Task, stored: Sequence[Row], again: pa.Table, dtype: str, out: Path) -> None:
+def require_same_results(
+    model_variant: ModelVariant, task: Task, stored: Sequence[Row], again: pa.Table, dtype: str, out: Path
+) -> None:
     """Refuse the run if trials that were measured again differ from the stored ones by more than rounding."""
+    if model_variant.variant.weights or (model_variant.variant.cache and model_variant.variant.cache.is_rounding):
+        dtype = "bfloat16"  # a flipped rounding moves a trial about as far
     before, now = _by_trial(task, stored), _by_trial(task, again.to_pylist())
     pairs = [(before[trial], row) for trial, row in now.items() if trial in before]
     # In half precision, rounding alone may change which documents a fix keeps.
     have_other_prompts = len(pairs) < len(now) and dtype == "float32"
-    if dtype != "float32" and not _runs_users_code(arm):
+    if dtype != "float32" and not _runs_users_code(model_variant):
         # One near tie there sends a thought another way, so only the record can tell that the model is the same.
         pairs = [(old, new) for old, new in pairs if not old.get("thought_tokens")]
     nats, share = _differences(pairs)
@@ -118,8 +127,8 @@ def require_same_results(arm: Arm, task: Task, stored: Sequence[Row], again: pa.
     else:
         return
     raise AttnshareError(
-        f"{out} holds another run of {arm.name}. {len(pairs)} of its trials were measured again, and {fault}. "
-        "Give this run a name of its own with --variant, change it back, or choose another --out."
+        f"{out} holds another run of {model_variant.name}. {len(pairs)} of its trials were measured again, and "
+        f"{fault}. Give this run a name of its own with --variant, change it back, or choose another --out."
     )
 
 

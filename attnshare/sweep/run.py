@@ -3,20 +3,21 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError, ModelUnavailable
-from attnshare.results.folder import BASE, RunRecord, arm_name, read_record
-from attnshare.results.record import Entry, with_arm, with_audit
+from attnshare.results.folder import RunRecord, full_name, read_record
+from attnshare.results.record import RecordEntry, with_audit, with_variant
 from attnshare.results.store import Store
 from attnshare.sweep import cluster, resume
-from attnshare.sweep.arm import Arm, Facts, Result, Results, in_process
-from attnshare.sweep.audit import Auditor, Tally
+from attnshare.sweep.audit import Auditor, AuditSummary
 from attnshare.sweep.batches import Batches
+from attnshare.sweep.model_variant import Facts, Measured, ModelVariant, Result, in_process
 from attnshare.sweep.plan import Job, Plan
 from attnshare.sweep.watcher import Watcher, current_watcher
 from attnshare.tasks.task import Unit
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 MOST_WORKERS = 256
 MOST_ROUNDS = 4  # of measuring what is missing, in case files vanish meanwhile
 SAME_NATS = 1e-4  # two log-probabilities that are closer than this differ by rounding alone
-Execute = Callable[..., Results]  # `in_process`, or its counterpart on a cluster
+Execute = Callable[..., Measured]  # `in_process`, or its counterpart on a cluster
 
 
 @dataclass
@@ -40,10 +41,10 @@ class Sweep:
     watcher: Watcher = field(default_factory=current_watcher)
     _auditors: dict[str, Auditor] = field(default_factory=dict)
     _auditing_seconds: float = 0.0
-    _verified: set[str] = field(default_factory=set)  # arms whose stored trials are known to be their own
+    _verified: set[str] = field(default_factory=set)  # variants whose stored trials are known to be their own
 
     def run(self, plan: Plan, deadline: float = math.inf, at_once: bool = False) -> dict[str, str]:
-        """Run every job, and return why each arm that failed did so.
+        """Run every job, and return why each variant that failed did so.
 
         No batch starts after `deadline`, by time.monotonic. With `at_once`, a job's units are one batch, so that
         they share all the work that they can.
@@ -54,23 +55,26 @@ class Sweep:
         self.watcher.folder = plan.out
         self.watcher.stored = dict.fromkeys(job.name for job in plan.jobs)
         failures = {job.name: job.failure for job in plan.jobs if job.failure}
-        runs = [self._checked(plan, job, job.arm, store) for job in plan.jobs if job.arm]
+        runs = [self._checked(plan, job, job.model_variant, store) for job in plan.jobs if job.model_variant]
         if runs:
             for failure in failures.values():
                 log.warning(f"{failure} The other models still run.")
 
         is_remote = runs and (self.workers or self.scheduler)
         with cluster.connect(self.workers, self.scheduler) if is_remote else nullcontext(in_process) as execute:
-            for run, following in zip(runs, [*runs[1:], None], strict=False):
+            groups = _sharing_work(runs)
+            for group, following in zip(groups, [*groups[1:], None], strict=False):
+                model = group[0].model_variant.model
                 try:
-                    self._run_job(run, execute, deadline, at_once)
+                    self._run_jobs(group, execute, deadline, at_once)
                 except ModelUnavailable as error:
-                    failures[run.job.name] = str(error)
+                    failures |= {run.job.name: str(error) for run in group}
                     if len(failures) < len(plan.jobs):
                         log.warning(f"{error} The other models still run.")
                 finally:
-                    if not self.keep_loaded and (following is None or following.arm.model is not run.arm.model):
-                        run.arm.model.unload()
+                    is_users = self.keep_loaded and not group[0].model_variant.variant.has_own_weights
+                    if not is_users and (following is None or following[0].model_variant.model is not model):
+                        model.unload()
         if len(failures) == len(plan.jobs):
             raise ModelUnavailable("\n".join(dict.fromkeys(failures.values())))
         for run in runs:
@@ -83,37 +87,42 @@ class Sweep:
         seconds, self._auditing_seconds = total - self._auditing_seconds, total
         return seconds
 
-    def _checked(self, plan: Plan, job: Job, arm: Arm, store: Store) -> "JobRun":
+    def _checked(self, plan: Plan, job: Job, model_variant: ModelVariant, store: Store) -> "JobRun":
         """Make every check of one job that needs no weights."""
-        if (self.workers or self.scheduler) and not arm.model.can_be_reopened:
+        if (self.workers or self.scheduler) and not model_variant.model.can_be_reopened:
             raise AttnshareError("Workers load a model for themselves, so it must be a Hub id or a folder.")
         if self.audit:
-            arm = replace(arm, auditor=self._auditors.setdefault(job.name, Auditor(arm.variant)))
-        run = JobRun(plan, job, arm, {} if self.is_scratch else arm.identity(job.task), store, self.watcher)
+            model_variant = replace(model_variant, auditor=self._auditors.setdefault(job.name, Auditor()))
+        run = JobRun(
+            plan, job, model_variant, {} if self.is_scratch else model_variant.identity(job.task), store, self.watcher
+        )
         record = read_record(plan.out)
-        run.recorded(self._expected_dtype(arm), record)
+        run.recorded(self._expected_dtype(model_variant), record)
         if record and job.name in record["models"] and job.name not in self._verified:
             units = resume.units_to_rebuild(run.stored_units())
             resume.require_same_tokens(
-                arm, job.task, units, store.rows(job.name, [unit.id for unit in units]), plan.out
+                model_variant, job.task, units, store.rows(job.name, [unit.id for unit in units]), plan.out
             )
         return run
 
-    def _expected_dtype(self, arm: Arm) -> Facts:
+    def _expected_dtype(self, model_variant: ModelVariant) -> Facts:
         """Give the dtype where it is known before loading. Otherwise it is checked with the first result."""
-        asked = arm.model.options.dtype
-        if arm.model.checkpoint.quantization:  # a quantizer may change it: AWQ turns bfloat16 into float16
+        asked = model_variant.model.options.dtype
+        if (
+            model_variant.model.checkpoint.quantization or model_variant.variant.weights
+        ):  # a quantizer may change it: AWQ turns bfloat16 into float16
             return {}
         if self.scheduler:  # a remote cluster resolves "auto" for its own devices
             return {} if asked == "auto" else {"dtype": asked}
-        return {"dtype": arm.model.dtype} if arm.model.has_settled_dtype else {}
+        return {"dtype": model_variant.model.dtype} if model_variant.model.has_settled_dtype else {}
 
-    def _run_job(self, run: "JobRun", execute: Execute, deadline: float, at_once: bool) -> None:
-        if run.job.name not in self._verified:
-            run.recheck(execute)
-            self._verified.add(run.job.name)
-        run.complete(execute, deadline, at_once)
-        self.watcher.stored[run.job.name] = run.store.count(run.job.name)
+    def _run_jobs(self, runs: Sequence["JobRun"], execute: Execute, deadline: float, at_once: bool) -> None:
+        for run in runs:
+            if run.job.name not in self._verified:
+                run.recheck(execute)
+                self._verified.add(run.job.name)
+        _complete(runs, execute, deadline, at_once)
+        self.watcher.stored |= {run.job.name: run.store.count(run.job.name) for run in runs}
 
 
 @dataclass
@@ -122,26 +131,27 @@ class JobRun:
 
     plan: Plan
     job: Job
-    arm: Arm
+    model_variant: ModelVariant
     identity: Facts
     store: Store
     watcher: Watcher
     _facts_recorded: Facts | None = None
 
     def recorded(self, facts: Facts, record: RunRecord | None) -> RunRecord:
-        """Return the record with this arm in it. Raise an error if the folder holds another run of it."""
+        """Return the record with this variant in it. Raise an error if the folder holds another run of it."""
         plan, task = self.plan, self.plan.task
-        entry = Entry(
-            self.arm.model_name,
-            self.arm.variant_name,
+        entry = RecordEntry(
+            self.model_variant.model_name,
+            self.model_variant.variant_name,
             task.settings(),
             task.default_settings(),
             counts={key: value for key, value in self.job.task.settings().items() if key in task.growing_settings},
             harmless=task.harmless_settings,
             declaration=task.declaration(),
+            holds=self.job.task.contents(self.job.all_units) | self.model_variant.contents,
             planned={} if plan.is_open_ended else {job.name: len(job.all_units) for job in plan.jobs},
         )
-        return with_arm(plan.out, record, entry, self.identity | facts)
+        return with_variant(plan.out, record, entry, self.identity | facts)
 
     def stored_units(self) -> list[Unit]:
         stored = self.store.stored_units(self.job.name)
@@ -149,67 +159,25 @@ class JobRun:
 
     def recheck(self, execute: Execute) -> None:
         """Measure a few stored units again, and refuse the run if they differ."""
-        units = resume.units_to_recheck(self.arm, self.stored_units())
+        units = resume.units_to_recheck(self.model_variant, self.stored_units())
         if not units:
             return
         batches = iter([list(map(self.job.task.with_padding, units))])
-        (finish,) = execute(replace(self.arm, auditor=None), self.job.task, lambda _: next(batches, []), lambda: None)
+        (finish,) = execute(
+            [replace(self.model_variant, auditor=None)], self.job.task, lambda _: next(batches, []), lambda: None
+        )
         result = finish()
         self.recorded(result.facts, read_record(self.plan.out))
         stored = self.store.rows(self.job.name, [unit.id for unit in units])
         resume.require_same_results(
-            self.arm, self.job.task, stored, result.trials, result.facts["dtype"], self.plan.out
+            self.model_variant, self.job.task, stored, result.trials, result.facts["dtype"], self.plan.out
         )
 
-    def complete(self, execute: Execute, deadline: float, at_once: bool) -> None:
-        """Measure and store what is missing.
-
-        A file may be lost or damaged meanwhile, so that is asked again at the end.
-        """
-        job = self.job
-        for attempt in range(MOST_ROUNDS):
-            missing = self.store.missing(job.name, [unit.id for unit in job.units])
-            if attempt and (not missing or time.monotonic() > deadline):
-                return
-            if units := [unit for unit in job.units if unit.id in missing]:
-                batches = Batches(
-                    units, partial(self.store.missing, job.name), job.task.with_padding, deadline, at_once
-                )
-                on_start = partial(self.watcher.progress, job.name, 0, sum(unit.tokens for unit in units))
-                with closing(execute(self.arm, job.task, batches.take, on_start)) as results:
-                    self._store_all(results, units)
-            self.store.compact(job.name, job.task.table([], "").schema)
-        raise AttnshareError(
-            f"Files keep vanishing from {self.plan.out}, or being damaged. Is something else changing it?"
-        )
-
-    def _store_all(self, results: Results, units: Sequence[Unit]) -> None:
-        """Store each result in a thread of its own, so that the device goes on with the next batch."""
-        tokens = {unit.id: unit.tokens for unit in units}
-        total = sum(tokens.values())
-        finished = 0
-
-        def store(finish: Callable[[], Result]) -> None:
-            nonlocal finished
-            result = finish()
-            self._store(result)
-            finished += sum(tokens[unit] for unit in result.trials["unit"].unique().to_pylist())
-            self.watcher.progress(self.job.name, finished, total)
-
-        storing: Future[None] | None = None
-        with ThreadPoolExecutor(1) as writer:
-            for finish in results:
-                if storing:
-                    storing.result()
-                storing = writer.submit(store, finish)
-        if storing:
-            storing.result()
-
-    def _store(self, result: Result) -> None:
+    def store_result(self, result: Result) -> None:
         if result.facts != self._facts_recorded:
             self.store.update_record(partial(self.recorded, result.facts))
             self._facts_recorded = result.facts
-        if result.audit and result.audit != Tally():
+        if result.audit and result.audit != AuditSummary():
             self.store.update_record(partial(with_audit, self.job.name, result.audit.added_to))
             for n_tokens in sorted(set(result.audit.unchecked)):
                 log.warning(
@@ -220,8 +188,8 @@ class JobRun:
 
     def note_if_same_as_base(self) -> None:
         """Say so if a variant changed nothing. Its name would otherwise pass for a finding of no effect."""
-        base = arm_name(self.arm.model_name, BASE)
-        if base == self.job.name:
+        base = full_name(self.model_variant.model_name, BASE)
+        if base == self.job.name or self.model_variant.variant.cache:
             return
         keys = resume.trial_columns(self.job.task)
         tables = [self.store.columns(name, [*keys, "lp_long"]) for name in (base, self.job.name)]
@@ -233,3 +201,67 @@ class JobRun:
                 f"All {len(pairs):,} trials of {self.job.name} equal those of the model itself, so this variant "
                 "changes nothing that they measure."
             )
+
+
+def _sharing_work(runs: Sequence[JobRun]) -> list[list[JobRun]]:
+    """Gather the jobs that can share each batch's prefill."""
+    groups: list[list[JobRun]] = []
+    for run in runs:
+        last = groups[-1][0] if groups else None
+        if last and last.job.task is run.job.task and last.model_variant.shares_work_with(run.model_variant):
+            groups[-1].append(run)
+        else:
+            groups.append([run])
+    return groups
+
+
+def _complete(runs: Sequence[JobRun], execute: Execute, deadline: float, at_once: bool) -> None:
+    """Measure and store what some jobs lack. A file may be lost meanwhile, so that is asked again at the end."""
+    job, store = runs[0].job, runs[0].store
+
+    def missing(ids: Collection[str], of: Sequence[JobRun] = runs) -> set[str]:
+        return set().union(*(store.missing(run.job.name, ids) for run in of))
+
+    every_id = [unit.id for unit in job.units]
+    for attempt in range(MOST_ROUNDS):
+        unfinished = [run for run in runs if missing(every_id, [run])]
+        if attempt and (not unfinished or time.monotonic() > deadline):
+            return
+        if unfinished:
+            lacking = missing(every_id)
+            units = [unit for unit in job.units if unit.id in lacking]
+            batches = Batches(units, missing, job.task.with_padding, deadline, at_once)
+            on_start = partial(
+                runs[0].watcher.progress, job.name, 0, len(unfinished) * sum(one.tokens for one in units)
+            )
+            with closing(
+                execute([run.model_variant for run in unfinished], job.task, batches.take, on_start)
+            ) as results:
+                _store_all(job.name, unfinished, results, units)
+        for run in runs:
+            store.compact(run.job.name, job.task.table([], "").schema)
+    raise AttnshareError(f"Files keep vanishing from {store.folder}, or being damaged. Is something else changing it?")
+
+
+def _store_all(name: str, runs: Sequence[JobRun], results: Measured, units: Sequence[Unit]) -> None:
+    """Store each result in a thread of its own, so that the device goes on with the next batch."""
+    by_name = {run.job.name: run for run in runs}
+    tokens = {unit.id: unit.tokens for unit in units}
+    total = len(runs) * sum(tokens.values())
+    finished = 0
+
+    def store(finish: Callable[[], Result]) -> None:
+        nonlocal finished
+        result = finish()
+        by_name[result.name].store_result(result)
+        finished += sum(tokens[unit] for unit in result.trials["unit"].unique().to_pylist())
+        runs[0].watcher.progress(name, finished, total)
+
+    storing: Future[None] | None = None
+    with ThreadPoolExecutor(1) as writer:
+        for finish in results:
+            if storing:
+                storing.result()
+            storing = writer.submit(store, finish)
+    if storing:
+        storing.result()

@@ -6,14 +6,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-Progress = Callable[[str, int, int], None]  # it is told an arm's name, its finished tokens, and all its tokens
+Progress = Callable[[str, int, int], None]  # it is told a variant's name, its finished tokens, and all its tokens
 
 
 @dataclass
 class Watcher:
     progress: Progress = lambda *_: None
     folder: Path | None = None  # where the run stores its trials
-    stored: dict[str, int | None] = field(default_factory=dict)  # each arm's trials there; None if the arm failed
+    stored: dict[str, int | None] = field(
+        default_factory=dict
+    )  # each variant's trials there; None if the variant failed
 
 
 _current: ContextVar[Watcher] = ContextVar("watcher")

@@ -2,11 +2,9 @@
 
 from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.multiple_choice import MultipleChoice
-from attnshare.tasks.needle.kinds import KINDS
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.position.key_value import KeyValue
 from attnshare.tasks.position.multi_document import MultiDocument
 from attnshare.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Needle, KeyValue, MultiDocument, MultipleChoice, Examples)}
-ORDERED_KINDS = tuple(name for name, kind in KINDS.items() if kind.is_ordered)

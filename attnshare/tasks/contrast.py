@@ -1,12 +1,13 @@
 """Compute the columns that every task has, by contrasting a long prompt with its short one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from attnshare.prompt import Reading
+from attnshare.reading import Reading
 from attnshare.results.folder import mass_column
-from attnshare.share import Mass, top_heads
+from attnshare.share import Head, Mass, top_heads
 from attnshare.tasks.task import MASSES, Row
 
 
@@ -25,19 +26,37 @@ def contrast(short: Reading, long: Reading, selection: Reading | None = None, wi
     """
     row: Row = {"lp_short": short.log_probs[0], "lp_long": long.log_probs[0]}
     row["loss"] = row["lp_short"] - row["lp_long"]
+    row |= compression_columns(long)
     if "needle" not in long.mass:
         return row
     selection = selection or short
     heads = selection.top_heads("needle")
-    return row | {
-        "heads": [list(head) for head in heads],
-        "top_k": len(heads),
-        "share": long.share("needle", heads),
-        "share_short": selection.share("needle", heads),
-        "share_sink": long.share("sink", heads),
-        "share_answer": deciding_share(long, selection, "needle"),
-        MASSES: _masses(selection, long, ("needle", "rivals") if with_rivals else ("needle",)),
-    }
+    return (
+        row
+        | compression_columns(long, heads)
+        | {
+            "heads": [list(head) for head in heads],
+            "top_k": len(heads),
+            "share": long.share("needle", heads),
+            "share_short": selection.share("needle", heads),
+            "share_sink": long.share("sink", heads),
+            "share_answer": deciding_share(long, selection, "needle"),
+            MASSES: _masses(selection, long, ("needle", "rivals") if with_rivals else ("needle",)),
+        }
+    )
+
+
+def compression_columns(reading: Reading, heads: Sequence[Head] = ()) -> Row:
+    """Say what a cache policy kept of a prompt, and in these heads of its needle."""
+    found = reading.compression
+    if found is None:
+        return {}
+    if not heads or found.restored is None or found.on_needle is None or found.on_kept_needle is None:
+        return {"cache_kept": found.kept}
+    unchanged = Reading((), (), {"all": found.on_needle, "kept": found.on_kept_needle}, reading.layers)
+    total = unchanged.share("all", heads)
+    needle_kept = unchanged.share("kept", heads) / total if total else None
+    return {"cache_kept": found.kept, "needle_kept": needle_kept, "lp_restored": found.restored.log_probs[0]}
 
 
 def deciding_share(reading: Reading, selection: Reading, span: str) -> float:

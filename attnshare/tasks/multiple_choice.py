@@ -11,9 +11,10 @@ from typing import Annotated
 
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer, StopAt
-from attnshare.prompt import SINK, Ids, Prompt, Read, Reading
+from attnshare.prompt import SINK, Changes, Decoding, Ids, Prompt, Reads
 from attnshare.readers.data.questions import read_multiple_choice
-from attnshare.results.columns import FLAG, WHOLE
+from attnshare.reading import Read, Reading
+from attnshare.results.column import Holds
 from attnshare.results.task_designs import GAP_CONDITIONS
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.needle.wording import SENTENCE
@@ -39,7 +40,7 @@ def picked_number(reply: str, n_options: int) -> int | None:
 
 class MultipleChoice(Task):
     name = "multiple_choice"
-    columns = {**dict.fromkeys(["question", "gap", "answer", "choice", "options"], WHOLE), "empty": FLAG}
+    holds = (Holds.GAPS,)
     identity = ("question", "gap")
     known_conditions = GAP_CONDITIONS
     axes = ("gap",)
@@ -86,11 +87,10 @@ class MultipleChoice(Task):
                 spans=head.spans | SINK,
                 masked=(range(len(head.ids), len(head.ids) + gap),) if gap and condition == "masked" else (),
                 answers=answers,
-                decode=MOST_DECODED,
-                stop=tokenizer.end_of_turn,
-                deciding=tokenizer.deciding(answers[0]),
-                is_finished=is_settled,
+                changes=Changes(context_end=len(head.ids) + gap if gap else None),
                 nominal_length=gap,
+                reads=Reads(deciding=tokenizer.deciding(answers[0])),
+                decoding=Decoding(most_tokens=MOST_DECODED, stop=tokenizer.end_of_turn, is_finished=is_settled),
             )
             for condition, gap in cells
         ]

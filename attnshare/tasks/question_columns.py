@@ -1,24 +1,16 @@
 """Turn an Answer into the columns of its trial: the reply, the loss, the documents' shares, and the reply's source."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from attnshare.judging.matching import states
-from attnshare.prompt import Reading, indices
-from attnshare.question import Document, Question
+from attnshare.prompt import indices
+from attnshare.question import Document
 from attnshare.questions.ask import Answer, document_shares
+from attnshare.questions.examine import ShortPrompts
 from attnshare.questions.prompts import ANSWER_WORDS
 from attnshare.questions.shading import shaded_prompt
-from attnshare.tasks.contrast import contrast, deciding_share
+from attnshare.tasks.contrast import compression_columns, contrast, deciding_share
 from attnshare.tasks.task import Row, ids_digest
-
-
-class ShortPrompts(NamedTuple):
-    """What the long prompts of one question are measured against."""
-
-    gold_alone: Reading
-    selection: Reading  # of the prompt in which the heads are chosen
-    selection_question: Question
 
 
 def reply_columns(answer: Answer) -> Row:
@@ -29,7 +21,7 @@ def reply_columns(answer: Answer) -> Row:
         "output": answer.reply,
         "finished": answer.is_finished,
         "lp_long": answer.scored.log_probs[0] if answer.scored else None,
-    }
+    } | compression_columns(answer.replied)
 
 
 def share_columns(answer: Answer, short: ShortPrompts) -> Row:
@@ -82,11 +74,9 @@ def source_columns(answer: Answer, keeps_text: bool, is_right: bool) -> Row:
         row["source_has_reply"] = source in holders
         row["source_support"] = support.nats[support.source]
         row["source_attention"] = float(support.attention[indices(answer.span_of(support.source))].sum())
-    if support.sentences:
-        documents = [None if place is None else answer.question.documents[place] for _, place in support.sentences]
-        row["sentences"] = [text for text, _ in support.sentences]
-        row["sentence_sources"] = [document and document.name for document in documents]
-        row["unsupported_sentences"] = documents.count(None)
+    if answer.sentences:
+        row["sentences"] = [text for text, _ in answer.sentences]
+        row["sentence_sources"] = [document and document.name for document in answer.sentence_sources]
     if keeps_text and not is_right:
         row["shaded_prompt"] = shaded_prompt(answer)
     return row

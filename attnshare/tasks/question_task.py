@@ -12,10 +12,8 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-import pyarrow as pa
 from pydantic import PlainSerializer, PlainValidator, PrivateAttr
 
 from attnshare.errors import AttnshareError
@@ -23,18 +21,20 @@ from attnshare.judging.thoughts import settled_outcome
 from attnshare.judging.user_code import code_digest
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question, spaced
-from attnshare.questions.ask import Answer, ask, score, scored_answer
+from attnshare.questions.ask import Answer, scored_answer
+from attnshare.questions.examine import Outcome, Way, examine, judged
 from attnshare.questions.fixes import Fix, fixes_of, with_controls
 from attnshare.questions.rounds import Step, run_to_end, together
 from attnshare.questions.style import Style
 from attnshare.results import privacy
-from attnshare.results.columns import FLAG, OF_THOUGHTS, REAL, TEXT, WHOLE
+from attnshare.results.column import Holds
+from attnshare.results.columns import types_of
 from attnshare.results.folder import fixed_variant
 from attnshare.results.task_designs import CLOSED_BOOK, ORACLE
 from attnshare.share import REPLY_HEADS, TOP_K, Head, among_distractors
-from attnshare.tasks.question_columns import ShortPrompts, reply_columns, share_columns
+from attnshare.tasks.question_columns import reply_columns, share_columns
 from attnshare.tasks.settings import Count
-from attnshare.tasks.task import MASSES, Measure, Reader, Row, Task, Unit, haystack_number
+from attnshare.tasks.task import MASSES, OF_VARIANTS, Measure, Reader, Row, Task, Unit, haystack_number
 from attnshare.tasks.thought_columns import thought_columns
 
 log = logging.getLogger(__name__)
@@ -44,13 +44,12 @@ Fixes = Annotated[
     PlainValidator(lambda given: with_controls(fixes_of(given))),
     PlainSerializer(lambda fixes: [f"function {fix.name}" if fix.function else fix.name for fix in fixes]),
 ]
-FIX_COLUMNS = {"fix": TEXT, "tokens_run": WHOLE, "kept": pa.list_(WHOLE)}
 NEVER_FIXED = (ORACLE.name, CLOSED_BOOK.name, "masked")  # conditions
 # Each purpose draws from a generator of its own, which is seeded by the run's seed, the question, and one of these.
 HEAD_SELECTION, PADDING_ORDER, SHUFFLE, DEPTHS, FIX_DRAW = range(1, 6)
 
 
-class Posed(NamedTuple):
+class UnitQuestion(NamedTuple):
     """The item of a unit."""
 
     question: Question
@@ -60,12 +59,6 @@ class Posed(NamedTuple):
 
 
 class QuestionTask(Task):
-    columns = {
-        "question": WHOLE,
-        **dict.fromkeys(["empty", "finished", "gold_first", "gold_first_short"], FLAG),
-        "share_distractors": REAL,
-        **dict.fromkeys(["output", "settings"], TEXT),
-    }
     decodes = True
     harmless_settings: ClassVar[tuple[str, ...]] = ("attention", "skip_long")
 
@@ -89,11 +82,11 @@ class QuestionTask(Task):
         """Say how a question is asked in its condition."""
 
     @abstractmethod
-    def in_each_condition(self, tokenizer: PromptTokenizer, posed: Posed) -> list[Question]:
+    def in_each_condition(self, tokenizer: PromptTokenizer, item: UnitQuestion) -> list[Question]:
         """List the versions of a question that become trials. The labels of each have its `condition`."""
 
     @abstractmethod
-    def short_versions(self, tokenizer: PromptTokenizer, posed: Posed) -> tuple[Question, Question] | None:
+    def short_versions(self, tokenizer: PromptTokenizer, item: UnitQuestion) -> tuple[Question, Question] | None:
         """Give a question with its gold alone, and as its heads are chosen. Return None if it has no gold."""
 
     @abstractmethod
@@ -109,7 +102,11 @@ class QuestionTask(Task):
         """Whether each reply's source is sought."""
         return False
 
-    def finished_rows(self, answers: Sequence[Answer], rows: list[Row]) -> list[Row]:
+    def with_checks(self, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+        """Add whatever else the task finds out about one question's replies."""
+        return outcomes
+
+    def finished_rows(self, outcomes: Sequence[Outcome], rows: list[Row]) -> list[Row]:
         """Add the task's own columns to the judged rows of one question, and return those that are to be stored."""
         return rows
 
@@ -124,15 +121,15 @@ class QuestionTask(Task):
     def concealed(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return privacy.private_values(values, self._key) if self._key else dict(values)
 
-    def stored_columns(self) -> dict[str, pa.DataType]:
-        return super().stored_columns() | (FIX_COLUMNS if self.fix else {})
+    def contents(self, units: Sequence[Unit] = ()) -> set[Holds]:
+        return super().contents(units) | ({Holds.FIXES} if self.fix else set())
 
     def variants(self, of_model: str) -> list[str]:
         return [of_model, *(fixed_variant(of_model, fix.name) for fix in self.fix)]
 
-    def among_distractors(self, posed: Posed, question: Question, distractors: Sequence[Document]) -> Question:
+    def among_distractors(self, item: UnitQuestion, question: Question, distractors: Sequence[Document]) -> Question:
         """Lay a question out as the prompt in which its heads are chosen."""
-        seed = [self.seed, posed.seed, HEAD_SELECTION]
+        seed = [self.seed, item.seed, HEAD_SELECTION]
         return question.with_documents(spaced(among_distractors(question.golds, distractors, seed)))
 
     def check(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Sequence[Unit]:
@@ -156,9 +153,9 @@ class QuestionTask(Task):
             message += " Shorten them"
         raise AttnshareError(f"{message}, or choose a model with a longer window.")
 
-    def why_too_long(self, tokenizer: PromptTokenizer, posed: Posed) -> str | None:
+    def why_too_long(self, tokenizer: PromptTokenizer, item: UnitQuestion) -> str | None:
         """Return a sentence if a question does not fit the model's window, and otherwise None."""
-        versions = [*self.in_each_condition(tokenizer, posed), *(self.short_versions(tokenizer, posed) or ())]
+        versions = [*self.in_each_condition(tokenizer, item), *(self.short_versions(tokenizer, item) or ())]
         return self.why_versions_too_long(tokenizer, versions)
 
     def why_versions_too_long(self, tokenizer: PromptTokenizer, versions: Sequence[Question]) -> str | None:
@@ -188,84 +185,52 @@ class QuestionTask(Task):
 
         def measure(read: Reader) -> list[Row]:
             heads = read.retrieval_heads() if self.traces or self.fix else ()
-            steps = [self._ask_all(tokenizer, *each, heads) for each in zip(units, versions, shorts, strict=True)]
+            steps = [self._examine(tokenizer, *each, heads) for each in zip(units, versions, shorts, strict=True)]
             has_later_rounds = heads or tokenizer.think or self.style(tokenizer, versions[0][0]).scores_own_words
             with read.keeping_prefill() if has_later_rounds else nullcontext():
                 by_unit = run_to_end(together(steps), read)
-            return self._judged(by_unit)
+            return self._rows(units, list(map(self.with_checks, judged(by_unit, self.verdicts))))
 
         return measure
 
-    def _ask_all(
+    def _examine(
         self,
         tokenizer: PromptTokenizer,
         unit: Unit,
         versions: Sequence[Question],
         short: tuple[Question, Question] | None,
         heads: Sequence[Head],
-    ) -> Step[list[tuple[Answer, Row]]]:
-        """Ask one question in each condition, and then with each fix. Give each Answer with its row, not yet judged."""
-        fixable = [version for version in versions if version.labels["condition"] not in NEVER_FIXED]
-        ways: list[tuple[Question, Fix | None]] = [(version, None) for version in versions]
-        ways += [(version, fix) for fix in self.fix for version in fixable]
-        styles = [self.style(tokenizer, version) for version, _ in ways]
-        seed = [self.seed, unit.item.seed, FIX_DRAW]
-        answered: dict[int, Answer] = {}
-        own_words = None
-        for place, (version, _) in enumerate(ways):  # the gold alone goes first, since the others score its words
-            if version.labels["condition"] == ORACLE.name and styles[place].scores_own_words:
-                answered[place] = yield from self._ask(version, None, styles[place], heads, seed)
-                own_words = answered[place].question.own_words
-        lp_reply_short = next((answer.lp_reply for answer in answered.values()), None)
-        asking = {
-            place: self._ask(replace(version, own_words=own_words), fix, styles[place], heads, seed)
-            for place, (version, fix) in enumerate(ways)
-            if place not in answered
-        }
-        shorts = [replace(version, own_words=own_words) for version in short or ()]
-        scoring = {style: score(shorts, style) for style in styles}
-        others, short_readings = yield from together([together([*asking.values()]), together([*scoring.values()])])
-        answered |= zip(asking, others, strict=True)
-        answers = [answered[place] for place in range(len(ways))]
+    ) -> Step[list[Outcome]]:
+        """Ask one question in each condition, and then with each fix."""
+        plain = [Way(version, self.style(tokenizer, version)) for version in versions]
+        fixable = [way for way in plain if way.question.labels["condition"] not in NEVER_FIXED]
+        ways = [*plain, *(way._replace(fix=fix) for fix in self.fix for way in fixable)]
+        reply_heads = heads[:REPLY_HEADS] if self.traces else ()
+        return examine(ways, short, heads[:TOP_K], reply_heads, [self.seed, unit.item.seed, FIX_DRAW])
 
-        readings_by_style = dict(zip(scoring, short_readings, strict=True))
-        rows = []
-        for (version, fix), style, answer in zip(ways, styles, answers, strict=True):
-            row = {**version.labels, "unit": unit.id, "haystack": unit.item.haystack, "question": version.id}
-            row |= reply_columns(answer) | {"chat_template": style.chat}
-            if short:
-                gold_alone, selection = readings_by_style[style]
-                row |= share_columns(answer, ShortPrompts(gold_alone, selection, short[1]))
-            row |= thought_columns(answer.scored or answer.replied, row.get("heads"))
-            if own_words and lp_reply_short is not None and answer.lp_reply is not None:
-                row |= {"loss_reply": lp_reply_short - answer.lp_reply, "opening": own_words.opening}
-            if self.fix:
-                row |= _fix_columns(fix, version, answer, style)
-            rows.append(row)
-        return list(zip(answers, rows, strict=True))
+    def _row(self, unit: Unit, outcome: Outcome) -> Row:
+        (version, style, fix), answer = outcome.way, outcome.answer
+        row = {**version.labels, "unit": unit.id, "haystack": unit.item.haystack, "question": version.id}
+        row |= reply_columns(answer) | {"chat_template": style.chat}
+        row |= {"correct": outcome.correct, "correct_short": outcome.correct_short}
+        if outcome.short:
+            row |= share_columns(answer, outcome.short)
+        row |= thought_columns(answer.scored or answer.replied, row.get("heads"))
+        if self.fix:
+            row |= _fix_columns(fix, version, answer, style)
+        return row | settled_outcome(row)
 
-    def _ask(
-        self, question: Question, fix: Fix | None, style: Style, heads: Sequence[Head], seed: Sequence[int]
-    ) -> Step[Answer]:
-        if fix:
-            question = yield from fix.apply(question, style, heads[:TOP_K], seed)
-        return (yield from ask(question, style, heads[:REPLY_HEADS] if self.traces else ()))
-
-    def _judged(self, by_unit: Sequence[Sequence[tuple[Answer, Row]]]) -> list[Row]:
-        """Judge the replies of a whole batch at once, and finish its rows."""
-        checkable = [answer for trials in by_unit for answer, _ in trials if answer.question.answers]
-        verdicts = iter(self.verdicts(checkable))
+    def _rows(self, units: Sequence[Unit], by_unit: Sequence[Sequence[Outcome]]) -> list[Row]:
         skipped = {"trials", *self.harmless_settings}
         settings = json.dumps({key: value for key, value in self.settings().items() if key not in skipped})
         finished = []
-        for trials in by_unit:
-            rows = [row | {"correct": next(verdicts) if answer.question.answers else None} for answer, row in trials]
-            correct_short = next((row["correct"] for row in rows if row["condition"] == ORACLE.name), None)
-            rows = [row | settled_outcome(row) | {"correct_short": correct_short, "settings": settings} for row in rows]
-            finished += self.finished_rows([answer for answer, _ in trials], rows)
+        for unit, outcomes in zip(units, by_unit, strict=True):
+            finished += self.finished_rows(
+                outcomes, [self._row(unit, one) | {"settings": settings} for one in outcomes]
+            )
         if self.keep_outputs:
             return finished
-        types, labels = self.stored_columns() | OF_THOUGHTS, (*self.kept_labels(), MASSES)
+        types, labels = self.stored_columns() | types_of(OF_VARIANTS), (*self.kept_labels(), MASSES)
         return [privacy.private_row(row, types, labels, self._key) for row in finished]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -30,6 +30,10 @@ S = TypeVar("S", bound=BaseModel)
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
+
+    def specialized(self) -> Self:
+        """Give these settings as the class that serves them, where that depends on their data."""
+        return self
 
 
 def choice(*known: str) -> BeforeValidator:
@@ -74,7 +78,8 @@ Fields = Annotated[dict[str, str], BeforeValidator(checked_fields)]
 def validate(kind: type[S], values: Mapping[str, Any], where: str = "", folder: Path | None = None) -> S:
     """Build settings from a user's values. `where` names them in a message, and relative paths start at `folder`."""
     try:
-        return kind.model_validate(values, context=folder)
+        settings = kind.model_validate(values, context=folder)
+        return settings.specialized() if isinstance(settings, Settings) else settings
     except ValidationError as error:
         problems = error.errors()
     # A misspelt key also makes the right one seem missing, so it is reported first.

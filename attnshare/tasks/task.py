@@ -12,17 +12,21 @@ from typing import Any, ClassVar, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Attribution, Ids, Prompt, Reading
-from attnshare.results.columns import OF_EVERY_TASK, OF_THOUGHTS
+from attnshare.prompt import Ids, Prompt
+from attnshare.reading import Attribution, Reading
+from attnshare.results.column import Holds
+from attnshare.results.columns import types_of
 from attnshare.results.conditions import Condition, Declaration, Design
-from attnshare.results.folder import BASE, fixed_variant
+from attnshare.results.folder import fixed_variant
 from attnshare.share import Head
 from attnshare.tasks.settings import Seed, Settings
 
 Row = dict[str, Any]  # one trial
 T = TypeVar("T")
+OF_VARIANTS = (Holds.THOUGHTS, Holds.COMPRESSION)  # any task may hold these, under a variant that has them
 MASSES = "_masses"  # the key under which a row brings every head's mass, to be stored apart
 
 
@@ -65,7 +69,8 @@ class Task(Settings):
     """A kind of experiment. Its pydantic fields are the settings that an experiment file can give."""
 
     name: ClassVar[str]
-    columns: ClassVar[dict[str, pa.DataType]]  # beyond those of every task
+    holds: ClassVar[tuple[Holds, ...]] = ()  # its trials have the columns that are declared for these
+    columns: ClassVar[dict[str, pa.DataType]] = {}  # and these, which only this task knows
     identity: ClassVar[tuple[str, ...]]  # the columns that tell apart two trials with the same tokens
     known_conditions: ClassVar[tuple[Condition, ...]] = ()  # in the order in which they are shown
     axes: ClassVar[tuple[str, ...]] = ()  # the columns that it varies on purpose
@@ -119,9 +124,12 @@ class Task(Settings):
         defaults = {key: field.default for key, field in cls.model_fields.items() if not field.is_required()}
         return dict(json.loads(json.dumps(defaults, default=str)))
 
+    def contents(self, units: Sequence[Unit] = ()) -> set[Holds]:
+        """Say what a folder of these units holds. That may depend on the settings and on the data."""
+        return set(self.holds)
+
     def stored_columns(self) -> dict[str, pa.DataType]:
-        """Give the columns of this task's trials. Some may depend on its settings."""
-        return OF_EVERY_TASK | self.columns
+        return types_of(self.contents()) | self.columns
 
     def variants(self, of_model: str) -> list[str]:
         """Name the variants whose trials one variant of a model gives. There are several where fixes are tried."""
@@ -138,7 +146,7 @@ class Task(Settings):
         # A notebook shows only the first columns of a wide table, so the most telling ones lead.
         leading = ["model", "variant", "condition", *self.axes, "correct", "loss", "share", "share_answer"]
         names = dict.fromkeys([*leading, *types, *(name for row in named for name in row if name != MASSES)])
-        types = OF_THOUGHTS | types
+        types = types_of(OF_VARIANTS) | types
         return pa.table({name: pa.array([row.get(name) for row in named], types.get(name)) for name in names})
 
     def _with_id(self, row: Row) -> Row:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from attnshare.prompt import COPIES, Reading
+from attnshare.prompt import COPIES
+from attnshare.reading import Reading
 from attnshare.tasks.task import Row
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from experiments.benchmark import decoding, footprint, generation, host, jobs, judging, speed
+from experiments.benchmark import decoding, footprint, generation, host, inside, jobs, judging, speed
 
 SECTIONS = {
     "protocol": speed.protocol,
@@ -17,6 +17,8 @@ SECTIONS = {
     "job": jobs.whole_job,
     "judge": judging.long_replies,
     "attribution": jobs.attribution,
+    "patching": inside.patching,
+    "evictions": inside.evictions,
     "precision": speed.precision,
     "olmo": speed.olmo,
     "paper": speed.paper,

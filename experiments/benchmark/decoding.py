@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -54,7 +53,7 @@ def _one_step(model: Model, prompt: Prompt) -> str:
     weights = list(model.engine.model.parameters())
     with torch.inference_mode():
         reading = min(seconds(lambda: [weight.sum() for weight in weights]) for _ in range(5))
-    prefill = min(seconds(partial(model.read, replace(prompt, decode=1))) for _ in range(3))
+    prefill = min(seconds(partial(model.read, prompt.with_decoding(most_tokens=1))) for _ in range(3))
     with patch("attnshare.engine.branch.Branch.draft", return_value=()):
         step = (min(seconds(partial(ours, model, [prompt])) for _ in range(3)) - prefill) / (REPLY_TOKENS - 1)
     return f"one step: {1000 * step:.1f} ms, which is {step / reading:.2f} x the time to read the weights once"

@@ -19,8 +19,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attnshare.defaults import MODEL
-from attnshare.results.folder import ATTENTION, BASE, TRIALS, mass_column
+from attnshare.defaults import BASE, MODEL
+from attnshare.results.folder import ATTENTION, TRIALS, mass_column
 from attnshare.share import READ_AT
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -43,25 +43,25 @@ def _engine(name: str | None, length: int, width: int) -> str:
     from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
     from attnshare.model.model import Model
-    from attnshare.sweep.arm import Arm
+    from attnshare.sweep.model_variant import ModelVariant
     from attnshare.tasks.needle.task import Needle
-    from experiments.benchmark.models import open_arm
+    from experiments.benchmark.models import open_variant
 
     libraries = peak_bytes()
     if name:
-        arm = open_arm(name)
+        model_variant = open_variant(name)
     else:
         tokenizer = AutoTokenizer.from_pretrained(MODEL)
         shape = {"hidden_size": width, "intermediate_size": 3 * width, "num_hidden_layers": 4, "num_attention_heads": 4}
         config = LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=32768, num_key_value_heads=2, **shape)
-        arm = Arm(Model(LlamaForCausalLM(config), tokenizer=tokenizer), "small")
+        model_variant = ModelVariant(Model(LlamaForCausalLM(config), tokenizer=tokenizer), "small")
     task = Needle(lengths=(length,), trials=1)
-    arm.measure(task, task.units())
-    device = arm.model.engine.model.device.type
+    model_variant.measure(task, task.units())
+    device = model_variant.model.engine.model.device.type
     used = torch.cuda.max_memory_reserved() if device == "cuda" else peak_bytes() - libraries
     return (
         f"{device} memory, {name or f'a random Llama of width {width}'}, {length:,} tokens: {used / 1e9:.2f} GB; "
-        f"the bound is {arm.model.engine.memory.needed(length) / 1e9:.2f}"
+        f"the bound is {model_variant.model.engine.memory.needed(length) / 1e9:.2f}"
     )
 
 

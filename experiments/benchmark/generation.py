@@ -15,7 +15,7 @@ from attnshare.model.model import Model
 from attnshare.prompt import Prompt
 from attnshare.tasks.needle.wording import KEYS
 from experiments.benchmark.footprint import in_own_process, peak_bytes
-from experiments.benchmark.models import open_arm
+from experiments.benchmark.models import open_variant
 from experiments.benchmark.speed import seconds
 
 PROMPT_TOKENS, REPLY_TOKENS, QUESTIONS, SPANS = 2048, 64, 16, 10
@@ -24,7 +24,7 @@ HEADS = [(layer, 0) for layer in range(14, 30)]  # which heads are watched does 
 
 def never_ending_model() -> Model:
     """Open the model with no token that ends a reply, so that ours are as long as transformers' are made to be."""
-    model = open_arm(MODEL).model
+    model = open_variant(MODEL).model
     assert isinstance(model.engine.runner, FastPath)
     model.engine.runner.end_of_text = model.prompt_tokenizer.end_of_turn = frozenset()
     model.read(model.prompt("The first pass pays for fresh memory, and is not timed. " * 20))

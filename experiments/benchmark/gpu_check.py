@@ -27,10 +27,10 @@ from attnshare.engine.arithmetic import Arithmetic
 from attnshare.engine.fast import FastPath
 from attnshare.engine.kernel_check import tile_edges
 from attnshare.model.devices import resolve
-from attnshare.model.options import LoadOptions
-from attnshare.prompt import Prompt
-from attnshare.sweep.arm import Arm
+from attnshare.options import LoadOptions
+from attnshare.prompt import Decoding, Prompt
 from attnshare.sweep.experiment import read_experiment
+from attnshare.sweep.model_variant import ModelVariant
 from attnshare.tasks.needle.task import Needle
 from experiments.benchmark.host import sweep
 from experiments.benchmark.jobs import hybrid_model, questions_on_one_context
@@ -61,7 +61,7 @@ MOST_TILED_ROWS = 256 if ON_GPU else 96  # row counts on both sides of each mult
 SECONDS = 10 if ON_GPU else 1  # for each timing
 
 
-def model_of(shape: tuple[Any, ...], dtype: str = "auto", **changes: Any) -> Arm:
+def model_of(shape: tuple[Any, ...], dtype: str = "auto", **changes: Any) -> ModelVariant:
     kind, *sizes = shape
     settings = dict(zip(FIELDS, sizes, strict=True))
     if not ON_GPU:
@@ -85,7 +85,14 @@ def parity(shape: tuple[Any, ...], dtype: str, length: int, **changes: Any) -> d
     # Two long prompts, one that leaves the first half way, and a short one.
     texts = (ids[:length], ids[:9] + ids[length + 30 :], ids[: length // 2] + ids[-length // 2 :], ids[:61])
     prompts = [
-        Prompt("p", text, {"a": (range(len(text) - 50, len(text) - 9),)}, answers=((4, 5),), decode=6) for text in texts
+        Prompt(
+            "p",
+            text,
+            {"a": (range(len(text) - 50, len(text) - 9),)},
+            answers=((4, 5),),
+            decoding=Decoding(most_tokens=6),
+        )
+        for text in texts
     ]
     readings = model.read(prompts)
     for rows in tile_edges(MOST_TILED_ROWS):
@@ -97,7 +104,7 @@ def parity(shape: tuple[Any, ...], dtype: str, length: int, **changes: Any) -> d
         log_probs, mass = one_pass(exact.checkpoint.loaded, prompt, (4, 5))
         attention = max(attention, float(np.abs(mass["a"] - reading.mass["a"]).max()))
         nats = max(nats, float(abs(log_probs[0, 4] + log_probs[1, 5] - reading.log_probs[0])))
-        if prompt.decode:
+        if prompt.decoding.most_tokens:
             along = one_pass(exact.checkpoint.loaded, prompt, reading.decoded)[0]
             # Each decoded token must be the best one, or as good as the best.
             decoding = max(decoding, float((along.max(-1) - along[range(len(along)), reading.decoded]).max()))
@@ -117,9 +124,9 @@ def drafts(dtype: str) -> dict[str, Any]:
     """Decode with a guess that is right but for one token. Each token must still be the best, or as good as that."""
     model = model_of(SLIDING, dtype, sliding_window=None).model
     sharpened(model.checkpoint.loaded).set_attn_implementation("eager")
-    prompt = replace(questions_on_one_context(300, 1)[0], answers=(), decode=48)
+    prompt = replace(questions_on_one_context(300, 1)[0], answers=(), decoding=Decoding(48))
     guess = model.read(prompt).decoded
-    guessing = replace(prompt, likely_reply=(*guess[:20], 3, *guess[21:]))
+    guessing = prompt.with_decoding(likely_reply=(*guess[:20], 3, *guess[21:]))
     decoded = model.read(guessing).decoded
     along = one_pass(model.checkpoint.loaded, prompt, decoded)[0]
     error = float((along.max(-1) - along[range(len(along)), decoded]).max())
@@ -150,11 +157,11 @@ def product_rate() -> float:
 
 def speed(shape: tuple[Any, ...], rate: float) -> dict[str, Any]:
     """Time whole sweeps, with the building of their prompts and the storing of their trials."""
-    arm, found = model_of(shape), {}
-    engine, tokenizer = arm.model.engine, arm.model.prompt_tokenizer
+    model_variant, found = model_of(shape), {}
+    engine, tokenizer = model_variant.model.engine, model_variant.model.prompt_tokenizer
     assert isinstance(engine.runner, FastPath), engine.reason
     arithmetic = Arithmetic.of(engine.model, len(engine.layers))
-    sweep(arm, Needle(trials=40 if ON_GPU else 1))  # kernels load, and memory is taken
+    sweep(model_variant, Needle(trials=40 if ON_GPU else 1))  # kernels load, and memory is taken
     one = Needle(trials=8 if ON_GPU else 1)
     haystacks = [one.haystacks(tokenizer, unit)[0] for unit in one.units()]
     prompts = [prompt for haystack in haystacks for prompt in (haystack.short(0), haystack.long(0))]
@@ -163,7 +170,7 @@ def speed(shape: tuple[Any, ...], rate: float) -> dict[str, Any]:
     for needles in (1, 24):
         start, before = time.monotonic(), engine.runner.tokens_run
         trials = sweep(
-            arm, Needle(trials=3000 * needles, needles=needles, seed=1), start + SECONDS / (1 + (needles > 1))
+            model_variant, Needle(trials=3000 * needles, needles=needles, seed=1), start + SECONDS / (1 + (needles > 1))
         )
         taken = time.monotonic() - start
         found[f"needles_{needles}"] = {
@@ -176,10 +183,13 @@ def speed(shape: tuple[Any, ...], rate: float) -> dict[str, Any]:
 
 
 def memory() -> dict[str, Any]:
-    arm, task = model_of(STUDY["Qwen/Qwen2.5-1.5B-Instruct"]), Needle(lengths=(32_768 if ON_GPU else 4096,), trials=1)
+    model_variant, task = (
+        model_of(STUDY["Qwen/Qwen2.5-1.5B-Instruct"]),
+        Needle(lengths=(32_768 if ON_GPU else 4096,), trials=1),
+    )
     if DEVICE == "cuda":
         torch.cuda.reset_peak_memory_stats()
-    taken = seconds(partial(arm.measure, task, task.units()))
+    taken = seconds(partial(model_variant.measure, task, task.units()))
     return {
         "tokens": task.lengths[0],
         "seconds": taken,

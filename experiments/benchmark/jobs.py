@@ -16,7 +16,7 @@ from attnshare.judging.judge import JUDGES, Case, Judge
 from attnshare.model.model import Model
 from attnshare.prompt import Prompt
 from attnshare.tasks.needle.task import Needle
-from experiments.benchmark.models import open_arm, random_model
+from experiments.benchmark.models import open_variant, random_model
 from experiments.benchmark.speed import published_method, ratio, seconds
 from experiments.random_models import VOCAB, tiny_tokenizer
 
@@ -61,7 +61,7 @@ def whole_job() -> Iterator[str]:
     if not REAL_QUESTIONS.exists():
         yield f"the whole job: skipped, as there is no {REAL_QUESTIONS}. data/README.md says how to make it"
         return
-    model, judging, verdicts = open_arm(MODEL).model, [], Judge.verdicts
+    model, judging, verdicts = open_variant(MODEL).model, [], Judge.verdicts
 
     def timed(judge: Judge, cases: Sequence[Case]) -> Any:
         start = time.perf_counter()
@@ -82,7 +82,7 @@ def whole_job() -> Iterator[str]:
 
 
 def attribution() -> Iterator[str]:
-    model, task = open_arm(MODEL).model, Needle(lengths=(2048,), needles=24, trials=24)
+    model, task = open_variant(MODEL).model, Needle(lengths=(2048,), needles=24, trials=24)
     (haystack,) = task.haystacks(model.prompt_tokenizer, task.units()[0])
     prompts = [haystack.long(index) for index in range(task.needles)]
     prompts = [Prompt("p", one.ids, {"needle": one.spans["needle"]}, answers=one.answers[:1]) for one in prompts]

@@ -15,8 +15,8 @@ import pandas as pd
 import torch
 
 import attnshare
+from attnshare.analysis.statistics.fits import log_inverse
 from attnshare.analysis.statistics.intervals import mean_of, regress
-from attnshare.analysis.tables.fits import log_inverse
 from attnshare.defaults import MODEL
 from attnshare.engine import linear
 from attnshare.engine.fast import FastPath
@@ -24,13 +24,11 @@ from attnshare.engine.traits import using_attention
 from attnshare.prompt import Prompt, indices
 from attnshare.question import Document, Question, span_name
 from attnshare.questions.style import Style
-from attnshare.results.folder import BASE
-from attnshare.sweep.arm import Arm
 from attnshare.sweep.audit import Auditor
-from attnshare.sweep.variant import Variant
+from attnshare.sweep.model_variant import ModelVariant
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.needle.wording import KEYS
-from experiments.benchmark.models import open_arm
+from experiments.benchmark.models import open_variant
 
 OLMO = "allenai/OLMo-2-0425-1B-Instruct"
 DATA = Path(__file__).parents[2] / "data"
@@ -39,11 +37,11 @@ HALF_WIDTH = {"mean loss": 0.1, "slope": 0.1}
 
 
 @cache
-def loaded(name: str) -> Arm:
-    arm = open_arm(name)
+def loaded(name: str) -> ModelVariant:
+    model_variant = open_variant(name)
     task = Needle(lengths=(512,), trials=1)
-    arm.measure(task, task.units())  # the first pass pays for fresh memory, and is not timed
-    return arm
+    model_variant.measure(task, task.units())  # the first pass pays for fresh memory, and is not timed
+    return model_variant
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -71,19 +69,23 @@ def published_method(model: Any, prompts: Sequence[Prompt]) -> None:
             logits.float().log_softmax(-1)
 
 
-def race(arm: Arm, rounds: int, **settings: Any) -> tuple[str, float]:
+def race(model_variant: ModelVariant, rounds: int, **settings: Any) -> tuple[str, float]:
     """Each round times one trial of the baseline, whose cost is the same for all, and one batch of the engine."""
     task = Needle(trials=1000, **settings)
     units, times = task.units(), []
     for i in range(rounds):
         batch = units[i * units[0].per_group :][: units[0].per_group]
-        haystack = task.haystacks(arm.model.prompt_tokenizer, batch[0])[0]
-        baseline = seconds(partial(published_method, arm.model.engine.model, [haystack.short(0), haystack.long(0)]))
-        times.append((baseline, seconds(partial(arm.measure, task, batch)) / sum(unit.trials for unit in batch)))
+        haystack = task.haystacks(model_variant.model.prompt_tokenizer, batch[0])[0]
+        baseline = seconds(
+            partial(published_method, model_variant.model.engine.model, [haystack.short(0), haystack.long(0)])
+        )
+        times.append(
+            (baseline, seconds(partial(model_variant.measure, task, batch)) / sum(unit.trials for unit in batch))
+        )
     ratios = [baseline / ours for baseline, ours in times]
     baseline, ours = map(median, zip(*times, strict=True))
     return (
-        f"{Path(arm.name).name}, {task.conditions[0]}, needles {task.needles}, {task.lengths[0]:,} "
+        f"{Path(model_variant.name).name}, {task.conditions[0]}, needles {task.needles}, {task.lengths[0]:,} "
         f"tokens: {median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f}, rounds {rounds}; "
         f"{ours:.3g} s a trial against {baseline:.3g})"
     ), ours
@@ -100,37 +102,39 @@ def protocol_as_on_intel() -> Iterator[str]:
 
 
 def needles() -> Iterator[str]:
-    arm = loaded(MODEL)
-    yield race(arm, 3, lengths=(2048,), needles=24)[0]
-    yield race(arm, 1, lengths=(7400,), needles=48)[0]
-    yield race(arm, 1, lengths=(4096,), conditions=("masked",))[0]
+    model_variant = loaded(MODEL)
+    yield race(model_variant, 3, lengths=(2048,), needles=24)[0]
+    yield race(model_variant, 1, lengths=(7400,), needles=48)[0]
+    yield race(model_variant, 1, lengths=(4096,), conditions=("masked",))[0]
 
 
 def audit() -> Iterator[str]:
     """Run trials of 256 tokens for five minutes, and give the part of that time which the audit took."""
-    arm = replace(loaded(MODEL), auditor=Auditor(Variant(BASE)))
+    model_variant = replace(loaded(MODEL), auditor=Auditor())
     task = Needle(lengths=(256,), trials=100_000)
     in_turn = iter(sorted(task.units(), key=lambda unit: unit.index))
     start = time.perf_counter()
     trials = compared = 0
     while time.perf_counter() - start < AUDIT_SECONDS:
-        result = arm.measure(task, list(islice(in_turn, 4)))
+        result = model_variant.measure(task, list(islice(in_turn, 4)))
         assert result.audit
         trials += len(result.trials)
         compared += result.audit.compared
-    assert arm.auditor
-    added = arm.auditor.auditing_seconds / (time.perf_counter() - start - arm.auditor.auditing_seconds)
+    assert model_variant.auditor
+    added = model_variant.auditor.auditing_seconds / (
+        time.perf_counter() - start - model_variant.auditor.auditing_seconds
+    )
     yield f"the audit compared {compared} prompts of {trials} trials, and added {added:.1%} to the run"
 
 
 def sharing() -> Iterator[str]:
-    arm = loaded(MODEL)
+    model_variant = loaded(MODEL)
     warm, one, five = (
         Needle(lengths=(length,), trials=1, doses=doses)
         for length, doses in ((64, (3,)), (2048, (3,)), (2048, (-3, 1, 2, 3, 6)))
     )
-    arm.measure(warm, warm.units())
-    times = [[seconds(partial(arm.measure, task, task.units())) for task in (one, five)] for _ in range(2)]
+    model_variant.measure(warm, warm.units())
+    times = [[seconds(partial(model_variant.measure, task, task.units())) for task in (one, five)] for _ in range(2)]
     yield f"five doses and their controls cost {median(b / a for a, b in times):.2f} x one (2,048 tokens, 1 needle)"
 
     rng = np.random.default_rng(0)
@@ -138,13 +142,13 @@ def sharing() -> Iterator[str]:
     prompts = []
     for position in (0, 4, 9, 14, 19):
         question = Question("which is it", (*others[:position], gold, *others[position:]))
-        style = Style(arm.model.prompt_tokenizer, chat=True, lead_in="")
+        style = Style(model_variant.model.prompt_tokenizer, chat=True, lead_in="")
         tokens = style.tokenizer.tokens(style.write(question), ["this"])
         prompts.append(
             Prompt("a position", tokens.ids, {"needle": tokens.spans[span_name(position)]}, answers=tokens.answers)
         )
-    apart = sum(seconds(partial(arm.model.engine.read, [prompt])) for prompt in prompts)
-    together = seconds(partial(arm.model.engine.read, prompts))
+    apart = sum(seconds(partial(model_variant.model.engine.read, [prompt])) for prompt in prompts)
+    together = seconds(partial(model_variant.model.engine.read, prompts))
     yield f"5 positions, 20 passages ({len(prompts[0].ids):,} tokens), shared against apart: {apart / together:.2f} x"
 
 
@@ -185,8 +189,8 @@ def precision() -> Iterator[str]:
 
 
 def olmo() -> Iterator[str]:
-    arm = loaded(OLMO)
-    runner, model = arm.model.engine.runner, arm.model.engine.model
+    model_variant = loaded(OLMO)
+    runner, model = model_variant.model.engine.runner, model_variant.model.engine.model
     assert isinstance(runner, FastPath)
     x, w = (torch.randn(n, 2048, device=model.device, dtype=model.dtype) for n in (2048, 8192))
 
@@ -194,7 +198,7 @@ def olmo() -> Iterator[str]:
         return 2 * 2048 * w.numel() / median(seconds(lambda: x @ w.T) for _ in range(7))
 
     rates, before = [product_rate()], runner.tokens_run
-    line, each = race(arm, 1, lengths=(2048,), needles=24)
+    line, each = race(model_variant, 1, lengths=(2048,), needles=24)
     yield line
     rates.append(product_rate())
     # A lower bound: the linear layers of all but the last block, with no attention and no logits.

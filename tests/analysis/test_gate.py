@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 import attnshare
 from attnshare import AttnshareError
 from attnshare.analysis.comparing import compared
+from attnshare.results.contents import with_contents
+from attnshare.results.declarations import Declarations
 
 
 def run_of(replies):
@@ -22,6 +24,7 @@ def run_of(replies):
 
 def gate(old, new, allow_missing=False):
     old, new = (run if isinstance(run, pd.DataFrame) else run_of(run) for run in (old, new))
+    old, new = (with_contents(run, Declarations(), None) for run in (old, new))
     return compared(old, new, ("old", "new"), 5, allow_missing)
 
 

@@ -7,10 +7,10 @@ from statsmodels.stats.multitest import multipletests
 
 import attnshare
 from attnshare.analysis.analysis import Results
-from attnshare.analysis.findings.catalogue import findings
 from attnshare.analysis.statistics.intervals import rate
 from attnshare.analysis.statistics.multiplicity import are_clear
-from attnshare.analysis.tables import positions
+from attnshare.analysis.topics import positions
+from attnshare.analysis.topics.catalogue import findings
 from tests.questions.test_fixes import tried
 from tests.samples import DATA, simulated
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from attnshare.api.measure import plan_run
-from attnshare.model.options import LoadOptions
+from attnshare.options import LoadOptions
 from attnshare.sweep.estimates import Speed, estimate
 from tests.models import tiny
 

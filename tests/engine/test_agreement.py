@@ -10,7 +10,7 @@ import attnshare
 from attnshare import AttnshareError
 from attnshare.engine.anatomy import random_ids
 from attnshare.engine.engine import Engine
-from attnshare.prompt import Prompt
+from attnshare.prompt import Decoding, Prompt
 from tests.models import EXPERTS, FAMILIES, SHAPE, batch, build, generated, tiny, tiny_tokenizer
 
 EDGES = {"mistral": 56, "phi3": 64, "doge": 100}  # of a window or a switch; the other windows are 24 tokens wide
@@ -21,9 +21,15 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 def test_the_score_of_a_greedy_reply_is_the_sum_of_its_decoded_log_probabilities(family):
     engine = Engine(tiny(family, eos_token_id=None))
     edge = EDGES.get(family, 24)
-    prompts = [Prompt("a prompt", random_ids(engine.model, edge + shift), decode=4) for shift in range(-5, 2)]
+    prompts = [
+        Prompt("a prompt", random_ids(engine.model, edge + shift), decoding=Decoding(most_tokens=4))
+        for shift in range(-5, 2)
+    ]
     replies = engine.read(prompts)
-    scoring = [replace(one, decode=0, answers=(reply.decoded,)) for one, reply in zip(prompts, replies, strict=True)]
+    scoring = [
+        replace(one, answers=(reply.decoded,)).with_decoding(most_tokens=0)
+        for one, reply in zip(prompts, replies, strict=True)
+    ]
     for reply, scored in zip(replies, engine.read(scoring), strict=True):
         np.testing.assert_allclose(scored.token_log_probs, reply.decoded_log_probs, atol=5e-4)
         assert scored.top1 == (True,)

@@ -7,7 +7,7 @@ import pytest
 
 from attnshare.engine.engine import Engine
 from attnshare.engine.plain import PlainPath
-from attnshare.prompt import Prompt
+from attnshare.prompt import Decoding, Prompt
 from tests.models import HYBRIDS, VOCAB, assert_matches, eager, generated, tiny
 
 IDS = tuple(np.random.default_rng(0).integers(3, VOCAB, 500).tolist())
@@ -20,7 +20,14 @@ def test_branches_run_from_the_state_at_their_fork(family, monkeypatch):
     engine = Engine(model)
     contexts = [IDS[:300], IDS[:200] + IDS[300:330], IDS[:300]]
     prompts = [
-        Prompt("p", context + IDS[start : start + 6], SPANS, masked, answers=((5, 6, 7),), decode=0 if masked else 4)
+        Prompt(
+            "p",
+            context + IDS[start : start + 6],
+            SPANS,
+            masked,
+            answers=((5, 6, 7),),
+            decoding=Decoding(most_tokens=0 if masked else 4),
+        )
         for context, masked in zip(contexts, [(), (), (range(250, 280),)], strict=True)
         for start in (400, 420, 440)
     ]
@@ -28,7 +35,7 @@ def test_branches_run_from_the_state_at_their_fork(family, monkeypatch):
     monkeypatch.setattr(PlainPath, "_forward", lambda *given: run.append(len(given[2])) or forward(*given))
     for prompt, reading in zip(prompts, engine.read(prompts), strict=True):
         assert_matches(reading, eager(model, prompt))
-        assert reading.decoded == (generated(model, prompt.ids, 4) if prompt.decode else ())
+        assert reading.decoded == (generated(model, prompt.ids, 4) if prompt.decoding.most_tokens else ())
     assert engine.runner.shares and sum(run) < 600, "alone, these branches have over 4,000 tokens"
 
 

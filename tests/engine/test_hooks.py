@@ -9,6 +9,7 @@ import attnshare
 from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Edit, Prompt
+from attnshare.variant import Variant
 from tests.models import VOCAB, assert_matches, eager, tiny, tiny_t5, tiny_tokenizer
 
 IDS = tuple(np.random.default_rng(1).integers(3, VOCAB, 120).tolist())
@@ -17,7 +18,7 @@ HEADS = ((1, 0), (1, 3), (3, 2))
 
 
 def steered(dose):
-    return replace(PROMPT, edits=(Edit(HEADS, "needle", dose),))
+    return PROMPT.with_changes(edits=(Edit(HEADS, "needle", dose),))
 
 
 def eager_with_dose(model, dose):
@@ -66,7 +67,7 @@ def test_a_hook_sees_one_prompt_over_its_own_tokens_and_changes_that_prompt_alon
         return scores
 
     engine, hooks = Engine(tiny(family)), [("blocks.2.attn.hook_pattern", look), (lambda n: n.endswith("scores"), push)]
-    steered, untouched = engine.read([PROMPT, other], hooks)
+    steered, untouched = engine.read([PROMPT, other], Variant(hooks=hooks))
     assert_matches(steered, eager_with_dose(engine.model, 3))
     assert_matches(untouched, eager(engine.model, other))
     assert seen["other"].shape == (1, 4, 3, 122)
@@ -76,9 +77,9 @@ def test_a_hook_sees_one_prompt_over_its_own_tokens_and_changes_that_prompt_alon
 
 def test_an_edit_that_cannot_be_applied_is_refused():
     with pytest.raises(AttnshareError, match="masked or later token"):
-        Engine(tiny()).read([PROMPT], [("blocks.0.attn.hook_pattern", lambda x, hook: x + 0.1)])
+        Engine(tiny()).read([PROMPT], Variant(hooks=[("blocks.0.attn.hook_pattern", lambda x, hook: x + 0.1)]))
     with pytest.raises(AttnshareError, match="Did you mean 'blocks.0.attn.hook_pattern'"):
-        Engine(tiny()).read([PROMPT], [("blocks.0.attn.hook_patern", print)])
+        Engine(tiny()).read([PROMPT], Variant(hooks=[("blocks.0.attn.hook_patern", print)]))
     with pytest.raises(AttnshareError, match="cannot be steered"):
         Engine(tiny_t5()).read([steered(1)])
 
@@ -125,7 +126,7 @@ def test_a_faulty_hook_is_named(family, point, result, fault):
         return result(rows)
 
     with pytest.raises(AttnshareError, match=f"the hook my_hook on blocks.1.attn.{point} {fault}"):
-        Engine(tiny(family)).read([PROMPT], [(f"blocks.1.attn.{point}", my_hook)])
+        Engine(tiny(family)).read([PROMPT], Variant(hooks=[(f"blocks.1.attn.{point}", my_hook)]))
 
 
 @pytest.mark.parametrize(

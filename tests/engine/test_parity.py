@@ -13,7 +13,7 @@ from attnshare.engine import block, fast, kernels, linear
 from attnshare.engine.engine import Engine
 from attnshare.engine.sizes import Sizes
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Prompt
+from attnshare.prompt import Decoding, Prompt, Reads
 from attnshare.tasks.needle.haystack import Haystack
 from attnshare.tasks.needle.recipe import Recipe
 from attnshare.tasks.needle.wording import NeedleWording
@@ -52,7 +52,7 @@ def test_each_family_is_exact_in_all_three_conditions(family, tokenizer):
 @pytest.mark.parametrize("family", ["llama", "mistral", "phi3", "gpt-oss", "bloom", "qwen3.5"])
 def test_decoding_equals_generate(family):
     model = tiny(family)
-    prompts = [Prompt("p", IDS[:n], decode=12) for n in (9, 40, 100, 300)]
+    prompts = [Prompt("p", IDS[:n], decoding=Decoding(most_tokens=12)) for n in (9, 40, 100, 300)]
     assert [r.decoded for r in Engine(model).read(prompts)] == [generated(model, p.ids, 12) for p in prompts]
 
 
@@ -60,15 +60,15 @@ def test_decoding_across_the_longrope_switch_equals_a_fresh_pass_for_each_token(
     model, ids = tiny("phi3"), IDS[:60]
     for _ in range(9):
         ids += (int(model(batch(ids)).logits[0, -1].argmax()),)
-    assert Engine(model).read([Prompt("p", IDS[:60], decode=9)])[0].decoded == ids[60:]
+    assert Engine(model).read([Prompt("p", IDS[:60], decoding=Decoding(most_tokens=9))])[0].decoded == ids[60:]
 
 
 def test_decoding_keeps_the_gap_of_hidden_tokens_and_stops_on_request(engine):
-    prompt, ids = Prompt("p", IDS[:200], masked=(range(20, 190),), decode=6), IDS[:200]
+    prompt, ids = Prompt("p", IDS[:200], masked=(range(20, 190),), decoding=Decoding(most_tokens=6)), IDS[:200]
     for _ in range(6):
         mask = batch([not 20 <= i < 190 for i in range(len(ids))])
         ids += (int(engine.model(batch(ids), attention_mask=mask).logits[0, -1].argmax()),)
-    whole, cut = engine.read([prompt, replace(prompt, stop=frozenset(ids[202:203]))])
+    whole, cut = engine.read([prompt, prompt.with_decoding(stop=frozenset(ids[202:203]))])
     assert whole.decoded == ids[200:]
     assert cut.decoded == ids[200 : ids.index(ids[202], 200) + 1]
 
@@ -82,7 +82,17 @@ def forests(draw):
         hidden = (range(start, draw(st.integers(start, len(ids) - 4))),)
         rows = draw(st.sampled_from([None, range(len(ids) - 4, len(ids) - 1), range(start)]))
         answers = draw(st.lists(st.lists(st.integers(3, 9), min_size=1, max_size=4).map(tuple), min_size=1, max_size=2))
-        prompts.append(Prompt("p", ids, SPANS, hidden, rows, tuple(answers), decode=draw(st.sampled_from([0, 4]))))
+        prompts.append(
+            Prompt(
+                "p",
+                ids,
+                SPANS,
+                hidden,
+                answers=tuple(answers),
+                reads=Reads(rows=rows),
+                decoding=Decoding(most_tokens=draw(st.sampled_from([0, 4]))),
+            )
+        )
     return prompts
 
 
@@ -115,7 +125,10 @@ def test_no_tensor_grows_with_the_square_of_the_length(engine):
 
 
 def test_a_cache_that_takes_one_token_at_a_time_gives_the_same():
-    engine, prompt = Engine(tiny("lfm2")), Prompt("p", IDS[:90], SPANS, (range(10, 50),), range(85, 88), ((4, 5, 6),))
+    engine, prompt = (
+        Engine(tiny("lfm2")),
+        Prompt("p", IDS[:90], SPANS, (range(10, 50),), answers=((4, 5, 6),), reads=Reads(rows=range(85, 88))),
+    )
     engine.runner = replace(engine.whole, feed="steps")
     assert_matches(engine.read([prompt])[0], eager(engine.model, prompt))
 
@@ -217,7 +230,7 @@ def test_a_model_that_cannot_be_read_is_refused_by_name(kind, settings, cause):
 
 
 def test_an_encoder_decoder_is_read_from_cross_attention():
-    model, prompt = tiny_t5(), Prompt("p", IDS[:60], SPANS, answers=((4, 5, 6),), decode=7)
+    model, prompt = tiny_t5(), Prompt("p", IDS[:60], SPANS, answers=((4, 5, 6),), decoding=Decoding(most_tokens=7))
     (reading,) = Engine(model).read([prompt])
     with torch.no_grad():
         output = model(batch(prompt.ids), labels=batch(prompt.answers[0]), output_attentions=True)

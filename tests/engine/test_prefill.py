@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from attnshare.engine.engine import Engine
-from attnshare.prompt import Prompt
+from attnshare.prompt import Decoding, Prompt
 from tests.models import VOCAB, assert_matches, eager, generated, tiny
 
 
@@ -20,7 +20,9 @@ def test_random_rounds_of_prompts_match_eager_attention(family, on_gpu_plan):
 
     def prompt():
         ids = contexts[rng.integers(2)][: rng.integers(5, 200)] + tuple(rng.integers(3, VOCAB, 3).tolist())
-        return Prompt("p", ids, {"a": (range(1, 4),)}, answers=((4, 5),), decode=int(rng.choice([0, 3])))
+        return Prompt(
+            "p", ids, {"a": (range(1, 4),)}, answers=((4, 5),), decoding=Decoding(most_tokens=int(rng.choice([0, 3])))
+        )
 
     with engine.keeping_prefill():
         for _ in range(6):

@@ -10,14 +10,15 @@ import torch
 import attnshare
 from attnshare.inspection import conflicts, copies
 from attnshare.model import retrieval_heads
-from attnshare.prompt import Prompt, Reading, Steps, indices
+from attnshare.prompt import Prompt, Reads, indices
 from attnshare.question import Document, Question, span_name
 from attnshare.questions.prompts import scoring_prompt
 from attnshare.questions.rounds import run_to_end
 from attnshare.questions.source import find_support
 from attnshare.questions.style import REPLY_TOKENS, Style
 from attnshare.readers.documents.chunks import read_chunks
-from tests.models import batch, eager, generated
+from attnshare.reading import Reading, Steps
+from tests.models import batch, eager, generated, tiny, tiny_tokenizer
 from tests.samples import write_lines
 
 NOTES = Path(__file__).parents[2] / "examples/notes"
@@ -62,7 +63,7 @@ def test_answer_support_shares_and_loss_follow_from_the_model(folder, tokenizer,
         tokens = tokenizer.tokens(style.write(Question(text, chunks)))
         (rows,) = tokens.spans.pop("question")
         assert tokenizer.decode([tokens.ids[i] for i in rows]).strip() == text
-        prompts.append(Prompt("p", tokens.ids, tokens.spans, rows=rows))
+        prompts.append(Prompt("p", tokens.ids, tokens.spans, reads=Reads(rows=rows)))
     top = tuple(np.transpose(retrieval_heads.rank_heads(tokenizer, engine.read)[:8]))
     asked, prior = (np.array([m[top].mean() for m in eager(engine.model, p, (4,))[2].values()]) for p in prompts)
     excess = np.maximum(asked - prior, 0.01 * asked)
@@ -259,3 +260,16 @@ def test_probe_and_inspect_give_one_reply_to_one_question(folder):
     trial = attnshare.probe(folder, data=[row]).set_index("condition").loc["given"]
     found = attnshare.inspect(row["documents"], question=row["question"], answer=row["answer"], model=folder)
     assert found.answer == trial.output.strip() and found.lp_long == pytest.approx(trial.lp_long, abs=1e-3)
+
+
+def test_probe_and_inspect_give_one_loss_and_one_diagnosis_under_a_template_of_ones_own(folder):
+    documents = [{"title": "Tug", "text": "Jon Tarrow repaired the tug."}, {"title": "Ferry", "text": "Mira did. Yes."}]
+    wording = {"template": "Read:\n{documents}\nQ: {question}", "system": "Be brief."}
+    model = attnshare.Model(
+        tiny(), tokenizer=tiny_tokenizer(chat="{% for m in messages %}{{ m.content }}\n{% endfor %}")
+    )
+    rows = [{"question": "Who?", "answer": "Mira", "documents": documents}]
+    (trial,) = attnshare.probe(model, data=rows, **wording).query("condition == 'given'").itertuples()
+    found = attnshare.inspect(documents, question="Who?", answer="Mira", model=model, **wording)
+    assert (found.loss, found.lp_long) == pytest.approx((trial.loss, trial.lp_long), abs=1e-3)
+    assert found.diagnosis == trial.diagnosis and f"Diagnosis: {trial.diagnosis}" in repr(found)

@@ -36,8 +36,8 @@ def test_a_gpu_takes_float16_where_the_model_has_room(tmp_path, as_on_cuda, scal
         model.model.layers[1].mlp.down_proj.weight *= scale
     for _ in range(2):  # the second run resumes
         attnshare.probe(saved(tmp_path / "model", model), out=tmp_path / "out", audit=False, **SMALL)
-    (arm,) = json.loads((tmp_path / "out/run.json").read_text())["models"].values()
-    assert arm["dtype"] == dtype
+    (model_variant,) = json.loads((tmp_path / "out/run.json").read_text())["models"].values()
+    assert model_variant["dtype"] == dtype
 
 
 def test_a_folder_that_was_begun_in_bfloat16_names_the_flag(folder, tmp_path, as_on_cuda):

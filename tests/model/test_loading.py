@@ -21,8 +21,8 @@ from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
 from attnshare.model.devices import default_dtype
 from attnshare.model.loading import load_weights, open_checkpoint
-from attnshare.model.options import LoadOptions, model_name
-from attnshare.prompt import Prompt
+from attnshare.options import LoadOptions, model_name
+from attnshare.prompt import Decoding, Prompt
 from tests.models import DEVICE, SHAPE, assert_matches, build, eager, tiny, tiny_tokenizer
 
 PROMPT = Prompt("trial 7", tuple(range(3, 90)), {"a": (range(5, 9),)}, answers=((4, 5),))
@@ -112,7 +112,7 @@ def test_nan_an_empty_span_and_a_long_prompt_name_the_trial():
     with pytest.raises(AttnshareError, match="trial 7: the a span has no tokens"):
         Prompt("trial 7", (5, 6), {"a": ()})
     engine.model.model.embed_tokens.weight.data[50] = torch.nan
-    for prompt in (PROMPT, Prompt("trial 7", PROMPT.ids, decode=2)):
+    for prompt in (PROMPT, Prompt("trial 7", PROMPT.ids, decoding=Decoding(most_tokens=2))):
         with pytest.raises(AttnshareError, match="trial 7: the model returned NaN"):
             engine.read([prompt])
 

@@ -119,7 +119,7 @@ def prompt_of(model, think=12, **more):
 
 def test_a_cut_off_thought_is_closed_and_the_answer_is_read_after_it(model):
     prompt = prompt_of(model)
-    before, after = prompt.ids[: prompt.thinking.place], prompt.ids[prompt.thinking.place :]
+    before, after = prompt.ids[: prompt.decoding.thinking.place], prompt.ids[prompt.decoding.thinking.place :]
     assert model.tokenizer.decode(before).endswith("<think>\n")
     thought = generated(model.engine.model, before, 12)
     by_hand = replace(
@@ -166,11 +166,11 @@ def scripted(script):
 
 
 def test_an_edit_holds_through_the_thought(model):
-    prompt = replace(prompt_of(model), edits=(Edit(None, "needle", -np.inf),))
+    prompt = prompt_of(model).with_changes(edits=(Edit(None, "needle", -np.inf),))
     reading = model.read(prompt)
     written = reading.thought.written
-    from_the_start = replace(prompt, ids=written.ids[: prompt.thinking.place], thinking=None)
-    rest = written.ids[prompt.thinking.place :] + prompt.answers[0]
+    from_the_start = replace(prompt, ids=written.ids[: prompt.decoding.thinking.place]).with_decoding(thinking=None)
+    rest = written.ids[prompt.decoding.thinking.place :] + prompt.answers[0]
     expected = model.read(replace(from_the_start, answers=(rest,))).token_log_probs[-len(prompt.answers[0]) :]
     assert reading.log_probs[0] == pytest.approx(sum(expected), abs=1e-4)
 

@@ -8,9 +8,10 @@ import pytest
 from scipy import stats
 
 import attnshare
-from attnshare.analysis.findings.catalogue import findings
+from attnshare.analysis.topics.catalogue import findings
 from attnshare.judging import matching
-from attnshare.prompt import Reading, Steps, indices
+from attnshare.prompt import indices
+from attnshare.reading import Reading, Steps
 from attnshare.tasks.examples.task import Examples
 from tests.models import eager
 from tests.samples import unpacked, write_lines
@@ -43,7 +44,7 @@ class PlantedReader:
 
     def reading(self, prompt):
         mass = dict.fromkeys(prompt.spans, np.full((1, 8), 0.1))
-        if prompt.decode:
+        if prompt.decoding.most_tokens:
             ids = self.tokenizer.alone(self.among if "Bridge" in self.tokenizer.decode(prompt.ids) else self.alone)
             steps = Steps({}, np.ones((len(ids), len(prompt.ids))), None)
             return Reading((), (), mass, (0,), ids, decoded_log_probs=(-0.5,) * len(ids), steps=steps)
@@ -125,7 +126,9 @@ def test_the_share_of_the_answers_words_follows_from_eager_attention(folder, tok
     for condition in ("oracle", "given"):
         prompt = made[condition, None][2]
         assert tokenizer.decode(np.take(prompt.ids, indices(prompt.spans["answer words"]))).strip() == "Ada"
-        masses.append(eager(engine.model, type(prompt)(**vars(prompt) | {"rows": prompt.reads[1]}))[2]["answer words"])
+        masses.append(
+            eager(engine.model, type(prompt)(**vars(prompt) | {"rows": prompt.rows_read[1]}))[2]["answer words"]
+        )
     top = np.argsort(-masses[0], axis=None)[:8]
     trial = trials.set_index("condition").loc["given"]
     assert [trial.share_words_short, trial.share_words] == pytest.approx([m.flat[top].mean() for m in masses], abs=1e-5)

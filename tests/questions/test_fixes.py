@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 import torch
 
 import attnshare
-from attnshare.analysis.findings.catalogue import findings
+from attnshare.analysis.topics.catalogue import findings
 from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt, Sharpening
@@ -68,7 +67,7 @@ def test_keep_asks_with_the_documents_that_inspect_ranks_first_against_the_plain
 def test_sharpening_equals_scaled_scores_in_an_ordinary_pass(family, monkeypatch):
     model, ids = tiny(family), tuple(range(5, 45))
     prompt = Prompt("p", ids, answers=((7, 8),))
-    plain, sharp = Engine(model).read([prompt, replace(prompt, sharpening=Sharpening(1.7, 30))])
+    plain, sharp = Engine(model).read([prompt, prompt.with_changes(sharpening=Sharpening(1.7, 30))])
     softmax = torch.nn.functional.softmax
 
     def scaled(scores, *arguments, **options):

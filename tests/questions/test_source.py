@@ -1,12 +1,11 @@
 """The source of a reply through its thought and for each sentence, on a planted model that copies what it can see."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from attnshare.prompt import Prompt, Reading, Steps, Thinking, Thought, indices
+from attnshare.prompt import Decoding, Prompt, Thinking, indices
 from attnshare.questions.rounds import run_to_end
 from attnshare.questions.source import find_support
+from attnshare.reading import Reading, Steps, Thought
 
 DOCUMENTS = ["zzzz qqqq zzzz qqqq zzzz", "7777", "kkkk"]
 
@@ -35,8 +34,10 @@ def support_of(tokenizer, reply, thought="", is_logged=False):
         return Steps({}, np.ones((len(written), len(ids) + len(thought)))[:, : len(ids)], None)
 
     whole = log_probs([], thought + reply)
-    replying = Prompt("p", ids, thinking=Thinking(99, len(ids), (), None, None, None) if thought else None)
-    replying = replace(replying, forced=reply, decode=len(reply)) if is_logged else replying
+    replying = Prompt(
+        "p", ids, decoding=Decoding(thinking=Thinking(99, len(ids), (), None, None, None) if thought else None)
+    )
+    replying = replying.with_decoding(forced=reply, most_tokens=len(reply)) if is_logged else replying
     thinking = Thought("", thought, True, whole[: len(thought)], steps(thought), (), Prompt("p", ids + thought))
     replied = Reading(
         (),

@@ -20,8 +20,8 @@ ROWS = [{"question": f"who built {i}", "answer": "Ada", "documents": ["Ada built
 
 
 def audit_in(out):
-    (tally,) = json.loads(Path(out, "run.json").read_text())["audit"].values()
-    return tally
+    (summary,) = json.loads(Path(out, "run.json").read_text())["audit"].values()
+    return summary
 
 
 @pytest.fixture
@@ -87,9 +87,12 @@ def test_a_fault_in_decoding_is_caught(folder, monkeypatch):
 def test_it_covers_each_length_and_raises_no_false_alarm(family, tmp_path):
     settings = NEEDLES | {"lengths": [60, 300], "conditions": ["masked", "competing"], "ablate": "1.1"}
     attnshare.probe(tiny(family), tokenizer=tiny_tokenizer(), out=tmp_path, **settings)
-    tally = audit_in(tmp_path)
+    summary = audit_in(tmp_path)
     assert (
-        tally["compared"] >= 4 and tally["longest"] > 300 and tally["largest_error"] < 1e-3 and not tally["unchecked"]
+        summary["compared"] >= 4
+        and summary["longest"] > 300
+        and summary["largest_error"] < 1e-3
+        and not summary["unchecked"]
     )
 
 

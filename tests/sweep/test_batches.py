@@ -19,7 +19,7 @@ def test_no_batch_takes_over_half_a_minute_however_slow_the_model(folder, tmp_pa
         return measure(trials, *rest)
 
     monkeypatch.setattr(task, "measure_trials", slowly)
-    monkeypatch.setattr("attnshare.sweep.arm.monotonic", lambda: now[0])
+    monkeypatch.setattr("attnshare.sweep.model_variant.monotonic", lambda: now[0])
     steps = count()
     with watching(lambda *_: next(steps)):
         attnshare.probe(folder, lengths=[64], conditions=["neutral"], needles=1, trials=40, out=tmp_path)

@@ -11,7 +11,7 @@ from attnshare.api.replay import open_replay
 from attnshare.defaults import MODEL
 from attnshare.errors import AttnshareError
 from attnshare.model.model import Model
-from attnshare.model.options import LoadOptions
+from attnshare.options import LoadOptions
 from attnshare.tasks.needle.haystack import Haystack
 from attnshare.tasks.needle.recipe import Recipe
 from attnshare.tasks.needle.wording import NeedleWording

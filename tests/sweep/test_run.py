@@ -19,7 +19,7 @@ import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.results import parts, store
 from attnshare.sweep import batches, cluster, resume
-from attnshare.sweep.arm import Arm
+from attnshare.sweep.model_variant import ModelVariant
 from attnshare.tasks.needle.task import Needle
 from tests.models import DEFAULT_DTYPE, DEVICE, tiny
 
@@ -306,8 +306,8 @@ def test_local_workers_get_their_part_of_the_cores(folder, monkeypatch):
         return torch.get_num_threads()
 
     monkeypatch.setattr("dask.system.CPU_COUNT", 2)
-    task, arm = Needle(lengths=[20], trials=1), Arm(attnshare.Model(folder), folder)
+    task, model_variant = Needle(lengths=[20], trials=1), ModelVariant(attnshare.Model(folder), folder)
     with cluster.connect(workers=1, scheduler=None) as execute:
         batches = iter([task.units()])
-        assert len(list(execute(arm, task, lambda _: next(batches, []), lambda: None))) == 1
+        assert len(list(execute(model_variant, task, lambda _: next(batches, []), lambda: None))) == 1
         assert execute.args[0].submit(threads).result() == 2

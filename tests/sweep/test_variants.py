@@ -26,9 +26,12 @@ def test_variants_share_a_folder_and_seeds_and_fit_pairs_them(folder, tmp_path, 
     other = tmp_path / "other"
     tiny(seed=1).save_pretrained(other)
     tiny_tokenizer().save_pretrained(other)
-    arms = ["", ", dtype = 'bfloat16'", ", variant = 'rope', config = { rope_theta = 50.0 }"]
-    arms += [f", variant = 'later', checkpoint = '{other}'", ", variant = 'cut', ablate = ['1.2'], control = true"]
-    models = ", ".join(f"{{ name = '{folder}'{arm} }}" for arm in arms)
+    model_variants = ["", ", dtype = 'bfloat16'", ", variant = 'rope', config = { rope_theta = 50.0 }"]
+    model_variants += [
+        f", variant = 'later', checkpoint = '{other}'",
+        ", variant = 'cut', ablate = ['1.2'], control = true",
+    ]
+    models = ", ".join(f"{{ name = '{folder}'{model_variant} }}" for model_variant in model_variants)
     Path("e.toml").write_text(f"models = [{models}]\nlengths = [40]\ntrials = 12\nneedles = 2")
     attnshare.run("e.toml", out="out", dtype="float32")
     attnshare.probe(folder, hooks=HOOKS, variant="hooked", out="out", dtype="float32", **SMALL)

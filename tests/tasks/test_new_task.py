@@ -8,8 +8,8 @@ import pytest
 
 import attnshare
 from attnshare.analysis.analysis import Results
-from attnshare.prompt import SINK, Prompt
-from attnshare.results.columns import WHOLE
+from attnshare.prompt import SINK, Prompt, Reads
+from attnshare.results.column import WHOLE
 from attnshare.results.conditions import Condition
 from attnshare.results.labels import column_of
 from attnshare.tasks import TASKS
@@ -42,7 +42,7 @@ class Variables(Task):
     def prepare(self, tokenizer, units):
         def prompt(value, filler):
             tokens = tokenizer.tokens(Text.of([(f"x={value};", "needle"), filler, "x="]), [str(value)])
-            return Prompt("a trial", tokens.ids, tokens.spans | SINK, answers=tokens.answers, deciding=0)
+            return Prompt("a trial", tokens.ids, tokens.spans | SINK, answers=tokens.answers, reads=Reads(deciding=0))
 
         cells = {("alone", None): ""}
         for size in (2, 8):

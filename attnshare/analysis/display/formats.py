@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from attnshare.analysis.display.numbers import PERCENT, POINTS, cell, number
+from attnshare.analysis.display.numbers import cell, is_in_percent, is_in_points, number
 from attnshare.analysis.display.shown import ShownTable
 from attnshare.output import inert, spreadsheet_text
 
@@ -147,7 +147,7 @@ def spreadsheet(table: ShownTable) -> str:
     """Write CSV in which numbers stay numbers. So each end of an interval gets a column of its own."""
     headings, columns = [], []
     for column, heading in zip(table.columns, table.headings, strict=True):
-        unit = ", %" if column in PERCENT and column != "chosen" else ""
+        unit = ", %" if is_in_percent(column) and column != "chosen" else ""
         for end, words in INTERVAL_ENDS.items():
             if not end or any(pd.notna(record.get(column + end)) for record in table.records):
                 headings.append(spreadsheet_text(heading.strip() + unit + words))
@@ -167,7 +167,7 @@ def _spreadsheet_cell(record: Mapping[str, Any], column: str, end: str) -> str:
         return ""
     if column in ("chosen", "dose") or column.endswith("_p"):
         return f"{value:.4g}"
-    if column in PERCENT | POINTS:
+    if is_in_percent(column) or is_in_points(column):
         return f"{100 * value:z.1f}"
     return number(value, column).replace(",", "")
 

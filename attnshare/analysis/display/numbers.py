@@ -1,6 +1,7 @@
 """Write one value of a table as people read it: rounded to suit its column, with its interval in brackets."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
@@ -8,35 +9,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from attnshare.analysis.tables.fits import PREDICTORS
+from attnshare.analysis.statistics.fits import PREDICTORS
+from attnshare.results.columns import COLUMNS
 
-PERCENT = {"accuracy", "published_accuracy", "recall", "gold_first", "gold_first_short", "prefers_rival", "remaining"}
-PERCENT |= {
-    "score",
-    "base_accuracy",
-    "failing_accuracy",
-    "chosen",
-    "part",
-    "plain_accuracy",
-    "accuracy_with_gold",
-    "accuracy_surest_half",
-    "gap_recovered",
-}
-POINTS = {"accuracy_change", "accuracy_gap", "accuracy_over_control", "accuracy_over_bm25"}  # between percentages
-TWO_PLACES = {"median_loss", "published_loss", "slope", "published_slope", "surprise", "ambiguity", "cost", "lead"}
+# A stored column declares its format. A computed one is written as its name says.
+POINTS = re.compile(r"accuracy_(change|gap|over_\w+)|supported_change")  # a difference between percentages
+PERCENT = re.compile(r"(\w+_)?(accuracy|part|recovered|remaining|chosen)|accuracy_(?!p$)\w+|prefers_rival")
+TWO_PLACES = re.compile(r"(loss|lp_|auroc)\w*|(\w+_)?(loss|slope)|surprise|ambiguity|cost|lead")
 WORDS = PREDICTORS | {"at_least": "at least", "top_heads": "top heads", "random_heads": "random heads"}
 
 
+def is_in_points(column: str) -> bool:
+    return bool(POINTS.fullmatch(column))
+
+
+def is_in_percent(column: str) -> bool:
+    if column in COLUMNS:
+        return COLUMNS[column].format.endswith("%")
+    return bool(PERCENT.fullmatch(column)) and not is_in_points(column)
+
+
 def number(value: Any, column: str) -> str:
-    if column in PERCENT:
+    if column in COLUMNS and COLUMNS[column].format:
+        return format(value, COLUMNS[column].format)
+    if is_in_percent(column):
         return f"{value:.0%}"
-    if column in POINTS:
+    if is_in_points(column):
         return f"{100 * value:.1f}" if column.endswith("gap") else f"{100 * value:+z.1f}"
     if column == "dose":
         return _dose(value)
     if column.endswith("_p"):
         return "<0.001" if value < 0.001 else f"{value:.3f}"
-    if column in TWO_PLACES or column.startswith(("loss", "lp_", "auroc")):
+    if TWO_PLACES.fullmatch(column):
         return f"{value:z.2f}"
     if column.startswith(("r2", "share", "published_r2")):
         return f"{value:z.3f}"
@@ -44,7 +48,7 @@ def number(value: Any, column: str) -> str:
         return str(value).lower()
     if column.startswith("confidence"):
         return f"{value:.2g}"
-    if column.endswith("tokens") or column == "tokens_run":
+    if column.endswith("tokens"):
         return f"{value:,.0f}"
     return f"{value:,.0f}" if value % 1 == 0 else f"{value:.4g}"
 

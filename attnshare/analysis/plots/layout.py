@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
@@ -23,45 +24,16 @@ TITLE_LETTERS_AN_INCH = 13
 NUMBER_LETTERS = 5  # in a tick label
 # Without their dates, the same trials give the same bytes.
 METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
-CAPTIONS = {
-    "r2": "How much of the variation in loss each predictor explains. Hollow marks are published values.",
-    "accuracy": "How often the answer is right, as the prompt grows.",
-    "loss": "Each point is a trial (at most 3,000; of your own questions, the known ones). Open circles are the "
-    "means of bins of equal size, and the line is the least-squares fit. For the study's models, its own bins lie "
-    "under ours.",
-    "rivals": "Mean loss by the number of records that give the asked key another value.",
-    "heads": "How often each head is among a trial's top ones.",
-    "depth": "Mean loss by where the needle lies and by length.",
-    "planted": "What rivals cost at a fixed length. The dashed line is what ambiguity alone would cost.",
-    "dose": "The same trials, with a dose added to the attention scores of the top heads, or of random ones.",
-    "gap": "Multiple choice, with a gap between the problem and its options.",
-    "position": "The same questions, with the gold item at each position.",
-    "retrieval": "More passages hold the answer more often; the reader may not gain as much.",
-    "usable": "Accuracy as a part of the short prompt's. Each line is the fitted falling curve, and its usable length "
-    "is where it crosses the dashed line. The bars underneath are those lengths' 95% intervals. Larger dots have "
-    "more trials.",
-    "causes": "What each cause adds to the loss, on the same haystacks. In the grey stretch, plain filler alone makes "
-    "the model collapse, so later causes have nothing left to cost.",
-    "thoughts": "What became of the answer, with a thought and without one.",
-    "written": "How much of the loss is predicted by what some heads write, on haystacks that were held out.",
-    "checkpoints": "The share and the loss across the numbered variants, on the same trials.",
-    "diagnoses": "Why the wrong replies are wrong.",
-    "fixes": "Each fix's change of accuracy, paired with the plain prompt. The dashed line is the gold alone.",
-    "axis": "Each outcome along an axis of this task's own.",
-}
 
 
 @dataclass(frozen=True)
 class Drawn:
     name: str  # of its files
-    kind: str  # a key of CAPTIONS
+    kind: str  # a finding names the kind of figure that shows it
     figure: Figure
+    caption: str
     about: str = ""  # words that its legend adds to the design
-    arm: str = ""  # the model or variant, where the figure shows one of several
-
-    @property
-    def caption(self) -> str:
-        return CAPTIONS[self.kind]
+    model_variant: str = ""  # the model or variant, where the figure shows one of several
 
 
 def canvas(
@@ -136,3 +108,15 @@ def save_figures(figures: Mapping[str, Figure], out: Path, formats: Sequence[str
                     figure.savefig(file, format=suffix, metadata=METADATA[suffix])
                 figure.set_layout_engine(None)  # laying out costs more than drawing, and once serves every format
     return paths
+
+
+def label_left_only(axes: Sequence[Axes]) -> None:
+    for ax in axes:
+        place = ax.get_subplotspec()
+        if place and not place.is_first_col():
+            ax.set_ylabel("")
+
+
+def is_drawn(label: str, axes: Sequence[Axes]) -> bool:
+    """Tell whether something whose label starts so was drawn. A caption speaks only of what was."""
+    return any(drawn.startswith(label) for ax in axes for drawn in ax.get_legend_handles_labels()[1])

@@ -1,4 +1,4 @@
-"""Heat maps of a model's heads, and of the loss by depth and length."""
+"""Heat maps of a model's heads, and of a reply's attention."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,18 +8,20 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from attnshare.analysis.plots.style import LABELS, as_text, series_style
+from attnshare.analysis.plots.style import as_text, series_style
 from attnshare.output import brief, distinct_labels
 
-BANDS = {"0–30": 0.3, "30–50": 0.5, "50–70": 0.7, "70–100": 1}
 LARGEST_DOT = 70  # square points
 MOST_SPANS, MOST_TOKEN_LABELS = 20, 80
 
 
-def heads(grid: np.ndarray, layers: Sequence[int], label: str, ax: Axes, most: float | None = None) -> None:
+def heads(
+    grid: np.ndarray, layers: Sequence[int], label: str, ax: Axes, most: float | None = None, is_signed: bool = False
+) -> None:
     """Draw a value for each head, from a grid of [layer, head]. `layers` gives the model's number for each row."""
     x, y = np.arange(len(grid) + 1) - 0.5, np.arange(grid.shape[1] + 1) - 0.5
-    mesh = ax.pcolormesh(x, y, grid.T, cmap="Greys", vmin=0, vmax=most)
+    colours, least = ("RdBu", -(most or 1)) if is_signed else ("Greys", 0)
+    mesh = ax.pcolormesh(x, y, grid.T, cmap=colours, vmin=least, vmax=most or None)
     ax.figure.colorbar(mesh, ax=ax, label=label)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator("auto", integer=True))
@@ -38,7 +40,7 @@ def compared_heads(tables: Mapping[str, pd.DataFrame], column: str, label: str, 
     most = max(table[column].max() for table in tables.values()) or 1
     for number, (name, table) in enumerate(tables.items()):
         shown = table[table[column] > 0.01 * most]
-        colour = series_style(number, "arm")["color"]
+        colour = series_style(number, "variant")["color"]
         beside = 0.8 * ((number + 0.5) / len(tables) - 0.5)
         areas = LARGEST_DOT * shown[column] / most
         ax.scatter(shown["layer"] + beside, shown["head"], areas, color=colour, alpha=0.75, linewidth=0)
@@ -62,23 +64,4 @@ def reply(shares: pd.DataFrame, ax: Axes) -> None:
         np.arange(len(grid)) + 0.5, list(map(as_text, distinct_labels(list(grid.index), 30).values())), rotation=0
     )
     ax.set(xlabel="Token of the reply", ylim=(len(grid), 0))
-    ax.tick_params(length=0)
-
-
-def depth_grid(trials: pd.DataFrame) -> pd.DataFrame:
-    """Tabulate the mean loss, with a row for each band of depths and a column for each length."""
-    bands = pd.cut(trials["depth"], [0, *BANDS.values()], include_lowest=True, labels=list(BANDS))
-    return trials.groupby([bands, "length"], observed=False)["loss"].mean().unstack()
-
-
-def depth(trials: pd.DataFrame, ax: Axes, limits: tuple[float, float] | None = None, colour_bar: bool = True) -> None:
-    """Draw the mean loss by the needle's depth and the length. A cell without trials has no number."""
-    grid = depth_grid(trials)
-    low, high = limits or (min(grid.min().min(), 0), grid.max().max())
-    look = {"annot": True, "fmt": "z.1f", "annot_kws": {"size": "small"}, "cbar_kws": {"label": "Mean loss (nats)"}}
-    sns.heatmap(grid.astype(float), ax=ax, cmap="rocket_r", vmin=low, vmax=high, cbar=colour_bar, **look)
-    names = [f"{length:,.0f}" for length in grid.columns]
-    ax.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 if len(" ".join(names)) > 20 else 0)
-    ax.set_yticks(np.arange(len(grid)) + 0.5, grid.index, rotation=0)
-    ax.set(xlabel=LABELS["length"], ylabel="Needle depth (%)", facecolor="white", ylim=(len(grid), 0))
     ax.tick_params(length=0)

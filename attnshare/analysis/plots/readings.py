@@ -6,8 +6,10 @@ from typing import Any
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
-from attnshare.analysis.plots.style import GREY, as_text
+from attnshare.analysis.plots import maps
+from attnshare.analysis.plots.style import GREY, as_text, series_style
 from attnshare.output import distinct_labels
 
 MOST_SPANS = 6
@@ -46,3 +48,25 @@ def attribution(parts: pd.DataFrame, ax: Axes) -> None:
     sns.barplot(heads, x="logit", y="name", hue="span", order=order, errorbar=None, orient="y", ax=ax)
     ax.axvline(0, color="black", linewidth=0.6)
     ax.set(xlabel="Logit written: for the second answer ← → for the first", ylabel="Layer and head")
+
+
+def lens(table: pd.DataFrame, ax: Axes) -> None:
+    """Draw each answer's log-probability after each layer."""
+    for answer, rows in table.groupby("answer"):
+        name = "first answer" if answer == 0 else f"answer {answer + 1}"
+        ax.plot(rows["layer"], rows["log_prob"], label=name, **series_style(answer))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    ax.set(xlabel="Layer", ylabel="Log-probability at the deciding token (nats)")
+
+
+def patching(table: pd.DataFrame, ax: Axes) -> None:
+    """Draw what each piece recovers: a map of heads, or a line over layers."""
+    label = "Part of the gap recovered"
+    if table["head"].isna().all():
+        ax.plot(table["layer"], table["recovered"], **series_style(0))
+        ax.axhline(0, color="black", linewidth=0.6)
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        ax.set(xlabel="Layer", ylabel=label)
+        return
+    grid = table.pivot(index="layer", columns="head", values="recovered")
+    maps.heads(grid.to_numpy(float), list(grid.index), label, ax, most=table["recovered"].abs().max(), is_signed=True)

@@ -10,32 +10,22 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from attnshare.analysis.display.numbers import cell, short_names
-from attnshare.analysis.findings.phrases import FEWEST_TRIALS_SHOWN, headline
+from attnshare.analysis.display.phrases import FEWEST_TRIALS_SHOWN, headline
 from attnshare.analysis.plots.series import Panel, series_of
 from attnshare.analysis.plots.style import LABELS, PUBLISHED, as_text, curve, length_axis, series_style, y_axis
+from attnshare.analysis.published import published_bins
 from attnshare.analysis.renaming import as_measured
-from attnshare.analysis.statistics.groups import (
-    DESIGN,
-    Labels,
-    describe,
-    groups,
-    has,
-    tabulate,
-    unfixed,
-    untreated,
-    varying,
-)
+from attnshare.analysis.statistics.fits import SHARE_FLOOR, fittable, with_share
+from attnshare.analysis.statistics.groups import DESIGN, Labels, describe, groups, tabulate, unfixed, untreated, varying
 from attnshare.analysis.statistics.intervals import mean, regress
-from attnshare.analysis.tables.fits import SHARE_FLOOR, fittable, with_share
-from attnshare.analysis.tables.published import published_bins
 from attnshare.errors import AttnshareError
+from attnshare.results.column_types import has
 from attnshare.results.completion import UNSPECIFIED
 from attnshare.results.declarations import Declarations
 from attnshare.results.task_designs import PUBLISHED_CONDITION
 
 MOST_POINTS = 3000
 MOST_BINS, FEWEST_IN_BIN = 10, 12
-CHOSEN_HEADS = {"writing": "heads that write most", "attending": "heads that attend most", "random": "random heads"}
 R2_COLUMNS = {"r2_share": "on log(1/share)", "r2_length": "on log length"}
 
 
@@ -91,7 +81,7 @@ def _published_bins(trials: pd.DataFrame, ax: Axes) -> None:
     bins = published_bins(as_measured(trials))
     if len(bins):
         label = f"published bins, of {bins['n'].sum():,} trials"
-        look: dict[str, Any] = series_style(0, "arm") | {
+        look: dict[str, Any] = series_style(0, "variant") | {
             "marker": "s",
             "markersize": 2.2,
             "linewidth": 0.9,
@@ -175,16 +165,3 @@ def _r2_marks(fits: pd.DataFrame, y: int, ax: Axes) -> None:
                 value, low, high = (fits[key + end].iloc[0] for end in ("", "_low", "_high"))
                 errors = [[value - low], [high - value]]
                 ax.errorbar(value, y + 0.34 * number + shift - 0.2, xerr=errors, label=label, capsize=1.5, **style)
-
-
-def written(table: pd.DataFrame, panel: Panel) -> None:
-    """Plot the held-out R² against the number of heads, for each way to choose them, from the `written` table."""
-    ax = panel.ax
-    for number, (chosen_by, name) in enumerate(CHOSEN_HEADS.items()):
-        rows = table[table["chosen_by"] == chosen_by]
-        curve(ax, rows["n_heads"] * 1.08 ** (number - 1), rows, "r2", name, **series_style(number))
-    ax.axhline(table.loc[table["chosen_by"] == "all", "r2"].max(), color="0.4", linestyle="--", label="all heads")
-    counts = table.loc[table["chosen_by"] != "all", "n_heads"].unique()
-    ax.set(xscale="log", xlabel="Heads, chosen in the short prompt", ylabel="Held-out R² of the loss", ylim=(-0.1, 1))
-    ax.set_xticks(counts, map(str, counts))
-    ax.minorticks_off()

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from attnshare.analysis.display.numbers import cell, short_names
 from attnshare.analysis.plots.style import DASHES, as_text, series_style
-from attnshare.analysis.statistics.groups import ARM, DESIGN, Labels, describe, groups, varying
+from attnshare.analysis.statistics.groups import DESIGN, MODEL_VARIANT, Labels, describe, groups, varying
 from attnshare.errors import AttnshareError, suggest
 from attnshare.results.declarations import Declarations
 
@@ -23,7 +23,9 @@ class Panel:
     ax: Axes
     declared: Declarations
     hue: str | None = None  # the column that colour follows
-    arms: Sequence[tuple[str, ...]] = ()  # each model and variant of a set of figures, so that it keeps one colour
+    model_variants: Sequence[
+        tuple[str, ...]
+    ] = ()  # each model and variant of a set of figures, so that it keeps one colour
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def series_of(trials: pd.DataFrame, panel: Panel, apart: Sequence[str] = ("condi
     colour_keys = _colour_keys(differing, panel.hue)
     keys = list(dict.fromkeys([*colour_keys, *differing]))
     # Whether a chat template is used goes with the model, so between models it needs no dashes.
-    ignored = [*colour_keys, "chat_template"] if set(ARM) & set(differing) else colour_keys
+    ignored = [*colour_keys, "chat_template"] if set(MODEL_VARIANT) & set(differing) else colour_keys
     dash_keys = [key for key in keys if key not in ignored]
 
     found = [({"task": group["task"].iloc[0]} | labels, group) for labels, group in groups(trials, keys)]
@@ -62,8 +64,8 @@ def series_of(trials: pd.DataFrame, panel: Panel, apart: Sequence[str] = ("condi
     every = [labels for labels, _ in found]
     colours, dashes = _colours(found, colour_keys, panel), _numbered(every, dash_keys)
     palette = "condition" if colour_keys == ["condition"] else "other"
-    if set(colour_keys) <= set(ARM):
-        palette = "arm"
+    if set(colour_keys) <= set(MODEL_VARIANT):
+        palette = "variant"
     models = short_names(trials["model"].unique())
     return [
         Series(
@@ -81,9 +83,9 @@ def _colour_keys(differing: Sequence[str], hue: str | None) -> list[str]:
 
     Without a hue, conditions come before models, and those before the rest.
     """
-    arms = [key for key in ARM if key in differing]
-    if arms and (hue in ARM or (hue is None and "condition" not in differing)):
-        return arms
+    model_variants = [key for key in MODEL_VARIANT if key in differing]
+    if model_variants and (hue in MODEL_VARIANT or (hue is None and "condition" not in differing)):
+        return model_variants
     return [hue or next(iter(differing), "condition")]
 
 
@@ -97,8 +99,8 @@ def _colours(found: Sequence[tuple[Labels, pd.DataFrame]], keys: list[str], pane
     """Give each series its place in the colour cycle. Conditions keep their declared colours, if those are distinct."""
     every = [labels for labels, _ in found]
     numbers = _numbered(every, keys)
-    if panel.arms and set(keys) <= set(ARM):
-        return [panel.arms.index(tuple(group[ARM].iloc[0])) for _, group in found]
+    if panel.model_variants and set(keys) <= set(MODEL_VARIANT):
+        return [panel.model_variants.index(tuple(group[MODEL_VARIANT].iloc[0])) for _, group in found]
     if keys == ["intervention"]:  # the top heads take the first colour, whichever others are drawn
         return [int(labels["intervention"] != "top_heads") for labels in every]
     if keys != ["condition"]:

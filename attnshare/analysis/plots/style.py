@@ -27,7 +27,7 @@ COLOURS[6:9] = COLOURS[9], "#b5ad1f", "#6a8f3c"  # its pink, grey and yellow are
 COLOURS[9] = "#f08d8d"
 PALETTES = {
     "condition": COLOURS,
-    "arm": sns.color_palette("dark").as_hex(),
+    "variant": sns.color_palette("dark").as_hex(),
     "other": sns.color_palette("deep").as_hex(),
 }
 MARKERS, DASHES = "os^Dvosos^", ["-", "--", "-.", ":"]

@@ -6,16 +6,19 @@ from typing import Any
 import pandas as pd
 
 from attnshare.analysis.statistics.variant_names import natural_order
+from attnshare.results.column import Holds
 from attnshare.results.column_types import WHOLE_NUMBERS, given, has
-from attnshare.results.folder import arm_name
+from attnshare.results.contents import holding, holds
+from attnshare.results.folder import full_name
+from attnshare.results.migrations import EARLIER_WORDS
 from attnshare.results.task_designs import LITERAL
 from attnshare.share import TOP_K
 
 Labels = dict[str, Any]  # a group's value in each of the columns that define it
-ARM = ["model", "variant"]
+MODEL_VARIANT = ["model", "variant"]
 SELECTION = ["top_k", "read_at", "head_set"]  # how the share was taken
 SETUP = ["task", "kind", "needles", "wording", "chat_template", "source", "judge", "evidence", *SELECTION]
-DESIGN = ["task", *ARM, *SETUP[1:]]  # trials that differ in one of these are never pooled
+DESIGN = ["task", *MODEL_VARIANT, *SETUP[1:]]  # trials that differ in one of these are never pooled
 TREATMENT = ["rival_style", "intervention", "target", "dose"]
 
 
@@ -40,9 +43,9 @@ def of_known_questions(trials: pd.DataFrame) -> pd.DataFrame:
 
     `left_out` is the number of the other questions, in each design.
     """
-    if not has(trials, "golds", "correct_short"):
+    if not (holds(trials, Holds.QUESTIONS) and has(trials, "correct_short")):
         return trials.iloc[:0]
-    trials = trials[given(trials, "golds")]
+    trials = trials[holding(trials, Holds.QUESTIONS)]
     is_known = trials["correct_short"].isin([True])
     designs = [trials[key] for key in DESIGN if key in trials]
     left_out = trials["haystack"].mask(is_known).groupby(designs, dropna=False).transform("nunique")
@@ -100,7 +103,7 @@ def design_words(row: Mapping[str, Any]) -> list[str]:
     labels = {key: _label(key, row[key]) for key in DESIGN if key in row}
     words = []
     if labels.get("model"):
-        words.append(arm_name(str(labels["model"]), labels.get("variant")))
+        words.append(full_name(str(labels["model"]), labels.get("variant")))
     if labels.get("kind") not in (None, LITERAL):
         words.append(f"kind {labels['kind']}")
     if (labels.get("needles") or 1) > 1:
@@ -113,7 +116,7 @@ def design_words(row: Mapping[str, Any]) -> list[str]:
         words.append(f"{labels['source']} distractors")
     elif labels.get("source") not in (None, "given", "generated"):
         words.append(str(labels["source"]))
-    if labels.get("judge") in ("words", "first-line words"):
+    if labels.get("judge") in ("words", EARLIER_WORDS):
         words.append(f"judged by {labels['judge']}")
     elif labels.get("judge") not in (None, "meaning"):
         words.append("judged by the " + str(labels["judge"]).replace("published", "published rule"))
@@ -126,3 +129,16 @@ def design_words(row: Mapping[str, Any]) -> list[str]:
     if labels.get("read_at") == "answer":
         words.append("read at the deciding token")
     return words
+
+
+def common_design(trials: pd.DataFrame) -> Labels:
+    """Give the part of the design that all these trials share."""
+    differing = varying(trials, DESIGN)
+    return {key: trials[key].iloc[0] for key in DESIGN if key in trials and key not in differing}
+
+
+def rows_with(table: pd.DataFrame, labels: Labels) -> pd.DataFrame:
+    for key, value in labels.items():
+        if key in table:
+            table = table[table[key].isna() if value is None else table[key] == value]
+    return table

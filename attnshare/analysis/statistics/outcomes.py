@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from attnshare.analysis.statistics.groups import Labels, has
+from attnshare.analysis.statistics.groups import Labels
 from attnshare.analysis.statistics.intervals import mean, rate, rate_change
+from attnshare.results.column_types import has
 
 
 def outcomes(trials: pd.DataFrame) -> Labels:
@@ -28,12 +29,15 @@ def outcomes(trials: pd.DataFrame) -> Labels:
 def changes(trials: pd.DataFrame, reference: pd.DataFrame, on: Sequence[str], suffix: str) -> Labels:
     """Give each outcome's mean difference from the same trials in `reference`. Trials are paired `on` these columns."""
     keys = [key for key in on if key in trials]
-    kept = keys + [column for column in ("correct", "loss", "share", "lp_long") if column in trials]
+    kept = keys + [column for column in ("correct", "loss", "share", "lp_long", "scored_sha256") if column in trials]
     pairs = trials[kept].merge(reference[kept], on=keys, suffixes=("", "_reference"))
     row: Labels = {}
     for column in ("correct", "loss", "share", "lp_long"):
         if has(pairs, column, f"{column}_reference"):
             difference = pairs[column].astype(float) - pairs[f"{column}_reference"].astype(float)
+            if column == "lp_long" and has(pairs, "scored_sha256"):  # two models may each be scored in its own words
+                ours, theirs = pairs["scored_sha256"], pairs["scored_sha256_reference"]
+                difference = difference.mask(ours.notna() & theirs.notna() & (ours != theirs))
             if column == "correct":
                 row |= rate_change(f"accuracy_{suffix}", difference, pairs["haystack"])
             else:

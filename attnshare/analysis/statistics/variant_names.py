@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from attnshare.results.folder import BASE
+from attnshare.defaults import BASE
 
 NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-?\d+)?)(?:([kKMBT])(?![a-zA-Z]))?")
 FACTORS = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "T": 1e12}

@@ -5,14 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from attnshare.question import Question
-from attnshare.results.columns import LABEL_PREFIX, RESERVED
+from attnshare.results.columns import LABEL_PREFIX, is_taken
 
 LARGEST_EXACT = 2**53  # a larger whole number would be rounded in a column of floats
-
-
-def is_taken(name: str, columns: Collection[str]) -> bool:
-    """Tell whether a label's name is that of one of these columns, or of one that the analysis reads."""
-    return name in columns or name in RESERVED or name.startswith("share")
 
 
 def with_typed_labels(questions: Sequence[Question], columns: Collection[str]) -> list[Question]:

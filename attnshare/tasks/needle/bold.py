@@ -6,14 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Prompt, Reading
+from attnshare.prompt import Prompt
+from attnshare.reading import Reading
 
 # A model that gives the bold answer less than this in the short prompt is scored on the plain one, as in the study.
 LEAST_BOLD_PROBABILITY = 0.05
 
 
 def with_bold_answers(tokenizer: PromptTokenizer, prompt: Prompt) -> Prompt:
-    """Follow a prompt's answers with each of them in bold, if the window has room."""
+    """Also accept each answer in bold, since chat models often write it so. The window must have room for that."""
     bold = []
     for answer in prompt.answers:
         _, *pieces = tokenizer.token_texts(prompt.ids[-1:] + answer)
@@ -37,4 +38,7 @@ def _joined(reading: Reading, n_answers: int, counts_bold: bool) -> Reading:
     plain, bold = np.reshape(reading.log_probs, (2, n_answers))
     log_probs = np.logaddexp(plain, bold) if counts_bold else plain
     top1 = tuple(any(reading.top1[answer::n_answers]) for answer in range(n_answers))
-    return replace(reading, log_probs=tuple(log_probs.tolist()), top1=top1)
+    compression = reading.compression
+    if compression and compression.restored:
+        compression = replace(compression, restored=_joined(compression.restored, n_answers, counts_bold))
+    return replace(reading, log_probs=tuple(log_probs.tolist()), top1=top1, compression=compression)

@@ -20,7 +20,7 @@ from jaxtyping import Int
 from attnshare.errors import AttnshareError
 from attnshare.model.thinking import places_of_code, with_thought
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import SINK, Ids, Prompt, span_of
+from attnshare.prompt import SINK, Ids, Prompt, Reads, span_of
 from attnshare.tasks.needle.filler import Filler, draw_key, draw_value, neutral_filler, record_filler
 from attnshare.tasks.needle.recipe import MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
 from attnshare.tasks.needle.wording import NeedleWording
@@ -181,16 +181,21 @@ class Haystack:
     def question(self, index: int) -> tuple[Ids, tuple[Ids, ...]]:
         """Tokenize the question about a needle, and each answer: the needle's value, then each planted rival's."""
         if index not in self._questions:
-            fact = self.facts[index]
-            asked, lead_in = self.question_words(index)
-            values = [str(fact.value)]
-            if self.recipe.n_planted:
-                values += map(str, self.rival_values[index])
-            gap = None if self.chat and not lead_in else self.wording.gap(fact.key, lead_in or asked)
-            ids, answers = self.tokenizer.ending(asked, self.chat, values, lead_in, gap)
-            self.tokenizer.require_known(answers[0], values[0])
-            self._questions[index] = ids, answers
+            self._questions[index] = self._tokenized(index, self.rival_values[index] if self.recipe.n_planted else ())
         return self._questions[index]
+
+    def answers_with_rivals(self, index: int) -> tuple[Ids, ...]:
+        """Tokenize the needle's value, and then that of each rival, whether or not it was planted."""
+        return self._tokenized(index, self.rival_values[index])[1]
+
+    def _tokenized(self, index: int, rival_values: Sequence[int]) -> tuple[Ids, tuple[Ids, ...]]:
+        fact = self.facts[index]
+        asked, lead_in = self.question_words(index)
+        values = list(map(str, [fact.value, *rival_values]))
+        gap = None if self.chat and not lead_in else self.wording.gap(fact.key, lead_in or asked)
+        ids, answers = self.tokenizer.ending(asked, self.chat, values, lead_in, gap)
+        self.tokenizer.require_known(answers[0], values[0])
+        return ids, answers
 
     def columns(self, index: int) -> Row:
         """Give the columns that describe one needle."""
@@ -204,7 +209,8 @@ class Haystack:
         }
 
     def long(self, index: int) -> Prompt:
-        return self._prompt(f"needle {index}", self.body, index, self.question(index)[1], self.recipe.length)
+        prompt = self._prompt(f"needle {index}", self.body, index, self.question(index)[1], self.recipe.length)
+        return prompt.with_changes(context_end=context_end(prompt))
 
     def short(self, index: int) -> Prompt:
         """Build a needle's prompt without filler. Of many needles, only a few stay as its distractors."""
@@ -232,10 +238,15 @@ class Haystack:
             spans=spans | SINK,
             masked=spans.get("filler", ()) if self.recipe.condition == "masked" else (),
             answers=answers,
-            deciding=self.tokenizer.deciding(answers[0]),
             nominal_length=length,
+            reads=Reads(deciding=self.tokenizer.deciding(answers[0])),
         )
         return with_thought(self.tokenizer, prompt, [str(self.facts[index].value)], places_of_code)
+
+
+def context_end(prompt: Prompt) -> int:
+    """Find the first token of a needle prompt's question. Every token of its haystack lies in some span."""
+    return min(max(part.stop for span in prompt.spans.values() for part in span), len(prompt.ids) - 1)
 
 
 def _tokens(ids: Ids, role: int, rival_of: int = NOBODY) -> Body:

@@ -43,7 +43,6 @@ class Kind:
     record: str  # the statement that gives the answer; look-alikes and rivals are worded the same
     earlier_statements: Callable[["Kind", Riddle], list[Statement]] = lambda kind, riddle: []
     depths: tuple[float, float] = (0.1, 0.9)
-    is_ordered: bool = False  # the last value is the right one, so a rival must come before the needle
 
     def stated(self, riddle: Riddle, value: str) -> str:
         return self.record.format(
@@ -95,7 +94,6 @@ KINDS = {
         record="\nUser: Set the secret code of the {subject} to {value}.\nAssistant: Done.",
         earlier_statements=_earlier_settings,
         depths=(0.3, 0.9),
-        is_ordered=True,
     ),
 }
 MOST_RIDDLES = 24  # in one haystack; the other subjects and names are left for its look-alikes

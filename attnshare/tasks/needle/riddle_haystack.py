@@ -13,10 +13,12 @@ import numpy as np
 from attnshare.errors import AttnshareError
 from attnshare.model.thinking import places_of_code, with_thought
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import SINK, Prompt, Span
+from attnshare.prompt import SINK, Ids, Prompt, Reads, Span
 from attnshare.question import SLOT
+from attnshare.results.task_designs import ORDERED_KINDS
 from attnshare.tasks.filler_slots import PADDING, filled, filled_within, pieces_for
 from attnshare.tasks.needle.filler import neutral_pieces
+from attnshare.tasks.needle.haystack import context_end
 from attnshare.tasks.needle.kinds import KINDS, Riddle, Statement
 from attnshare.tasks.needle.links import NAMES
 from attnshare.tasks.needle.recipe import NEUTRAL, Recipe
@@ -53,7 +55,7 @@ class RiddleHaystack:
         kind, rng = self.kind, np.random.default_rng(self.recipe.seed)
         count = self.recipe.needles if self.recipe.needles > 1 else 1 + int(rng.integers(1, 5))
         subjects, helpers = _distinct(rng, kind.subjects, count), _distinct(rng, NAMES, count)
-        values = _distinct(rng, kind.answers, 3 * count if kind.is_ordered else count)
+        values = _distinct(rng, kind.answers, 3 * count if self.recipe.kind in ORDERED_KINDS else count)
         riddles = []
         for index in range(count):
             earlier = values[count + index :: count][: int(rng.integers(1, 3))]
@@ -86,7 +88,7 @@ class RiddleHaystack:
         for index, riddle in enumerate(self.riddles[: self.recipe.needles]):
             count = 1 if self.recipe.n_planted else rng.binomial(len(self.pieces), 1 / len(self.kind.subjects))
             for value in (values[i] for i in rng.integers(len(values), size=count)):
-                depth = rng.uniform(0, riddle.depth if self.kind.is_ordered else 1)
+                depth = rng.uniform(0, riddle.depth if self.recipe.kind in ORDERED_KINDS else 1)
                 yield index, Statement(self.kind.stated(riddle, value), depth, "rivals", value)
 
     def rival_values(self, index: int) -> list[str]:
@@ -106,9 +108,13 @@ class RiddleHaystack:
         answers = [self.riddles[index].answer]
         if self.recipe.n_planted:
             answers += self.rival_values(index)
-        return self._prompt(
-            f"needle {index}", self._text(index, self.in_long, self.pieces), answers, self.recipe.length
-        )
+        text = self._text(index, self.in_long, self.pieces)
+        prompt = self._prompt(f"needle {index}", text, answers, self.recipe.length)
+        return prompt.with_changes(context_end=context_end(prompt))
+
+    def answers_with_rivals(self, index: int) -> tuple[Ids, ...]:
+        answers = [self.riddles[index].answer, *self.rival_values(index)]
+        return self._prompt("", self._text(index, self.in_short, []), answers, 0).answers
 
     def short(self, index: int) -> Prompt:
         text = self._text(index, self.in_short, [])
@@ -152,8 +158,8 @@ class RiddleHaystack:
             spans=tokens.spans | SINK,
             masked=masked,
             answers=tokens.answers,
-            deciding=self.tokenizer.deciding(tokens.answers[0]),
             nominal_length=length,
+            reads=Reads(deciding=self.tokenizer.deciding(tokens.answers[0])),
         )
         return with_thought(self.tokenizer, prompt, answers[:1], places_of_code)
 

@@ -7,13 +7,12 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import pyarrow as pa
 from pydantic import AfterValidator, Field, PlainSerializer, ValidationInfo, model_validator
 
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.readers.files import read_text
 from attnshare.readers.templates import FILE_NAME
-from attnshare.results.columns import REAL, TEXT, WHOLE
+from attnshare.results.column import Holds
 from attnshare.results.task_designs import KIND_NAMES, LITERAL, NEEDLE_CONDITIONS
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
 from attnshare.tasks.needle.recipe import CONDITION_NAMES, MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
@@ -47,14 +46,7 @@ Rivals = Annotated[Whole, Field(le=1000)]
 
 class Needle(NeedleWording, Task):
     name = "needle"
-    columns = {
-        **dict.fromkeys(["filler", "key", "value", "wording", "rival_style", "prefers", "intervention"], TEXT),
-        **dict.fromkeys(["seed", "length", "distractors", "needles", "needle_index", "needle_start", "rivals"], WHOLE),
-        **dict.fromkeys(["depth", "dose", "lp_rival", "share_rivals", "share_distractors", "share_filler"], REAL),
-        "target": TEXT,
-        "kind": TEXT,
-        "share_golds": pa.list_(REAL),
-    }
+    holds = (Holds.NEEDLES,)
     identity = ("length", "needles", "needle_index", "rival_style", "intervention", "target", "dose")
     axes = ("length",)
     known_conditions = NEEDLE_CONDITIONS

@@ -10,13 +10,14 @@ from attnshare.errors import AttnshareError
 from attnshare.judging.thoughts import settled_outcome
 from attnshare.model.attributing import at_deciding_token
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Edit, Prompt, Reading
+from attnshare.prompt import Edit, Prompt, Spans
+from attnshare.reading import Read, Reading
 from attnshare.results.folder import WRITTEN, mass_column
 from attnshare.results.task_designs import LITERAL
 from attnshare.share import TOP_K
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.needle.bold import in_either_form, with_bold_answers
-from attnshare.tasks.needle.haystack import Haystack
+from attnshare.tasks.needle.haystack import Haystack, context_end
 from attnshare.tasks.needle.recipe import Recipe
 from attnshare.tasks.needle.riddle_haystack import HOP, RiddleHaystack
 from attnshare.tasks.needle.wording import NeedleWording
@@ -72,7 +73,26 @@ class NeedleTrial:
         if steering.intervention == "random_heads":
             rng = np.random.default_rng([self.haystack.recipe.seed, 6, self.index])
             heads = tuple(others[i] for i in rng.choice(len(others), TOP_K, replace=False))
-        return replace(self.long, edits=(Edit(heads, steering.target, steering.dose),))
+        return self.long.with_changes(edits=(Edit(heads, steering.target, steering.dose),))
+
+    def prompts(self, read: Read) -> dict[str, Prompt]:
+        """Give the long, the short and the masked prompt, each with its question as a span.
+
+        Their answers are the needle's value, and then that of the rival which the long prompt makes likeliest.
+        """
+        answers = self.haystack.answers_with_rivals(self.index)
+        if len(answers) > 2:
+            (reading,) = read([replace(self.long, answers=answers).with_changes(context_end=None)])
+            answers = answers[0], answers[1 + int(np.argmax(reading.log_probs[1:]))]
+
+        def finished(prompt: Prompt) -> Prompt:
+            start, thinking = context_end(prompt), prompt.decoding.thinking
+            question = range(start, thinking.place if thinking else len(prompt.ids))
+            spans = Spans(prompt.spans, question=(question,))
+            return replace(prompt, spans=spans, answers=answers).with_changes(context_end=start)
+
+        masked = replace(self.long, masked=self.long.spans.get("filler", ()))
+        return {"long": finished(self.long), "short": finished(self.short), "masked": finished(masked)}
 
     def row(self, short: Reading, long: Reading) -> Row:
         haystack, recipe = self.haystack, self.haystack.recipe
@@ -136,7 +156,7 @@ def _to_attribute(prompt: Prompt, reading: Reading) -> Prompt:
     """Set the needle's value against the likeliest other token, where the answer is decided."""
     prompt = reading.thought.written if reading.thought else prompt
     spans = {name: prompt.spans[name] for name in TARGETS if name in prompt.spans}
-    return at_deciding_token(replace(prompt, answers=prompt.answers[:1], spans=spans), prompt.deciding or 0)
+    return at_deciding_token(replace(prompt, answers=prompt.answers[:1], spans=spans), prompt.reads.deciding or 0)
 
 
 def _add_written(rows: Sequence[Row], prompts: Sequence[Prompt], read: Reader) -> None:

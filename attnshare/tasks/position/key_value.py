@@ -17,7 +17,7 @@ from attnshare.questions.style import Style
 from attnshare.readers.data.rows import Row
 from attnshare.share import SELECTION_DISTRACTORS
 from attnshare.tasks.position.task import PositionTask
-from attnshare.tasks.question_task import Posed
+from attnshare.tasks.question_task import UnitQuestion
 from attnshare.tasks.settings import Count, InputData, Several, validate
 from attnshare.tasks.task import Unit, first, haystack_number
 
@@ -59,7 +59,7 @@ class KeyValue(PositionTask):
                 questions = first(self.data.read({}, self._read), self.trials, self.data)
             seeds = [haystack_number(question.text) for question in questions]
         return [
-            self.unit(index, Posed(question, seed, seed), characters_a_token=1.7)
+            self.unit(index, UnitQuestion(question, seed, seed), characters_a_token=1.7)
             for index, (question, seed) in enumerate(zip(questions, seeds, strict=True))
         ]
 

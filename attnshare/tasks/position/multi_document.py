@@ -24,7 +24,7 @@ from attnshare.readers.data.source import answerable
 from attnshare.results.task_designs import CLOSED_BOOK
 from attnshare.share import SELECTION_DISTRACTORS
 from attnshare.tasks.position.task import PositionTask, listed
-from attnshare.tasks.question_task import PADDING_ORDER, SHUFFLE, Posed, haystack_numbers, seed_of
+from attnshare.tasks.question_task import PADDING_ORDER, SHUFFLE, UnitQuestion, haystack_numbers, seed_of
 from attnshare.tasks.settings import Count, Fields, InputData, Several, choice
 from attnshare.tasks.task import Unit, first
 
@@ -75,8 +75,8 @@ class MultiDocument(PositionTask):
         pool = None if source == "given" else Pool(dict.fromkeys(passages))
         units = []
         for index, (row, haystack) in enumerate(zip(chosen, haystack_numbers(chosen, rows), strict=True)):
-            if posed := self._posed(row, haystack, source, pool):
-                units.append(self.unit(index, posed, characters_a_token=4.0))
+            if item := self._posed(row, haystack, source, pool):
+                units.append(self.unit(index, item, characters_a_token=4.0))
         return units
 
     def _wanted(self, rows: list[Question]) -> list[Question]:
@@ -99,7 +99,7 @@ class MultiDocument(PositionTask):
             )
         return replace(marked[0], role="gold") if marked else None
 
-    def _posed(self, row: Question, haystack: int, source: str, pool: Pool | None) -> Posed | None:
+    def _posed(self, row: Question, haystack: int, source: str, pool: Pool | None) -> UnitQuestion | None:
         """Choose a row's distractors, from its own passages or from the pool. Return None if it must be left out.
 
         `others` is a retriever's list, with or without the gold.
@@ -125,21 +125,21 @@ class MultiDocument(PositionTask):
             retrieved[copies[0]] = gold
         labels = {"source": f"{source}, shuffled" if self.shuffle else source}
         question = replace(row, documents=(gold, *others) if gold else others, labels=labels)
-        return Posed(question, haystack, seed, tuple(retrieved))
+        return UnitQuestion(question, haystack, seed, tuple(retrieved))
 
-    def others_at(self, posed: Posed, size: int) -> Sequence[Document]:
-        others = super().others_at(posed, size)
+    def others_at(self, item: UnitQuestion, size: int) -> Sequence[Document]:
+        others = super().others_at(item, size)
         if not self.shuffle:
             return others
-        return [others[i] for i in np.random.default_rng([self.seed, posed.seed, SHUFFLE]).permutation(size - 1)]
+        return [others[i] for i in np.random.default_rng([self.seed, item.seed, SHUFFLE]).permutation(size - 1)]
 
-    def lists(self, posed: Posed) -> list[Question]:
-        question = posed.question
+    def lists(self, item: UnitQuestion) -> list[Question]:
+        question = item.question
         versions = [listed(question, CLOSED_BOOK.name, [])]
         if not self.retrieved:
-            return versions + super().lists(posed)
+            return versions + super().lists(item)
         for size in self.sizes:
-            passages = posed.others[:size]
+            passages = item.others[:size]
             recall = any(passage.is_gold or holds_answer(passage, question.answers) for passage in passages)
             versions.append(listed(question, "retrieved", passages).with_labels(recall=recall))
         return versions

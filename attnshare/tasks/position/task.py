@@ -7,9 +7,10 @@ from pydantic import Discriminator, Tag, model_validator
 
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question
-from attnshare.results.columns import FLAG, TEXT, WHOLE
+from attnshare.questions.prompts import SHORT_PROMPT
+from attnshare.results.column import Holds
 from attnshare.results.task_designs import ORACLE, POSITION_CONDITIONS
-from attnshare.tasks.question_task import Posed, QuestionTask
+from attnshare.tasks.question_task import QuestionTask, UnitQuestion
 from attnshare.tasks.settings import Count, Several, Whole, choice
 from attnshare.tasks.task import Unit
 
@@ -24,7 +25,7 @@ Positions = Annotated[
 class PositionTask(QuestionTask):
     """The question of a unit has its gold item and then the others. Its label `source` says where those come from."""
 
-    columns = QuestionTask.columns | {"size": WHOLE, "position": WHOLE, "recall": FLAG, "source": TEXT}
+    holds = (Holds.POSITIONS,)
     identity = ("source", "size", "position", "question")
     known_conditions = POSITION_CONDITIONS
     axes = ("size", "position")
@@ -56,36 +57,36 @@ class PositionTask(QuestionTask):
         listed = self.positions[size] if isinstance(self.positions, dict) else self.positions
         return [position for position in listed if position < size]
 
-    def others_at(self, posed: Posed, size: int) -> Sequence[Document]:
+    def others_at(self, item: UnitQuestion, size: int) -> Sequence[Document]:
         """Choose the items that stand beside the gold in a list of this size."""
-        return _others(posed.question)[: size - 1]
+        return _others(item.question)[: size - 1]
 
-    def lists(self, posed: Posed) -> list[Question]:
+    def lists(self, item: UnitQuestion) -> list[Question]:
         """List the versions of a question, each of which is a trial."""
-        question, gold = posed.question, posed.question.golds
+        question, gold = item.question, item.question.golds
         versions = [listed(question, ORACLE.name, gold)]
         for condition in self.conditions:
             for size in self.sizes:
-                others = self.others_at(posed, size)
+                others = self.others_at(item, size)
                 for position in self.positions_at(size):
                     versions.append(listed(question, condition, [*others[:position], *gold, *others[position:]]))
         return versions
 
-    def unit(self, index: int, posed: Posed, characters_a_token: float) -> Unit:
+    def unit(self, index: int, item: UnitQuestion, characters_a_token: float) -> Unit:
         sizes = []
-        for version in self.lists(posed):
+        for version in self.lists(item):
             characters = sum(HEADER_CHARACTERS + len(item.title) + len(item.text) for item in version.documents)
             sizes.append(int((FRAME_CHARACTERS + characters) / characters_a_token))
-        return Unit(0, index, len(sizes), sum(sizes), posed, per_group=2, length=max(sizes))
+        return Unit(0, index, len(sizes), sum(sizes), item, per_group=2, length=max(sizes))
 
-    def in_each_condition(self, tokenizer: PromptTokenizer, posed: Posed) -> list[Question]:
-        return self.lists(posed)
+    def in_each_condition(self, tokenizer: PromptTokenizer, item: UnitQuestion) -> list[Question]:
+        return self.lists(item)
 
-    def short_versions(self, tokenizer: PromptTokenizer, posed: Posed) -> tuple[Question, Question] | None:
-        question = posed.question.with_labels(condition="short prompt")
+    def short_versions(self, tokenizer: PromptTokenizer, item: UnitQuestion) -> tuple[Question, Question] | None:
+        question = item.question.with_labels(condition=SHORT_PROMPT)
         if not question.golds:  # a retriever has found nothing with an answer
             return None
-        return question.with_documents(question.golds), self.among_distractors(posed, question, _others(question))
+        return question.with_documents(question.golds), self.among_distractors(item, question, _others(question))
 
 
 def _others(question: Question) -> list[Document]:

@@ -53,14 +53,16 @@ def test_a_wrong_name_or_width_is_refused(cli, flags, message):
 
 
 def test_conditions_models_and_predictors_never_share_a_colour():
-    assert len({*COLOURS, *PALETTES["arm"], *PALETTES["other"]}) == len(COLOURS + PALETTES["arm"] + PALETTES["other"])
+    assert len({*COLOURS, *PALETTES["variant"], *PALETTES["other"]}) == len(
+        COLOURS + PALETTES["variant"] + PALETTES["other"]
+    )
     assert max(condition.colour or 0 for task in TASKS.values() for condition in task.known_conditions) < len(COLOURS)
     figures = Results([simulated(), simulated(1).assign(model="n")]).figures
 
     def colours(name):
         return {to_hex(bars[0].get_color()) for bars in figures[name].figure.axes[0].containers}
 
-    assert colours("accuracy_by_length") == set(PALETTES["arm"][:2]) and colours("r2_by_model") == set(
+    assert colours("accuracy_by_length") == set(PALETTES["variant"][:2]) and colours("r2_by_model") == set(
         PALETTES["other"][:2]
     )
 

@@ -5,8 +5,8 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import attnshare
+from attnshare.analysis.statistics.fits import predictor
 from attnshare.analysis.statistics.intervals import rate, regress
-from attnshare.analysis.tables.fits import predictor
 from tests.samples import simulated
 
 FORMULAS = {

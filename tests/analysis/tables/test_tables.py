@@ -8,9 +8,10 @@ from scipy import stats
 
 import attnshare
 from attnshare.analysis.analysis import Results
-from attnshare.analysis.findings.catalogue import findings
 from attnshare.analysis.statistics.intervals import auroc, rate_change
-from attnshare.analysis.tables import positions as position_tables
+from attnshare.analysis.topics import positions as position_tables
+from attnshare.analysis.topics.catalogue import findings
+from attnshare.analysis.topics.positions import effect_remaining, gap_test
 from attnshare.results.task_designs import NEEDLE_CONDITIONS as CONDITIONS
 from tests.samples import DATA, simulated
 
@@ -76,7 +77,7 @@ def test_the_gap_test_rejects_few_flat_curves_and_finds_a_real_dip(monkeypatch):
     rng = np.random.default_rng(0)
 
     def p(dip):
-        return position_tables.gap_test(rng.normal(0, 3, (40, 1)) + rng.normal([0, 0, dip, 0, 0], 1, (40, 5)))[1]
+        return gap_test(rng.normal(0, 3, (40, 1)) + rng.normal([0, 0, dip, 0, 0], 1, (40, 5)))[1]
 
     assert 0.015 < np.mean([p(0) <= 0.05 for _ in range(200)]) < 0.09
     assert p(-1.5) == 0.01
@@ -87,7 +88,7 @@ def test_the_remaining_effect_equals_a_regression_with_an_effect_for_each_questi
     rng, u = np.random.default_rng(0), np.array([0, 1, 0.3])
     x = rng.normal(u, 1, (150, 3))
     loss = 2 * x + direct * u + rng.normal(0, 2, (150, 1)) + rng.normal(0, 0.5, x.shape)
-    found = position_tables.effect_remaining(loss, x)
+    found = effect_remaining(loss, x)
     long = pd.DataFrame({"loss": loss.ravel(), "x": x.ravel(), "q": np.arange(450) // 3, "p": np.arange(450) % 3})
     raw, adjusted = (smf.ols(f"loss ~ C(q) + C(p){more}", long).fit().params for more in ("", " + x"))
     a, b = (np.array([0, *params.filter(like="C(p)")]) for params in (raw, adjusted))

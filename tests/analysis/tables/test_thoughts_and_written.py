@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import attnshare
+from attnshare.analysis.published import published
 from attnshare.analysis.statistics.held_out import held_out_r2, line, softplus
-from attnshare.analysis.tables.published import published
 
 
 def thinking_trials(n=60):

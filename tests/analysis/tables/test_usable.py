@@ -4,9 +4,9 @@ import pytest
 from scipy import optimize, special, stats
 
 import attnshare
-from attnshare.analysis.findings.catalogue import findings
 from attnshare.analysis.statistics.falling_curve import fit_falling_curve
 from attnshare.analysis.statistics.held_out import held_out_r2
+from attnshare.analysis.topics.catalogue import findings
 from tests.analysis.tables.test_tables import profile
 from tests.samples import DATA
 

@@ -94,7 +94,9 @@ def test_logged_replies_are_judged_and_traced_and_nothing_is_decoded(model, monk
         False,
         False,
     ]
-    assert all(prompt.forced for prompt in asked if prompt.decode) and "fails_alone" not in set(trials["diagnosis"])
+    assert all(prompt.decoding.forced for prompt in asked if prompt.decoding.most_tokens) and "fails_alone" not in set(
+        trials["diagnosis"]
+    )
     assert list(trials["sentences"][1]) == ["Bram did.", "He is old."]
     assert "only stands in" in repr(attnshare.summarize(trials))
     with pytest.raises(AttnshareError, match="cannot be compared with logged"):

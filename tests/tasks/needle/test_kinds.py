@@ -136,8 +136,8 @@ def test_a_model_that_was_run_before_kinds_existed_resumes_after_another_has_gai
     settings = {"lengths": [60], "conditions": ["neutral"], "trials": 4, "out": tmp_path}
     old = attnshare.probe(folder, variant="old", **settings)
     record = json.loads((tmp_path / "run.json").read_text())
-    for arm in record["models"].values():
-        del arm["counts"]["kind"]
+    for model_variant in record["models"].values():
+        del model_variant["counts"]["kind"]
     (tmp_path / "run.json").write_text(json.dumps(record))
     attnshare.probe(folder, variant="new", kind=["literal", "latent"], **settings)
     resumed = attnshare.probe(folder, variant="old", **settings).query("variant == 'old'")

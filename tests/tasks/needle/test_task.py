@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from attnshare.errors import AttnshareError
-from attnshare.prompt import Reading
+from attnshare.reading import Reading
 from attnshare.tasks.needle.task import Needle
 from attnshare.tasks.settings import validate
 from tests.models import eager
@@ -37,7 +37,7 @@ def test_steering_uses_the_top_heads_and_its_control_uses_eight_others(tokenizer
     edits = []
 
     def read(prompts):
-        edits.extend(edit for prompt in prompts for edit in prompt.edits)
+        edits.extend(edit for prompt in prompts for edit in prompt.changes.edits)
         return engine.read(prompts)
 
     rows = measure(tokenizer, read, lengths=[60], trials=1, doses=[-math.inf, 0, 3]).set_index(["intervention", "dose"])

@@ -1,1 +1,0 @@
-"""Say in sentences what the tables show. Each module reads the tables of the module of its name in `tables`."""

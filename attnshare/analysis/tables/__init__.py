@@ -1,1 +1,0 @@
-"""Each module makes a few of the tables that `summarize` returns."""
