@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from attnshare.api.lens import share_from_cache
     from attnshare.api.measure import check, probe, profile, run
     from attnshare.api.replay import replay, trial_prompts
+    from attnshare.api.status import status
     from attnshare.model.model import Model
+
+__version__ = "1.0.0"
+
 
 __all__ = [
     "AttnshareError",
@@ -41,6 +45,7 @@ __all__ = [
     "report",
     "run",
     "share_from_cache",
+    "status",
     "summarize",
     "trial_prompts",
 ]
@@ -53,6 +58,7 @@ _MODULE_OF = {
     "compare": "api.compare",
     "inspect": "api.inspect",
     "judge": "api.judge",
+    "status": "api.status",
     "heads": "api.heads",
     "replay": "api.replay",
     "trial_prompts": "api.replay",

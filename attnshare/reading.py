@@ -91,6 +91,7 @@ class Reading:
     steps: Steps | None = None  # only if the prompt has watched heads
     thought: Thought | None = None  # with one, all the rest was read after it
     compression: Compression | None = None
+    preferred: Ids = ()  # if the first answer is not the model's own, that one up to its first other token
 
     def top_heads(self, span: str, k: int = TOP_K) -> list[Head]:
         """Return the k (layer, head) pairs that put the most attention on a span, best first."""

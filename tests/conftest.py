@@ -1,7 +1,5 @@
 import os
 
-from attnshare.judging.helper_models import MEANING
-
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 from functools import cache
@@ -16,7 +14,9 @@ from attnshare.defaults import MODEL
 from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
 from attnshare.judging import helper_models
+from attnshare.judging.helper_models import MEANING
 from attnshare.model.tokenizer import PromptTokenizer
+from tests.browser import visit  # noqa: F401
 from tests.models import tiny, tiny_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

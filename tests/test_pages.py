@@ -1,18 +1,18 @@
 """The pages and the view of a reply, in a real browser."""
 
-import shutil
+import json
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import attnshare
 from attnshare.inspection import conflicts
 from attnshare.pages.view import reply_view
+from tests.browser import MARKUP, assert_fits_a_phone_in_the_dark
 from tests.samples import simulated
-
-MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
 
 
 def shaded(view):
@@ -21,40 +21,54 @@ def shaded(view):
     )
 
 
-@pytest.fixture
-def visit():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        page, requests = playwright.chromium.launch(executable_path=chromium).new_page(), []
-        page.on("request", lambda request: requests.append(request.url))
-
-        def open_page(path):
-            page.on("pageerror", lambda error: pytest.fail(str(error)))
-            page.goto(path.as_uri())
-            if page.locator("#explorer").count():
-                page.wait_for_selector("#rows tbody tr")
-            assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-            assert page.title().startswith("attnshare") and MARKUP in page.inner_text("body")
-            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-            return page
-
-        yield open_page
-
-
-def test_the_report_has_findings_first_and_its_figures_inside(tmp_path, visit):
-    page = visit(attnshare.report(simulated().assign(model=MARKUP), out=tmp_path / "report.html"))
-    assert page.locator("h2").all_inner_texts() == [
-        "Findings",
-        "Trials",
-        "Terms",
-        "Figures",
-        "Fits and tables",
-        "Record",
-    ]
+def test_the_reports_first_screen_has_a_line_for_each_model_and_folds_the_rest(tmp_path, visit):
+    models = [MARKUP, "one/model", "another/model"]
+    trials = pd.concat([simulated().assign(model=model) for model in models])
+    page = visit(attnshare.report(trials, out=tmp_path / "report.html"))
+    lines = page.locator("#headlines p").all()
+    assert sorted(line.inner_text().rpartition(": with")[0] for line in lines) == sorted(models)
+    assert all(line.bounding_box()["y"] < 600 for line in lines)
+    assert page.locator("table:visible").count() == 1 and page.locator("img:visible").count() == 1
+    assert "competing" in page.locator("dt").all_text_contents()
+    assert_fits_a_phone_in_the_dark(page)
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 4 == page.locator("figcaption").count() and min(widths) > 500
-    assert "competing" in page.locator("dt").all_inner_texts()
+    assert len(widths) == page.locator("figcaption").count() > 3
+
+
+def test_a_needle_trial_shows_what_the_model_preferred_and_a_command_that_replays_it(folder, cli, visit):
+    trials = attnshare.probe(folder, lengths=[64], conditions=["neutral"], trials=4, needles=2, out="my run")
+    page = visit(attnshare.report("my run", out="report.html"))
+    page.get_by_role("button", name="Open").first.click()
+    page.reload()
+    page.wait_for_selector("dialog[open]")
+    worst = trials.loc[trials["loss"].idxmax()]
+    facts = dict(zip(*(page.locator(f"#facts {tag}").all_inner_texts() for tag in ("dt", "dd")), strict=True))
+    assert (facts["expected"], facts["the model preferred"]) == (str(worst["value"]), worst["preferred"])
+    page.get_by_role("button", name="Copy").click()
+    _, *arguments = shlex.split(page.evaluate("getSelection().toString()"))
+    replayed = json.loads(cli(*arguments)[1])
+    assert replayed["loss"] == pytest.approx(worst["loss"], abs=1e-4)
+
+
+def test_failures_are_the_users_own_and_the_plot_says_what_it_leaves_out(folder, visit):
+    documents = ["Bo sold it.", "It rains.", {"text": "Ada built it.", "is_gold": True}]
+    rows = [{"question": f"Who built {n}?", "answer": "Ada", "documents": documents} for n in range(3)]
+    attnshare.probe(folder, data=rows, fix=[without_gold], max_new_tokens=2, out="run")
+    page = visit(attnshare.report("run", out="report.html"), "#failures")
+    assert page.inner_text("#status").startswith("3 of 12 trials match. Click")
+    page.get_by_label("asked").select_option("with a fix")
+    assert "leaves out 3" in page.inner_text("#status") and "dropped the gold" in page.inner_text("#rows")
+    page.reload()
+    page.wait_for_selector("text=dropped the gold")
+    page.get_by_role("link", name="Open these trials").first.click()
+    page.wait_for_selector("text=3 of 12 trials match. Click")
+    page.get_by_label("search the questions").fill(" built  2 ")
+    assert page.inner_text("#status").startswith("1 of 12")
+    assert_fits_a_phone_in_the_dark(page)
+
+
+def without_gold(question, documents, scores):
+    return documents[:2]
 
 
 def test_the_report_of_a_whole_sweep_is_small_and_finds_the_failures_with_a_high_share(tmp_path, visit):
@@ -109,10 +123,16 @@ def test_a_reader_finds_a_failure_by_keyboard_and_saves_a_verdict_that_judge_tak
     page.keyboard.press("Tab")
     page.keyboard.press("ArrowRight")
     page.keyboard.press("Escape")
+    page.wait_for_function("() => !location.hash.includes('trial=')")
+    page.reload()
+    page.wait_for_selector("td.mark:text('right')")
     with page.expect_download() as download:
         page.get_by_text("Save verdicts.csv").press("Enter")
     download.value.save_as(tmp_path / "verdicts.csv")
-    judged = attnshare.judge(tmp_path / "run", verdicts=tmp_path / "verdicts.csv")
+    judged = attnshare.judge(tmp_path / "run", verdicts=tmp_path / "verdicts.csv", out=tmp_path / "judged")
+    page.evaluate("localStorage.clear()")
+    page = visit(attnshare.report(tmp_path / "judged", out=tmp_path / "judged.html"))
+    assert sorted(page.locator("td.mark").all_inner_texts()) == ["", "", "right"]
     assert judged["correct"].tolist() == [True, True, False] and page.title().startswith("attnshare")
 
 
@@ -130,6 +150,22 @@ def test_a_comparison_sets_two_replies_side_by_side(folder, tmp_path, visit):
     )
 
 
+def test_a_comparison_shows_long_passages_a_lost_gold_and_the_missing_under_changed_ids(folder, visit):
+    passage = f"{'In the long history of the harbour, ' * 4}the bridge was the work of Ada."
+    old = [{"id": f"a{n}", "question": f"Who built {n}?", "answer": "Ada", "said": "Ada"} for n in range(3)]
+    new = [row | {"id": f"b{n}", "said": "Bo", "documents": ["It rains."]} for n, row in enumerate(old[:2])]
+    old, new = (
+        attnshare.probe(folder, data=rows, fields={"reply": "said"})
+        for rows in ([row | {"documents": [passage]} for row in old], new)
+    )
+    old = old.assign(source=passage[:80], source_sentence=passage)  # a random model's reply has no source
+    attnshare.compare(old, new, out="page.html")
+    page = visit(Path("page.html"))
+    for words in ("the work of Ada", "no document holds the answer any more", "(id b1)", "Who built 2? (id a2)"):
+        assert words in page.inner_text("body")
+    assert_fits_a_phone_in_the_dark(page)
+
+
 def test_an_inspection_shades_the_prompt_and_sets_a_conflict_side_by_side(folder, tmp_path, visit, monkeypatch):
     monkeypatch.setattr(conflicts, "CHANGED_ANSWER", -1e9)  # nothing is an answer to a random model
     chunks = [{"id": f"{MARKUP}{n}", "title": MARKUP, "text": f"The code is {n}. {MARKUP}"} for n in (11, 22)]
@@ -142,6 +178,13 @@ def test_an_inspection_shades_the_prompt_and_sets_a_conflict_side_by_side(folder
     at_rest = shaded(page)
     page.locator(".reply span").first.focus()
     assert len(at_rest) > 3 and shaded(page) != at_rest
+    page.keyboard.press("ArrowRight")
+    page.locator(".prompt").click()
+    assert page.get_attribute(".chosen", "data-step") == "1" and page.locator(".reply [tabindex='0']").count() == 1
+    page.emulate_media(forced_colors="active")
+    assert shaded(page)
+    page.emulate_media(forced_colors="none")
+    assert_fits_a_phone_in_the_dark(page)
 
 
 def test_pointing_at_a_token_of_the_reply_shades_what_it_attended_to(tmp_path, visit):

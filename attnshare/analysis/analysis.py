@@ -51,16 +51,16 @@ class Results:
         self.by = [] if by is None else [column_to_group_by(trials, by)]
         trials = selection.expanded(_with_judges_named(trials))
         self.trials = renaming.in_trials(trials)
-        self._study = Study(trials, self.declared, self.by, reference, sources, self.records, renaming)
+        self.study = Study(trials, self.declared, self.by, reference, sources, self.records, renaming)
         self._topics = [topic for topic in TOPICS if topic.needs is None or holds(trials, topic.needs)]
         self._tables: dict[str, Table] = {}
         for topic in self._topics:
-            self._tables |= {table.name: table for table in (*topic.tables, *topic.further_tables(self._study))}
-        self._study.makers = {name: table.make for name, table in self._tables.items() if callable(table.make)}
+            self._tables |= {table.name: table for table in (*topic.tables, *topic.further_tables(self.study))}
+        self.study.makers = {name: table.make for name, table in self._tables.items() if callable(table.make)}
 
     def table_or_nothing(self, name: str) -> pd.DataFrame:
         """Give a table, which is empty if the trials do not support it."""
-        return self._study.table(name)
+        return self.study.table(name)
 
     def table(self, name: str) -> pd.DataFrame:
         found = self.table_or_nothing(name)
@@ -70,11 +70,11 @@ class Results:
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {name: table for name in self._study.makers if not (table := self.table_or_nothing(name)).empty}
+        return {name: table for name in self.study.makers if not (table := self.table_or_nothing(name)).empty}
 
     @cached_property
     def findings(self) -> list[Finding]:
-        notes = [note for topic in self._topics for note in topic.notes(self._study)]
+        notes = [note for topic in self._topics for note in topic.notes(self.study)]
         about_run = [note for note in notes if note.table == RUN]
         return [*about_run, *find(self.tables, self.declared), *(note for note in notes if note.table != RUN)]
 
@@ -91,7 +91,7 @@ class Results:
 
     def drawn(self, width: float | None = None) -> dict[str, Drawn]:
         """Draw the figures at this width in inches. By default each takes a column or a page, as it needs."""
-        return drawn_figures(self._topics, Sheet(self._study, self.trials, width))
+        return drawn_figures(self._topics, Sheet(self.study, self.trials, width))
 
     @cached_property
     def figures(self) -> dict[str, Drawn]:

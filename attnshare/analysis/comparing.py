@@ -22,6 +22,9 @@ from attnshare.results.column_types import given, has
 from attnshare.results.columns import REPLY_SOURCE
 from attnshare.results.contents import holds
 
+GOLD_LOST = "gold_lost"
+OUTCOMES = DIAGNOSES | {GOLD_LOST: "no document holds the answer any more"}
+
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
@@ -168,7 +171,10 @@ def compared(
     for run in ("old", "new"):
         is_checked = pairs[f"{run}_risk"].notna()
         pairs[f"{run}_supported"] = (pairs[f"{run}_unsupported_sentences"] == 0).astype(float).where(is_checked)
-    if not has_answers:
+    if has_answers:
+        has_lost_gold = (pairs["old_golds"] > 0) & (pairs["new_golds"] == 0) & ~pairs["new_correct"]
+        pairs["new_diagnosis"] = pairs["new_diagnosis"].mask(has_lost_gold & given(pairs, "new_diagnosis"), GOLD_LOST)
+    else:
         pairs = pairs.assign(old_correct=np.nan, new_correct=np.nan)
     return Comparison(
         **_change(pairs, "correct", "accuracy"),
@@ -233,5 +239,5 @@ def _diagnoses(pairs: pd.DataFrame) -> pd.DataFrame:
     counts = pd.DataFrame({run: pairs[f"{run}_diagnosis"].value_counts() for run in ("old", "new")})
     if counts.isna().all().any():  # a run that traced nothing has no diagnoses to compare
         counts = counts.iloc[:0]
-    counts = counts.reindex([name for name in DIAGNOSES if name in counts.index]).fillna(0).astype(int)
+    counts = counts.reindex([name for name in OUTCOMES if name in counts.index]).fillna(0).astype(int)
     return counts.assign(change=counts["new"] - counts["old"]).rename_axis("diagnosis").reset_index()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 CODE = "code"  # in place of a table, it marks the finding that is Python to copy
+AS_GIVEN = "as given"  # in the report's filter, the prompts that are no control and that nothing has changed
 RUN = "run"  # and this marks a finding about the run itself
 
 
@@ -16,6 +17,9 @@ class Finding:
     table: str  # the name of the table that it is about
     figure: str  # the kind of figure that shows it
     opens: tuple[tuple[str, str], ...] = ()  # the report's filters that pick out the trials which it counts
+
+    def is_about(self, model: str) -> bool:
+        return bool(self.about) and self.about[0].partition(" [")[0] == model.partition(" [")[0]
 
     def without(self, heading: Sequence[str] = ()) -> str:
         """Write the finding with whatever part of its design a heading has not said."""

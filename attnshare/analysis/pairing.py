@@ -19,6 +19,7 @@ OF_EACH_RUN = [
     "correct",
     "diagnosis",
     "source",
+    "source_sentence",
     "golds",
     "risk",
     "unsupported_sentences",

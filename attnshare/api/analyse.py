@@ -90,8 +90,13 @@ def figures(
     return open_results(results, rename=rename).save_figures(Path(out), width)
 
 
-def report(*results: Source, out: str | Path) -> Path:
-    """Write the findings, the figures and the tables as one self-contained HTML page."""
+def report(*results: Source, out: str | Path, card: bool = False) -> Path:
+    """Write the findings, the figures and the tables as one self-contained HTML page.
+
+    With `card`, write a section for a model card in Markdown instead. Its figure goes beside it, as NAME-figure.png.
+    """
+    from attnshare.pages.card import write_card
     from attnshare.pages.report import write_report
 
-    return write_report(open_results(results), Path(out))
+    write = write_card if card else write_report
+    return write(open_results(results), Path(out))

@@ -161,6 +161,10 @@ def figures(
         say(str(path))
 
 
-def report(results: Results, out: Annotated[Path, Option(help="Write the page to this HTML file.")]) -> None:
+def report(
+    results: Results,
+    out: Annotated[Path, Option(help="Write the page to this HTML file, or the card to this Markdown file.")],
+    card: Annotated[bool, Option("--card", help="Write a section for a model card, with one figure.")] = False,
+) -> None:
     """Write the findings, the figures, the fits and the run's record as one self-contained page."""
-    say(str(attnshare.report(*results, out=out)))
+    say(str(attnshare.report(*results, out=out, card=card)))

@@ -3,11 +3,13 @@
 import logging
 import os
 import sys
+from typing import Annotated
 
-from typer import Typer
+from typer import Exit, Option, Typer
 
-from attnshare.cli import analyse, compare, inspect, judge, measure, verify
-from attnshare.cli.terminal import Notes, warn
+import attnshare
+from attnshare.cli import analyse, compare, inspect, judge, measure, status, verify
+from attnshare.cli.terminal import Notes, say, warn
 from attnshare.errors import AttnshareError
 
 app = Typer(
@@ -20,6 +22,7 @@ for command in (
     measure.probe,
     measure.profile,
     measure.run,
+    status.status,
     judge.judge,
     compare.compare,
     analyse.fit,
@@ -31,6 +34,21 @@ for command in (
     inspect.inspect,
 ):
     app.command()(command)
+
+
+def _say_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"attnshare {attnshare.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_say_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -3,14 +3,17 @@
 import json
 import logging
 import math
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from textwrap import fill
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
@@ -18,6 +21,8 @@ from rich.text import Text
 
 from attnshare.output import inert
 
+WIDEST_TABLE, GUTTER = 120, 3  # in columns of the terminal
+BEFORE_INTERVAL = re.compile(r"(?<=[\d%]) (?=\[[-+\d])")
 LINE_EVERY = 20  # seconds between lines of progress in a log
 
 
@@ -61,14 +66,33 @@ def _strict(value: Any) -> Any:
 
 
 def say_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]], end: str = "\n\n") -> None:
-    table = Table(*(Column(Text(inert(h))) for h in headings), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(inert(value.replace("\n", " "))) for value in row))
-    console = Console(width=1000, highlight=False)  # a cell is never folded, so a row is one line
+    """Print a table within `WIDEST_TABLE` columns. Headings are folded first, then intervals, and then long texts."""
+    cells = [[inert(value.replace("\n", " ")) for value in row] for row in rows]
+    headings = list(map(inert, headings))
+    if _width([headings, *cells]) > WIDEST_TABLE:
+        if _width([[max(heading.split(), key=len, default="") for heading in headings], *cells]) > WIDEST_TABLE:
+            cells = [[BEFORE_INTERVAL.sub("\n", value) for value in row] for row in cells]
+        widths = _widths([[""] * len(headings), *cells])
+        headings = [
+            fill(text, max(width, 6), break_long_words=False) for text, width in zip(headings, widths, strict=True)
+        ]
+    columns = [Column(Text(heading), overflow="fold") for heading in headings]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in cells:
+        table.add_row(*map(Text, row))
+    console = Console(width=WIDEST_TABLE, highlight=False)
     with console.capture() as captured:
         console.print(table)
     say(title)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), end=end, flush=True)
+
+
+def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(cell_len(line) for value in column for line in value.split("\n")) for column in zip(*rows, strict=True)]
+
+
+def _width(rows: Sequence[Sequence[str]]) -> int:
+    return sum(width + GUTTER for width in _widths(rows)) - GUTTER
 
 
 @contextmanager

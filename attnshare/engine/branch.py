@@ -34,7 +34,7 @@ class Branch:
     is_read: bool = False  # attention is read on a prompt's first branch, and on a reply that is watched
 
     token_log_probs: list[float] = field(default_factory=list)  # of the answer
-    is_top: list[bool] = field(default_factory=list)  # whether each of its tokens was the top prediction
+    top_tokens: list[int] = field(default_factory=list)  # the top prediction in place of each of its tokens
     mass: Float[np.ndarray, "read layer span head"] | None = None
     attention: dict[int, Float[np.ndarray, "layer head key"]] = field(default_factory=dict)  # by read
     watched: list[Float[np.ndarray, "token"]] = field(default_factory=list)  # for each step of a watched reply
@@ -47,6 +47,12 @@ class Branch:
     @property
     def log_prob(self) -> float:
         return sum(self.token_log_probs)
+
+    @property
+    def preferred(self) -> Ids:
+        """The model's own answer, up to the first token in which it differs. It is empty if none does."""
+        pairs = enumerate(zip(self.top_tokens, self.answer, strict=True))
+        return next((tuple(self.top_tokens[: place + 1]) for place, (top, wanted) in pairs if top != wanted), ())
 
     @property
     def ids(self) -> Ids:
@@ -190,7 +196,7 @@ class Branch:
         log_probs, top_tokens, top_log_probs = predictions
         if not self.decodes:
             self.token_log_probs += log_probs.tolist()
-            self.is_top += (top_tokens == targets).tolist()
+            self.top_tokens += top_tokens.astype(int).tolist()
             return
         is_chosen = bool(self.prompt.decoding.sampling or self.prompt.decoding.forced)
         for row, target in enumerate(targets):
@@ -286,7 +292,8 @@ def reading_of(branches: Sequence[Branch], layers: tuple[int, ...]) -> Reading:
     scored = [branch for branch in branches if branch.answer]
     return Reading(
         log_probs=tuple(branch.log_prob for branch in scored),
-        top1=tuple(all(branch.is_top) for branch in scored),
+        top1=tuple(not branch.preferred for branch in scored),
+        preferred=first.preferred,
         mass=by_span(0),
         layers=layers,
         decoded=tuple(last.decoded),

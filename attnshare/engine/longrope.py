@@ -33,7 +33,7 @@ def _take_over(branch: Branch, opening: Branch, switch: int) -> None:
     """Replace a branch's results before the switch by those of its opening."""
     n_tokens = len(opening.answer)
     branch.token_log_probs[:n_tokens] = opening.token_log_probs
-    branch.is_top[:n_tokens] = opening.is_top
+    branch.top_tokens[:n_tokens] = opening.top_tokens
     for number, rows in enumerate(branch.prompt.rows_read):
         if rows.stop <= switch and branch.mass is not None and opening.mass is not None:
             branch.mass[number] = opening.mass[number]

@@ -83,7 +83,9 @@ class Inspection:
     def _repr_html_(self) -> str:
         from attnshare.pages.html import render_page
 
-        return render_page("findings.html", findings=findings(self), ranked=ranked_chunks(self))
+        return render_page("findings.html", findings=findings(self)) + render_page(
+            "chunks.html", ranked=ranked_chunks(self)
+        )
 
 
 def findings(found: Inspection) -> list[tuple[str, str]]:
@@ -139,6 +141,7 @@ def findings(found: Inspection) -> list[tuple[str, str]]:
 def ranked_chunks(found: Inspection) -> list[Record]:
     """List the chunks with the most support first. A chunk that was not knocked out has None for its support."""
     ranked = found.chunks.sort_values(["support", "share"], ascending=False, kind="stable")
+    ranked["name"] = ranked["id"].map(found._name_of)
     return list(ranked.astype(object).where(ranked.notna(), None).to_dict("records"))
 
 

@@ -12,18 +12,15 @@ from attnshare.inspection.result import Fixed, Inspection
 from attnshare.judging.judge import Judge
 from attnshare.judging.rules import coverage
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import indices
 from attnshare.question import Question
-from attnshare.questions.ask import Answer
 from attnshare.questions.examine import Outcome, Way, checked, examine, judged
 from attnshare.questions.fixes import Fix
 from attnshare.questions.gold import with_gold
 from attnshare.questions.relevance import relevance
 from attnshare.questions.rounds import Step, together
-from attnshare.questions.style import Style, start_of
+from attnshare.questions.style import Style
 from attnshare.questions.written import with_only
 from attnshare.results.task_designs import ORACLE
-from attnshare.sentences import sentences
 from attnshare.share import Head
 
 
@@ -74,7 +71,7 @@ class Inspector:
             correct=given.correct,
             diagnosis=given.diagnosis,
             source=str(answer.source.id) if answer.source else None,
-            sentence=_source_sentence(answer),
+            sentence=answer.source_sentence,
             _answer=answer,
             _conflicts=conflicts,
             fixed=fixed,
@@ -108,18 +105,3 @@ def _fixed(outcome: Outcome) -> Fixed:
     ids = [str(one.id or f"new {place}") for place, one in enumerate(answer.question.documents, 1)]
     source = None if answer.support.source is None else ids[answer.support.source]
     return Fixed(fix.name, answer.reply.strip(), source, ids, outcome.correct)
-
-
-def _source_sentence(answer: Answer) -> str | None:
-    """Find the sentence of a reply's source that the reply attends to most."""
-    support, source = answer.support, answer.source
-    if support is None or support.source is None or source is None:
-        return None
-    start = start_of(source, support.source, answer.text)
-
-    def attention_on(sentence: tuple[int, int]) -> float:
-        span = answer.tokens.span_at((start + sentence[0], start + sentence[1]))
-        return float(support.attention[indices(span)].sum())
-
-    first, last = max(sentences(source.text), key=attention_on)
-    return source.text[first:last]

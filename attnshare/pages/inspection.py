@@ -20,6 +20,7 @@ def write_inspection(found: Inspection, tokenizer: PromptTokenizer, out: Path) -
         "inspection.html",
         out,
         found=found,
+        name_of=found._name_of,
         findings=findings(found),
         ranked=ranked_chunks(found),
         groups={"Conflict": found._conflicts.groups, "Possible conflict": found._conflicts.possible},

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from attnshare.judging.said import said
-from attnshare.prompt import Prompt, Span
+from attnshare.prompt import Prompt, Span, indices
 from attnshare.question import Document, OwnWords, Question, span_name
 from attnshare.questions.prompts import (
     has_ended,
@@ -21,8 +21,9 @@ from attnshare.questions.prompts import (
 )
 from attnshare.questions.rounds import Step, together
 from attnshare.questions.source import Support, find_support
-from attnshare.questions.style import Style
+from attnshare.questions.style import Style, start_of
 from attnshare.reading import Reading
+from attnshare.sentences import sentences
 from attnshare.share import Head
 from attnshare.text import Text, Tokens
 
@@ -46,6 +47,21 @@ class Answer:
         """The document that the reply rests on most."""
         place = self.support.source if self.support else None
         return None if place is None else self.question.documents[place]
+
+    @property
+    def source_sentence(self) -> str | None:
+        """The sentence of its source that the reply attends to most."""
+        support, source = self.support, self.source
+        if support is None or support.source is None or source is None:
+            return None
+        start = start_of(source, support.source, self.text)
+
+        def attention_on(sentence: tuple[int, int]) -> float:
+            span = self.tokens.span_at((start + sentence[0], start + sentence[1]))
+            return float(support.attention[indices(span)].sum())
+
+        first, last = max(sentences(source.text), key=attention_on, default=(0, 0))
+        return source.text[first:last]
 
     @property
     def confidence(self) -> float:

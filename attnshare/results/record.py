@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import attnshare
 from attnshare.errors import AttnshareError
 from attnshare.results import migrations
 from attnshare.results.column import Holds
@@ -126,10 +127,7 @@ def _require_same_variant(folder: Path, stored: Mapping[str, Any], name: str, fa
 
 @cache
 def _installed(package: str) -> str:
-    try:
-        return version(package)
-    except PackageNotFoundError:  # attnshare is run from its source, without being installed
-        return "not installed"
+    return attnshare.__version__ if package == "attnshare" else version(package)
 
 
 def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:

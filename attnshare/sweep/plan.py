@@ -43,6 +43,7 @@ class Plan:
     task: Task
     jobs: Sequence[Job]
     out: Path
+    shard: Shard = EVERYTHING
     is_open_ended: bool = False  # a profile decides as it goes what to run, so nothing can be missing from it
 
     @property
@@ -80,7 +81,7 @@ def plan(
     for name in names:
         if names.count(name) > 1:
             raise AttnshareError(f"{name} is listed twice. Give one of them a variant's name.")
-    return Plan(experiment.task, jobs, out)
+    return Plan(experiment.task, jobs, out, shard)
 
 
 def _open(entry: Entry, options: LoadOptions, opened: dict[str, Model], ready: Model | None) -> Model:

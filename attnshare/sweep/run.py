@@ -13,6 +13,7 @@ from attnshare.defaults import BASE
 from attnshare.errors import AttnshareError, ModelUnavailable
 from attnshare.results.folder import RunRecord, full_name, read_record
 from attnshare.results.record import RecordEntry, with_audit, with_variant
+from attnshare.results.status import ShardStatus, reporting
 from attnshare.results.store import Store
 from attnshare.sweep import cluster, resume
 from attnshare.sweep.audit import Auditor, AuditSummary
@@ -135,7 +136,17 @@ class JobRun:
     identity: Facts
     store: Store
     watcher: Watcher
+    status: ShardStatus = field(init=False)
     _facts_recorded: Facts | None = None
+
+    def start_status(self) -> ShardStatus:
+        lacking = self.store.missing(self.job.name, [unit.id for unit in self.job.units])
+        left = [unit for unit in self.job.units if unit.id in lacking]
+        planned = sum(unit.trials for unit in self.job.units)
+        done = planned - sum(unit.trials for unit in left)
+        shard, tokens = self.plan.shard, sum(unit.tokens for unit in left)
+        self.status = ShardStatus(self.job.name, shard.index, shard.count, planned, done, tokens, time.time())
+        return self.status
 
     def recorded(self, facts: Facts, record: RunRecord | None) -> RunRecord:
         """Return the record with this variant in it. Raise an error if the folder holds another run of it."""
@@ -234,9 +245,12 @@ def _complete(runs: Sequence[JobRun], execute: Execute, deadline: float, at_once
             on_start = partial(
                 runs[0].watcher.progress, job.name, 0, len(unfinished) * sum(one.tokens for one in units)
             )
-            with closing(
-                execute([run.model_variant for run in unfinished], job.task, batches.take, on_start)
-            ) as results:
+            statuses = [run.start_status() for run in unfinished]
+            variants = [run.model_variant for run in unfinished]
+            with (
+                reporting(store.folder, [] if runs[0].plan.is_open_ended else statuses),
+                closing(execute(variants, job.task, batches.take, on_start)) as results,
+            ):
                 _store_all(job.name, unfinished, results, units)
         for run in runs:
             store.compact(run.job.name, job.task.table([], "").schema)
@@ -246,15 +260,19 @@ def _complete(runs: Sequence[JobRun], execute: Execute, deadline: float, at_once
 def _store_all(name: str, runs: Sequence[JobRun], results: Measured, units: Sequence[Unit]) -> None:
     """Store each result in a thread of its own, so that the device goes on with the next batch."""
     by_name = {run.job.name: run for run in runs}
-    tokens = {unit.id: unit.tokens for unit in units}
-    total = len(runs) * sum(tokens.values())
+    by_id = {unit.id: unit for unit in units}
+    total = len(runs) * sum(unit.tokens for unit in units)
     finished = 0
 
     def store(finish: Callable[[], Result]) -> None:
         nonlocal finished
         result = finish()
-        by_name[result.name].store_result(result)
-        finished += sum(tokens[unit] for unit in result.trials["unit"].unique().to_pylist())
+        run, stored = by_name[result.name], [by_id[unit] for unit in result.trials["unit"].unique().to_pylist()]
+        new = run.store.missing(result.name, [unit.id for unit in stored]) if len(runs) > 1 else by_id
+        run.store_result(result)
+        counted = [unit for unit in stored if unit.id in new]  # a variant that is further along has some already
+        run.status.add(sum(unit.trials for unit in counted), sum(unit.tokens for unit in counted))
+        finished += sum(unit.tokens for unit in stored)
         runs[0].watcher.progress(name, finished, total)
 
     storing: Future[None] | None = None

@@ -70,6 +70,7 @@ def source_columns(answer: Answer, keeps_text: bool, is_right: bool) -> Row:
     row: Row = {"confidence": answer.confidence, "documents_with_reply": len(holders)}
     if source and support.source is not None:
         row["source"] = source.name if keeps_text else source.anonymous_name
+        row["source_sentence"] = answer.source_sentence
         row["source_is_gold"] = source.is_gold
         row["source_has_reply"] = source in holders
         row["source_support"] = support.nats[support.source]

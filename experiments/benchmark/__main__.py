@@ -13,6 +13,7 @@ SECTIONS = {
     "chunks": speed.chunks,
     "generation": generation.generation,
     "decoding": decoding.decoding,
+    "step": decoding.host_step,
     "hybrid": jobs.hybrid,
     "job": jobs.whole_job,
     "judge": judging.long_replies,

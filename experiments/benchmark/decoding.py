@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -10,12 +11,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import numpy as np
 import torch
+from transformers import LlamaConfig
 
 from attnshare.model.model import Model
 from attnshare.prompt import Prompt
-from experiments.benchmark.generation import REPLY_TOKENS, never_ending_model, ours, theirs
+from experiments.benchmark.generation import HEADS, REPLY_TOKENS, never_ending_model, ours, theirs
+from experiments.benchmark.models import random_model
 from experiments.benchmark.speed import ratio, seconds
+from experiments.random_models import VOCAB, tiny_tokenizer
 
 PASSAGE = (
     "The Kesmar bridge was designed by Ilse Varn, who had trained as a shipwright in the harbour town of Oddel. It "
@@ -57,6 +62,28 @@ def _one_step(model: Model, prompt: Prompt) -> str:
     with patch("attnshare.engine.branch.Branch.draft", return_value=()):
         step = (min(seconds(partial(ours, model, [prompt])) for _ in range(3)) - prefill) / (REPLY_TOKENS - 1)
     return f"one step: {1000 * step:.1f} ms, which is {step / reading:.2f} x the time to read the weights once"
+
+
+def host_step() -> Iterator[str]:
+    """Time a step of a model that has many layers and next to no arithmetic, on one thread and without drafts."""
+    shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = LlamaConfig(vocab_size=VOCAB, num_hidden_layers=30, eos_token_id=None, **shape)
+    model, threads = random_model(config, tiny_tokenizer()).model, torch.get_num_threads()
+    model.prompt_tokenizer.end_of_turn = frozenset()
+    ids = np.random.default_rng(0).integers(3, VOCAB, (64, 32)).tolist()
+    prompts = [Prompt("p", tuple(own), {"a": (range(4, 12),)}) for own in ids]
+
+    def processor_seconds(some: list[Prompt], n_tokens: int) -> float:
+        start = time.process_time()
+        model.generate(some, n_tokens, heads=HEADS)
+        return time.process_time() - start
+
+    torch.set_num_threads(1)
+    with patch("attnshare.engine.branch.Branch.draft", return_value=()):
+        for some in (prompts[:1], prompts):
+            many, one = (min(processor_seconds(some, n_tokens) for _ in range(5)) for n_tokens in (33, 1))
+            yield f"a step's host time, with replies {len(some)}: {1000 * (many - one) / 32:.1f} ms"
+    torch.set_num_threads(threads)
 
 
 def _llama_cpp(model: Model, prompts: dict[str, Prompt]) -> Iterator[str]:

@@ -29,7 +29,7 @@ def test_random_rounds_of_prompts_match_eager_attention(family, on_gpu_plan):
             prompts = [prompt() for _ in range(rng.integers(1, 5))]
             for asked, reading in zip(prompts, engine.read(prompts), strict=True):
                 assert_matches(reading, eager(engine.model, asked))
-                assert not asked.decode or reading.decoded == generated(engine.model, asked.ids, 3)
+                assert not asked.decoding.most_tokens or reading.decoded == generated(engine.model, asked.ids, 3)
 
 
 def test_only_the_new_tokens_are_run(engine):

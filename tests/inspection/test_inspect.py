@@ -252,7 +252,7 @@ def test_the_documents_are_prefilled_once(folder):
     before = model.engine.runner.tokens_run
     found = attnshare.inspect(documents, question="why", model=model)
     assert model.engine.runner.tokens_run - before < 2 * len(found._answer.tokens.ids)
-    assert model.engine.runner.prefill is None
+    assert not model.engine.runner.prefills
 
 
 def test_probe_and_inspect_give_one_reply_to_one_question(folder):

@@ -181,7 +181,7 @@ def test_a_hub_id_keeps_its_slash_on_windows(monkeypatch):
     class Windows(PureWindowsPath):
         expanduser, exists = (lambda self: self), (lambda self: False)
 
-    monkeypatch.setattr("attnshare.model.options.Path", Windows)
+    monkeypatch.setattr("attnshare.options.Path", Windows)
     assert model_name("org/model") == "org/model"
 
 

@@ -28,7 +28,7 @@ def test_a_reading_equals_eager_attention(family, chat):
     options = [{}, {"masked": "old"}, {"read_at": "answer"}, {"read_at": "old", "masked": ["chinese"]}]
     prompts = [model.prompt(text, spans=spans, answers=[" 30", " 75"], **option) for option in options]
     whole = model.tokenizer.apply_chat_template(text, add_generation_prompt=True) if chat else model.tokenizer(text)
-    assert list(prompts[0].ids) == whole["input_ids"] and prompts[2].rows.start == len(prompts[2].ids)
+    assert list(prompts[0].ids) == whole["input_ids"] and prompts[2].reads.rows.start == len(prompts[2].ids)
     found = {
         name: model.tokenizer.decode([prompts[0].ids[i] for i in indices(span)])
         for name, span in prompts[0].spans.items()

@@ -126,9 +126,7 @@ def test_the_share_of_the_answers_words_follows_from_eager_attention(folder, tok
     for condition in ("oracle", "given"):
         prompt = made[condition, None][2]
         assert tokenizer.decode(np.take(prompt.ids, indices(prompt.spans["answer words"]))).strip() == "Ada"
-        masses.append(
-            eager(engine.model, type(prompt)(**vars(prompt) | {"rows": prompt.rows_read[1]}))[2]["answer words"]
-        )
+        masses.append(eager(engine.model, prompt.with_reads(rows=prompt.rows_read[1]))[2]["answer words"])
     top = np.argsort(-masses[0], axis=None)[:8]
     trial = trials.set_index("condition").loc["given"]
     assert [trial.share_words_short, trial.share_words] == pytest.approx([m.flat[top].mean() for m in masses], abs=1e-5)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from attnshare.prompt import Decoding, Prompt, Thinking, indices
+from attnshare.question import Question
 from attnshare.questions.rounds import run_to_end
 from attnshare.questions.source import find_support
 from attnshare.reading import Reading, Steps, Thought
@@ -49,7 +50,7 @@ def support_of(tokenizer, reply, thought="", is_logged=False):
         steps=steps(reply),
         thought=thinking if thought else None,
     )
-    return run_to_end(find_support("?", replying, replied, reply, spans, tokenizer, by_sentence=True), read)
+    return run_to_end(find_support(Question("?"), replying, replied, reply, spans, tokenizer, by_sentence=True), read)
 
 
 def test_a_reply_that_copies_its_thought_has_the_source_that_the_thought_took_it_from(tokenizer):

@@ -90,7 +90,7 @@ def test_accuracies_that_are_compared_rest_on_the_same_questions():
 
 def test_a_table_says_which_measure_differs_and_every_row_has_every_column(cli):
     base = pd.DataFrame({"haystack": range(20), "length": 64, "correct": False, "correct_short": False, "loss": 1.0})
-    pd.concat([base.assign(variant="base"), base.assign(variant="b", loss=3.0)]).to_csv("t.csv")
+    pd.concat([base.assign(variant="base", lp_long=-1.0), base.assign(variant="b", lp_long=-3.0)]).to_csv("t.csv")
     (row,) = json.loads(cli("fit", "t.csv", "--table", "variants")[1])
-    assert (row["differs"], row["differs_in"]) == (True, "loss")
+    assert (row["differs"], row["differs_in"]) == (True, "lp_long")
     assert [row["usable_length"] for row in json.loads(cli("fit", "t.csv", "--table", "usable")[1])] == [None, None]

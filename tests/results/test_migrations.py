@@ -43,7 +43,7 @@ def test_a_needle_folder_opens_whole_and_is_extended_under_the_same_ids():
         attnshare.run(with_more_trials(name) if out == name else f"{name}.toml", out=out, **FLOAT32)
         for out in (name, "fresh")
     )
-    assert json.loads(Path(name, "run.json").read_text())["format_version"] == 3 and len(extended) > len(before)
+    assert json.loads(Path(name, "run.json").read_text())["format_version"] == 4 and len(extended) > len(before)
     kept = extended.set_index("trial").loc[before.trial].reset_index()
     pd.testing.assert_frame_equal(
         kept[before.columns].drop(columns="heads"), before.drop(columns="heads"), check_dtype=False

@@ -92,7 +92,7 @@ def test_a_finished_run_is_one_file_with_a_record_and_is_not_run_again(file, tmp
     trials = attnshare.run(file, out=tmp_path)
     assert len(trials) == trials.trial.nunique() == 48 and len(list((tmp_path / "trials").iterdir())) == 1
     record = json.loads((tmp_path / "run.json").read_text())
-    assert record["format_version"] == 3 and record["experiment"]["needles"] == 2 and "torch" in record["packages"]
+    assert record["format_version"] == 4 and record["experiment"]["needles"] == 2 and "torch" in record["packages"]
     facts = {"dtype": DEFAULT_DTYPE, "device": DEVICE, "engine_path": "fast"}
     assert record["models"][folder].items() >= facts.items()
     assert attnshare.run(file, out=tmp_path).equals(trials) and len(measured) == UNITS

@@ -7,7 +7,7 @@ cannot fold a table to the width of a page. Its Markdown escapes nothing, and it
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from textwrap import wrap
 from typing import Any, NamedTuple
 
@@ -62,12 +62,17 @@ def _text_columns(table: ShownTable) -> list[bool]:
 
 
 def markdown(table: ShownTable) -> str:
-    def escaped(text: str, is_text: bool = True) -> str:
-        return MARKDOWN_SYNTAX.sub(r"\\\1", _one_line(text)) if is_text else text
+    return markdown_table(table.headings, table.rows, _text_columns(table))
 
-    are_text = _text_columns(table)
-    lines = [list(map(escaped, table.headings)), ["---" if is_text else "--:" for is_text in are_text]]
-    lines += [list(map(escaped, row, are_text)) for row in table.rows]
+
+def markdown_text(text: str) -> str:
+    return MARKDOWN_SYNTAX.sub(r"\\\1", _one_line(text))
+
+
+def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]], are_text: Sequence[bool]) -> str:
+    lines = [list(map(markdown_text, headings)), ["---" if is_text else "--:" for is_text in are_text]]
+    for row in rows:
+        lines.append([markdown_text(text) if is_text else text for text, is_text in zip(row, are_text, strict=True)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

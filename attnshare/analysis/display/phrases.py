@@ -15,6 +15,7 @@ from attnshare.results.declarations import Declarations
 Row = Mapping[str, Any]
 # What a writer of findings yields: a row or labels with the design that it is about, and a sentence without that.
 Claims = Iterator[tuple[Row, str]]
+AFTER_CORRECTION = "after correcting for the number of comparisons"
 FEWEST_TRIALS_SHOWN = 20  # a fit on fewer trials is stored in its table, and is neither printed nor drawn
 
 
@@ -23,6 +24,13 @@ def sign_of(row: Row, column: str) -> int:
     if row.get(f"{column}_low", math.nan) > 0:
         return 1
     return -1 if row.get(f"{column}_high", math.nan) < 0 else 0
+
+
+def doubt(row: Row, column: str, clear_sign: int) -> str:
+    """Say why an interval that excludes zero supports no claim. Otherwise say nothing."""
+    return (
+        f" Its interval excludes zero, but not {AFTER_CORRECTION}." if sign_of(row, column) and not clear_sign else ""
+    )
 
 
 def accuracy_trend(first: Row, last: Row, n_comparisons: int = 1) -> int:

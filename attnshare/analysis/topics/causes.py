@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from attnshare.analysis.display.numbers import cell
-from attnshare.analysis.display.phrases import Claims, Row, sign_of
+from attnshare.analysis.display.phrases import Claims, Row, doubt, sign_of
 from attnshare.analysis.plots.layout import Drawn, is_drawn
 from attnshare.analysis.plots.series import Panel
 from attnshare.analysis.plots.sheet import Sheet
@@ -107,7 +107,8 @@ def costliest_cause(table: pd.DataFrame, declared: Declarations) -> Claims:
         first, second = group.nlargest(2, "cost").to_dict("records")
         start = f"at {first['length']:,} tokens, "
         if first["sign"] <= 0:
-            yield labels, f"{start}even the largest cost, that of {cost(first)}, is not clearly above zero."
+            sentence = f"{start}even the largest cost, that of {cost(first)}, is not clearly above zero."
+            yield labels, sentence + doubt(first, "cost", first["sign"])
         elif sign_of(first, "lead") <= 0:
             yield labels, f"{start}these trials cannot tell which costs more: {cost(first)} or {cost(second)}."
         elif len(group) == 2:

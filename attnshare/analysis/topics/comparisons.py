@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from attnshare.analysis.display.numbers import cell
-from attnshare.analysis.display.phrases import Claims, Row, under
+from attnshare.analysis.display.phrases import AFTER_CORRECTION, Claims, Row, sign_of, under
 from attnshare.analysis.plots.curves import draw_along
 from attnshare.analysis.plots.layout import Drawn
 from attnshare.analysis.plots.series import Panel
@@ -18,6 +18,7 @@ from attnshare.analysis.statistics.groups import (
     DESIGN,
     MODEL_VARIANT,
     SETUP,
+    Labels,
     describe,
     groups,
     unfixed,
@@ -106,22 +107,31 @@ def by_model(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
 def _of_models(table: pd.DataFrame, declared: Declarations) -> Claims:
     clear = signs(table, "change", MEASURES)
     for labels, group in groups(table, [*DESIGN, "reference"]):
-        yield {}, _comparison(group, clear, "change", labels["reference"], declared)
+        yield _setup(labels, table), _comparison(group, clear, "change", labels["reference"], declared)
 
 
 def _of_variants(table: pd.DataFrame, declared: Declarations) -> Claims:
     clear, clear_of_control = (signs(table, suffix, VARIANT_MEASURES) for suffix in ("change", "over_control"))
     for labels, group in groups(_without_tables_of_their_own(table), [*DESIGN, "reference"]):
-        yield {}, _comparison(group, clear, "change", _named(labels["reference"]), declared)
+        yield _setup(labels, table), _comparison(group, clear, "change", _named(labels["reference"]), declared)
         if has(group, "loss_over_control"):
-            yield {}, _comparison(group, clear_of_control, "over_control", "its random-head control", declared)
+            yield (
+                _setup(labels, table),
+                _comparison(group, clear_of_control, "over_control", "its random-head control", declared),
+            )
 
 
 def _of_fixes(table: pd.DataFrame, declared: Declarations) -> Claims:
     """Fixes have a finding of their own, about accuracy. This adds the rest, and only where a fix differs."""
     clear = signs(table, "change", VARIANT_MEASURES)
     for labels, group in groups(table[given(table, "fix") & table["differs"]], [*DESIGN, "reference"]):
-        yield {}, _comparison(group, clear, "change", _named(labels["reference"]), declared)
+        yield _setup(labels, table), _comparison(group, clear, "change", _named(labels["reference"]), declared)
+
+
+def _setup(labels: Labels, table: pd.DataFrame) -> Labels:
+    """Give a comparison's setup, if the table has several. Its sentence names the two that are compared."""
+    has_several = bool(varying(table, [key for key in SHARED_BY_MODELS if key not in WORDING]))
+    return {key: labels[key] for key in SHARED_BY_MODELS if key in labels} if has_several else {}
 
 
 def _without_tables_of_their_own(table: pd.DataFrame) -> pd.DataFrame:
@@ -153,7 +163,10 @@ def _comparison(table: pd.DataFrame, clear: pd.DataFrame, suffix: str, other: st
             places_by_verb.setdefault(up if row[column] > 0 else down, []).append(place)
     if not places_by_verb:
         second = "loss" if "loss" in measures else "the answer's log-probability"
-        return f"These trials cannot tell {one} from {other}, in accuracy or in {second} ({n_pairs:,} pairs)."
+        sentence = f"These trials cannot tell {one} from {other}, in accuracy or in {second} ({n_pairs:,} pairs)."
+        if any(sign_of(row, f"{measure}_{suffix}") for row in rows.values() for measure in measures):
+            sentence += f" An interval excludes zero, but not {AFTER_CORRECTION}."
+        return sentence
     claims = [f"{verb} {other} {', '.join(places)}" for verb, places in places_by_verb.items()]
     return f"{one} {', and '.join(claims)}."
 
@@ -209,7 +222,7 @@ TOPIC = Topic(
         ),
     ],
     headings={
-        "differs_in": "clearly differs in",
+        "differs_in": "differs in, after correction",
         "loss_change": "loss change, nats",
         "lp_long_change": "log-probability change",
     },

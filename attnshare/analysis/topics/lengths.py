@@ -95,7 +95,8 @@ def _ways_of_asking(by_role: dict[str, Row]) -> str:
             f"{cell(alone, 'accuracy')} with the gold alone."
         )
     rates = [f"{cell(by_role[role], 'accuracy')} {way}" for role, way in ways.items()]
-    return f"accuracy is {', '.join(rates)} ({as_given['n']:,} questions).{of_some}"
+    questions = "question" if as_given["n"] == 1 else "questions"
+    return f"accuracy is {', '.join(rates)} ({as_given['n']:,} {questions}).{of_some}"
 
 
 def _trends(table: pd.DataFrame, declared: Declarations, n_curves: int) -> Iterator[str]:

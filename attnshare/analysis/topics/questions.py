@@ -123,7 +123,7 @@ def _causes(table: pd.DataFrame, declared: Declarations) -> Claims:
         counts = wrong.groupby("diagnosis")["n"].sum()
         causes = [_counted(counts[name], name) for name in DIAGNOSES if name in counts]
         replies = "reply" if n_wrong == 1 else "replies"
-        sentence = f"{start}, of {n_wrong:,} wrong {replies}, {listed(causes)} ({n_replies:,} replies in all)."
+        sentence = f"{start}, of {n_wrong:,} wrong {replies}, {listed(causes)} ({n_replies:,} in all)."
         if n_without := wrong["without_gold"].sum():
             sentence += f" For {n_without:,} of them, no document is marked as gold or supports the answer."
         yield labels, sentence

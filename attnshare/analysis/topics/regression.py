@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from attnshare.analysis.display.numbers import cell, number
-from attnshare.analysis.display.phrases import Claims, headline, large_enough, subject_of
+from attnshare.analysis.display.phrases import Claims, doubt, headline, large_enough, subject_of
 from attnshare.analysis.plots import regression
 from attnshare.analysis.plots.layout import Drawn, is_drawn, label_left_only
 from attnshare.analysis.plots.sheet import Sheet
@@ -24,14 +24,14 @@ VERDICTS = {
 }
 
 
-def _leading_fits(table: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
+def leading_fits(table: pd.DataFrame, declared: Declarations) -> pd.DataFrame:
     leading = headline(table[~given(table, "size")], declared)
     is_by_label = leading.duplicated([key for key in DESIGN if key in leading]).any()
     return leading.iloc[:0] if is_by_label else large_enough(leading)
 
 
 def _share_or_length(table: pd.DataFrame, declared: Declarations) -> Claims:
-    leading = _leading_fits(table, declared)
+    leading = leading_fits(table, declared)
     signs = clear_signs(leading, ["r2_difference", "r2_ratio_difference"])
     for row, sign in zip(leading.to_dict("records"), signs.to_dict("records"), strict=True):
         start = subject_of(row, declared)
@@ -41,6 +41,7 @@ def _share_or_length(table: pd.DataFrame, declared: Declarations) -> Claims:
                 f"{start}, {verdict} (R² {number(row['r2_share'], 'r2')} against {number(row['r2_length'], 'r2')}; "
                 f"difference {cell(row, 'r2_difference')}; {row['n']:,} trials in {row['haystacks']:,} haystacks)."
             )
+            sentence += doubt(row, "r2_difference", sign["r2_difference"])
         elif pd.notna(row["r2_share_low"]):
             sentence = f"{start}, the needle's share gives R² {cell(row, 'r2_share')}; there are no lengths to compare."
         else:
@@ -56,7 +57,7 @@ def _share_or_length(table: pd.DataFrame, declared: Declarations) -> Claims:
 
 
 def _share_at_half(table: pd.DataFrame, declared: Declarations) -> Claims:
-    for row in _leading_fits(table, declared).to_dict("records"):
+    for row in leading_fits(table, declared).to_dict("records"):
         if pd.notna(row.get("share_at_half_low")) and row["share_at_half_high"] < 4 * row["share_at_half_low"]:
             yield row, f"{subject_of(row, declared)}, accuracy crosses 50% at a share of {cell(row, 'share_at_half')}."
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from attnshare.analysis.display.numbers import cell
-from attnshare.analysis.display.phrases import Claims, under
+from attnshare.analysis.display.phrases import Claims, doubt, under
 from attnshare.analysis.plots.curves import curve_outcomes
 from attnshare.analysis.plots.layout import Drawn
 from attnshare.analysis.plots.series import Panel, series_of
@@ -73,7 +73,7 @@ def _strongest_dose(table: pd.DataFrame, declared: Declarations) -> Claims:
         )
         if control := cell(row, "accuracy_over_control"):
             sentence += f", and {control} against the same dose on random heads"
-        yield row, f"{sentence}."
+        yield row, f"{sentence}.{doubt(row, 'accuracy_change', sign)}"
 
 
 def plot_dose(trials: pd.DataFrame, measure: str, panel: Panel) -> None:

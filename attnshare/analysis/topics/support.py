@@ -3,6 +3,7 @@
 import pandas as pd
 
 from attnshare.analysis.display.phrases import Claims, under
+from attnshare.analysis.finding import AS_GIVEN
 from attnshare.analysis.statistics.groups import DESIGN, groups, unfixed
 from attnshare.analysis.statistics.intervals import rate
 from attnshare.analysis.topic import Table, Topic, Writer
@@ -53,5 +54,5 @@ TOPIC = Topic(
         )
     ],
     headings={"unsupported_part": "their part", "unchecked": "no verdict"},
-    writers=[Writer("support", _unsupported, rank=35, opens={"support": "unsupported", "asked": "as given"})],
+    writers=[Writer("support", _unsupported, rank=35, opens={"support": "unsupported", "asked": AS_GIVEN})],
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from attnshare.analysis.display.numbers import cell, number
-from attnshare.analysis.display.phrases import Claims, Row, under
+from attnshare.analysis.display.phrases import Claims, Row, doubt, under
 from attnshare.analysis.plots.bars import stacked_bars
 from attnshare.analysis.plots.layout import Drawn
 from attnshare.analysis.plots.series import Panel
@@ -97,7 +97,8 @@ def _gains(table: pd.DataFrame, declared: Declarations) -> Claims:
         if pd.notna(row.get("accuracy_change")):
             before, after = (number(row[column], "accuracy") for column in ("plain_accuracy", "accuracy"))
             start += f" {VERBS[sign]}, from {before} to {after} ({cell(row, 'accuracy_change')} points), and"
-        sentences = [f"{start} takes {row['thought_tokens']:,.0f} tokens on average.", _failures(row)]
+        start += f" takes {row['thought_tokens']:,.0f} tokens on average.{doubt(row, 'accuracy_change', sign)}"
+        sentences = [start, _failures(row)]
         sentences.append(
             f"Of {row['n']:,} thoughts, {row['unfinished_thoughts']:,} ran out of budget "
             f"and {row['empty_thoughts']:,} {'was' if row['empty_thoughts'] == 1 else 'were'} empty."

@@ -1,56 +1,21 @@
-// The report's explorer. A user's text reaches the page only as text nodes, and never reaches the plotting library.
-const MOST_POINTS = 3000, ROWS_AT_ONCE = 25, WIDEST_CELL = 70;
-const CHOICES = ["model", "variant", "condition", "length", "diagnosis", "verdict"];
+// The explorer's filters and table. The filters and the open trial live in the page's address.
+const ROWS_AT_ONCE = 25, WIDEST_CELL = 70, LONG_CELL = 32;
+const CHOICES = ["model", "variant", "asked", "condition", "length", "verdict", "diagnosis", "support", "thought_outcome"];
 const BOUNDS = { share: "share at least", loss: "loss at least" };
-const IN_TABLE = ["question_text", "output", ...CHOICES, "share", "loss", "confidence"];
-const IN_TRIAL = [
-  "output", "expected", "verdict", "diagnosis", "reply_source", "thought", "thought_outcome", "prefers", "confidence",
-  "loss", "share", "model", "variant", "condition", "length", "n_tokens", "depth", "rivals", "needle_index", "trial",
-];
-const HEADINGS = {
-  question_text: "question", output: "reply", expected: "answer", reply_source: "source", n_tokens: "tokens",
-  thought_outcome: "in the thought", needle_index: "needle",
-};
-const COLOURS = { right: "#0173b2", wrong: "#d55e00", "not judged": "#8c8c8c" };
+const IN_TABLE = ["question_text", "output", ...CHOICES.filter((name) => name !== "asked"), "note", "risk", "share", "loss"];
+const FAILURES = "verdict=wrong&asked=as+given"; // what report.html#failures stands for
 
-const byId = (id) => document.getElementById(id);
-const heading = (name) => HEADINGS[name] ?? name;
-const verdicts = new Map(); // the reader's own, by trial
-let data, chosen, opened;
+let chosen;
 let nRows = ROWS_AT_ONCE;
 let sorting = null;
-
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-async function unpacked(base64) {
-  const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
-}
-
-function valueOf(name, row) {
-  const column = data.columns[name];
-  return column?.values[column.places[row]];
-}
-
-function written(name, value) {
-  if (value === undefined) return "";
-  if (typeof value === "number") return value.toLocaleString("en", { maximumSignificantDigits: value % 1 ? 3 : 21 });
-  if (name === "diagnosis") return data.words[value] ?? value;
-  return value.trim() ? value : "(nothing)";
-}
 
 function addFilters() {
   const add = (words, control) => byId("filters").append(element("label", {}, element("span", {}, words), control));
   for (const name of CHOICES.filter((name) => data.columns[name])) {
-    const options = data.columns[name].values.map((value, place) => [value, place]);
-    options.sort(([one], [other]) => String(one).localeCompare(String(other), "en", { numeric: true }));
-    const select = element("select", { name }, new Option("all", ""));
-    select.append(...options.map(([value, place]) => new Option(written(name, value), place)));
-    add(name, select);
+    const values = data.columns[name].values.toSorted((one, other) => String(one).localeCompare(String(other), "en", { numeric: true }));
+    const select = element("select", { name }, new Option("all", ""), ...values.map((value) => new Option(written(name, value), value)));
+    add(heading(name), select);
+    select.parentElement.hidden = values.length < 2;
   }
   for (const [name, words] of Object.entries(BOUNDS)) {
     if (data.columns[name]) add(words, element("input", { name, type: "number", step: "any" }));
@@ -58,46 +23,36 @@ function addFilters() {
   if (data.columns.question_text) add("search the questions", element("input", { name: "search", type: "search" }));
 }
 
+const filtersInUse = () => [...new FormData(byId("filters"))].filter(([, wanted]) => wanted.trim());
+
+function testFor([name, wanted]) {
+  if (name in BOUNDS) return (row) => valueOf(name, row) >= Number(wanted);
+  const spelt = (text) => text.trim().replace(/\s+/g, " ").toLowerCase();
+  const matches = name === "search" ? (text) => spelt(text).includes(spelt(wanted)) : (value) => String(value) === wanted;
+  const { values, places } = data.columns[name === "search" ? "question_text" : name];
+  const isWanted = values.map(matches);
+  return (row) => isWanted[places[row]];
+}
+
 function matchingRows() {
-  const tests = [];
-  for (const [name, wanted] of new FormData(byId("filters"))) {
-    if (wanted === "") continue;
-    if (name === "search") {
-      const { values, places } = data.columns.question_text;
-      const holds = values.map((text) => text.toLowerCase().includes(wanted.toLowerCase()));
-      tests.push((row) => holds[places[row]]);
-    } else if (name in BOUNDS) {
-      tests.push((row) => valueOf(name, row) >= Number(wanted));
-    } else {
-      tests.push((row) => data.columns[name].places[row] === Number(wanted));
-    }
-  }
-  const rows = Array.from({ length: data.n }, (_, row) => row).filter((row) => tests.every((test) => test(row)));
+  const tests = filtersInUse().map(testFor);
+  const rows = everyRow().filter((row) => tests.every((test) => test(row)));
   if (!sorting) return rows;
   const { name, sign } = sorting;
   const blanksLast = (row) => sign * (valueOf(name, row) ?? sign * Number.MAX_VALUE);
   return rows.sort((one, other) => blanksLast(one) - blanksLast(other));
 }
 
-function drawTable() {
-  const names = IN_TABLE.filter((name) => data.columns[name] && (data.columns[name].values.length > 1 || !CHOICES.includes(name)));
-  const head = byId("rows").tHead;
-  if (!head.rows.length) head.append(element("tr", {}, element("th"), ...names.map(headingCell)));
-  const lines = chosen.slice(0, nRows).map((row) => {
-    const cells = names.map((name) => {
-      const text = written(name, valueOf(name, row));
-      const shown = text.length > WIDEST_CELL ? `${text.slice(0, WIDEST_CELL)}…` : text;
-      return element("td", { className: name }, shown);
-    });
-    const button = element("button", { type: "button" }, "Open");
-    return element("tr", { onclick: () => openTrial(row) }, element("td", {}, button), ...cells);
-  });
-  byId("rows").tBodies[0].replaceChildren(...lines);
-  byId("more").hidden = nRows >= chosen.length;
+function tableCell(name, row) {
+  const text = name === "mark" ? markOf(row) ?? "" : written(name, valueOf(name, row));
+  const shown = text.length > WIDEST_CELL ? `${text.slice(0, WIDEST_CELL)}…` : text;
+  const cell = element("td", { className: `${name} ${text.length > LONG_CELL ? "long" : ""}`, textContent: shown });
+  cell.dataset.heading = heading(name);
+  return cell;
 }
 
 function headingCell(name) {
-  if (typeof data.columns[name].values[0] !== "number") return element("th", {}, heading(name));
+  if (typeof data.columns[name]?.values[0] !== "number") return element("th", {}, heading(name));
   const cell = element("th");
   const onclick = () => {
     sorting = { name, sign: sorting?.name === name ? -sorting.sign : -1 };
@@ -109,102 +64,100 @@ function headingCell(name) {
   return cell;
 }
 
-// Draw the chosen trials, or an even sample of them. Return a sentence if it is a sample.
-function drawPoints() {
-  const x = data.columns.share ? "share" : "n_tokens";
-  const y = data.columns.loss ? "loss" : "confidence";
-  byId("points").hidden = !data.columns[x] || !data.columns[y];
-  if (byId("points").hidden) return "";
-  const drawable = chosen.filter((row) => valueOf(x, row) > 0 && valueOf(y, row) !== undefined);
-  const nPoints = Math.min(drawable.length, MOST_POINTS);
-  const rows = Array.from({ length: nPoints }, (_, point) => drawable[Math.floor((point * drawable.length) / nPoints)]);
-  const traces = Object.entries(COLOURS).map(([name, color]) => {
-    const some = rows.filter((row) => (valueOf("verdict", row) ?? "not judged") === name);
-    const [xs, ys] = [x, y].map((axis) => some.map((row) => valueOf(axis, row)));
-    const marker = { color, size: nPoints > 500 ? 5 : 8, opacity: 0.6, symbol: name === "wrong" ? "x" : "circle" };
-    return { name, x: xs, y: ys, customdata: some, mode: "markers", marker };
+function drawTable() {
+  const names = IN_TABLE.filter((name) => data.columns[name] && (data.columns[name].values.length > 1 || !CHOICES.includes(name)));
+  if (data.columns.digest) names.push("mark");
+  const head = byId("rows").tHead;
+  if (!head.rows.length) head.append(element("tr", {}, element("th"), ...names.map(headingCell)));
+  const lines = chosen.slice(0, nRows).map((row) => {
+    const button = element("td", {}, element("button", { type: "button" }, "Open"));
+    return element("tr", { onclick: () => openTrial(row) }, button, ...names.map((name) => tableCell(name, row)));
   });
-  const layout = {
-    height: 340, margin: { t: 10, r: 10, b: 45, l: 55 }, hovermode: "closest", showlegend: true,
-    xaxis: { type: "log", title: { text: heading(x) }, dtick: "D2", tickformat: ",~r" },
-    yaxis: { title: { text: y === "loss" ? "loss (nats)" : y } },
-  };
-  Plotly.react(byId("points"), traces, layout, { displayModeBar: false, responsive: true });
-  return nPoints < drawable.length ? `The plot shows a sample of ${nPoints.toLocaleString("en")} of them.` : "";
+  byId("rows").tBodies[0].replaceChildren(...lines);
+  byId("more").hidden = nRows >= chosen.length;
+}
+
+// The rows stay in place, so that the keyboard's focus does too.
+function redrawMarks() {
+  byId("rows").querySelectorAll("td.mark").forEach((cell, line) => cell.replaceWith(tableCell("mark", chosen[line])));
+  showMarkCount();
 }
 
 function update() {
   chosen = matchingRows();
   nRows = ROWS_AT_ONCE;
   drawTable();
-  const [n, kept, total, unshaded] = [chosen.length, data.n, data.total, data.unshaded].map((count) => count.toLocaleString("en"));
   byId("status").textContent = [
-    `${n} of ${kept} trials match.`,
-    data.n < data.total ? `This page holds a random sample of the run's ${total} trials.` : "",
-    drawPoints(),
-    data.unshaded ? `The shaded prompts of the last ${unshaded} did not fit into this page.` : "",
+    `${counted(chosen.length)} of ${counted(data.n)} trials match.`,
+    data.n < data.total && `This page holds a random sample of the run's ${counted(data.total)} trials.`,
+    ...drawPoints(chosen),
+    data.unshaded && `The shaded prompts of the last ${counted(data.unshaded)} did not fit into this page.`,
     "Click a point or a row to open its trial.",
   ].filter(Boolean).join(" ");
 }
 
+const nameInAddress = (row) => valueOf("trial", row) ?? String(row);
+
+function writeAddress() {
+  const address = new URLSearchParams(filtersInUse());
+  if (byId("trial").open) address.set("trial", nameInAddress(openRow));
+  history.replaceState(null, "", `#${address}`);
+}
+
 function openTrial(row) {
-  opened = valueOf("trial", row);
-  byId("title").textContent = valueOf("question_text", row) ?? "One trial";
-  const facts = IN_TRIAL.filter((name) => valueOf(name, row) !== undefined).map((name) => [heading(name), written(name, valueOf(name, row))]);
-  const [sentences, sources] = JSON.parse(valueOf("sentences", row) ?? "[[], []]");
-  facts.splice(1, 0, ...sentences.map((text, number) => [`from ${sources[number]?.slice(0, 30) ?? "no document"}`, text]));
-  byId("facts").replaceChildren(...facts.flatMap(([name, text]) => [element("dt", {}, name), element("dd", { className: "whole" }, text)]));
-
-  byId("verdict").hidden = opened === undefined;
-  for (const input of byId("verdict").elements) input.checked = input.value === (verdicts.get(opened) ?? "");
-  const pieces = JSON.parse(valueOf("shaded_prompt", row) ?? "[]");
-  byId("shading").hidden = !pieces.length;
-  byId("prompt").replaceChildren();
-  for (const [text, shade, mark] of pieces) byId("prompt").append(element("span", { className: `shaded s${shade} ${mark}` }, text));
-  byId("trial").showModal();
+  showTrial(row);
+  writeAddress();
 }
 
-function noteVerdict(event) {
-  if (event.target.value) verdicts.set(opened, event.target.value);
-  else verdicts.delete(opened);
-  byId("save").disabled = !verdicts.size;
-  byId("count").textContent = `${verdicts.size} checked.`;
-}
-
-// Save the reader's verdicts as the file that `attnshare judge --verdicts` takes.
-function saveVerdicts() {
-  const lines = ["trial,correct", ...[...verdicts].filter(([trial]) => /^\w+$/.test(trial)).map((pair) => pair.join(",")), ""];
-  const href = URL.createObjectURL(new Blob([lines.join("\n")], { type: "text/csv" }));
-  element("a", { href, download: "verdicts.csv" }).click();
-}
-
-// The address report.html#failures opens on the wrong replies.
 function followAddress() {
-  if (location.hash !== "#failures") return;
-  const place = data.columns.verdict?.values.indexOf("wrong") ?? -1;
-  if (place >= 0) byId("filters").elements.verdict.value = place;
+  const address = new URLSearchParams(location.hash === "#failures" ? FAILURES : location.hash.slice(1));
+  for (const control of byId("filters").elements) {
+    const wanted = address.get(control.name) ?? "";
+    // A value that no trial has must match nothing, and not everything.
+    if (control.options && ![...control.options].some((option) => option.value === wanted)) control.add(new Option(wanted));
+    control.value = wanted;
+    if (wanted && data.columns[control.name]?.values.map(String).join() !== wanted) control.parentElement.hidden = false;
+  }
   update();
-  byId("trials").scrollIntoView();
+  if (address.size) byId("trials").scrollIntoView();
+  const row = address.has("trial") ? everyRow().find((row) => nameInAddress(row) === address.get("trial")) : undefined;
+  if (row !== undefined) showTrial(row);
+  else byId("trial").close();
 }
 
 async function start() {
   const { trials, library } = byId("explorer").dataset;
   data = JSON.parse(await unpacked(trials));
   document.head.append(element("script", { textContent: await unpacked(library) }));
+  loadMarks();
   addFilters();
-  update();
-  byId("filters").addEventListener("input", update);
-  byId("filters").addEventListener("submit", (event) => event.preventDefault());
-  byId("points").on?.("plotly_click", (event) => openTrial(event.points[0].customdata));
-  byId("more").addEventListener("click", () => {
+  followAddress();
+  showMarkCount();
+  byId("saving").hidden = !data.columns.digest;
+
+  const on = (id, event, respond) => byId(id).addEventListener(event, respond);
+  on("filters", "input", () => {
+    update();
+    writeAddress();
+  });
+  on("filters", "submit", (event) => event.preventDefault());
+  on("more", "click", () => {
     nRows += 4 * ROWS_AT_ONCE;
     drawTable();
   });
-  byId("saving").hidden = !data.columns.trial;
-  byId("verdict").addEventListener("change", noteVerdict);
-  byId("save").addEventListener("click", saveVerdicts);
+  on("verdict", "change", (event) => {
+    setMark(openRow, event.target.value);
+    redrawMarks();
+  });
+  on("trial", "close", writeAddress);
+  on("save", "click", saveMarks);
+  on("copy", "click", copyCommand);
+  byId("points").on?.("plotly_click", (event) => openTrial(event.points[0].customdata));
   addEventListener("hashchange", followAddress);
-  followAddress();
+  addEventListener("storage", () => {
+    loadMarks();
+    redrawMarks();
+  });
 }
 
 start();

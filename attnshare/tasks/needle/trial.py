@@ -118,18 +118,22 @@ class NeedleTrial:
             "correct": long.top1[0],
             "correct_short": short.top1[0],
         }
+        if not long.top1[0]:
+            row["preferred"] = "".join(haystack.tokenizer.token_texts(self.long.ids[-1:] + long.preferred)[1:]).strip(
+                " "
+            )
         for span in ("rivals", "distractors", "filler"):
             row[f"share_{span}"] = long.share(span, row["heads"]) if span in long.mass else 0.0
         if hops := [span for span in long.mass if span.startswith(HOP)]:
             row["share_golds"] = [long.share(span, row["heads"]) for span in hops]
         if recipe.rival_style != "none" or recipe.n_planted:
-            row["prefers"] = _preferred(long.top1)
+            row["prefers"] = _whose_value(long.top1)
             row["lp_rival"] = max(long.log_probs[1:], default=None)
         row |= thought_columns(long, row["heads"])
         return row | settled_outcome(row)
 
 
-def _preferred(top1: Sequence[bool]) -> str:
+def _whose_value(top1: Sequence[bool]) -> str:
     """Say whose value the model would give. The first answer is the needle's, and the others are its rivals'."""
     if top1[0]:
         return "needle"

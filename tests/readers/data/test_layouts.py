@@ -259,7 +259,7 @@ def test_rulers_own_folders_give_its_data_alone_and_its_questions_a_needle(tmp_p
     cases = texts(tokenizer, tmp_path)[1]
     assert golds(cases["qa_1"]) == golds(cases["oracle"]) == ["Paris is in France."]
     assert "Cows" not in cases["oracle"].text and cases["oracle"].text.endswith("Where is Paris? Answer:")
-    templated = Examples(data=[row | {"input": f"<|im_start|>user\n{QA}<|im_end|>"}])
+    templated = Examples(data=[row | {"input": f"<|im_start|>user\n{QA}<|im_end|>"}]).specialized()
     with pytest.raises(AttnshareError, match="already has a chat template's tokens"):
         templated.check(tokenizer, templated.units())
 
@@ -267,7 +267,7 @@ def test_rulers_own_folders_give_its_data_alone_and_its_questions_a_needle(tmp_p
 def test_a_ruler_row_with_a_template_can_be_taken_as_it_is(tokenizer):
     templated = f"<s>user: {QA}</s>assistant:"
     task = Examples(data=[{"input": templated, "outputs": ["France"], "length": 99}], chat_template=False)
-    _, text, _ = next(prompts_of(task, tokenizer))
+    _, text, _ = next(prompts_of(task.specialized(), tokenizer))
     assert list(tokenizer.tokens(text).ids) == tokenizer.tokenizer(templated, add_special_tokens=False)["input_ids"]
 
 
