@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test benchmark gpu-check architectures figures results
+.PHONY: install demo test docs benchmark gpu-check architectures figures results
 
 install: .venv/installed
 
@@ -13,11 +13,18 @@ install: .venv/installed
 demo: install
 	$(BIN)/attnshare probe --lengths 256,512 --conditions neutral,competing --needles 6 --trials 60 --out results/demo
 
-test: install
+test: install docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q --numprocesses 2
+
+# The site is made of the same pages that the repository shows, in the same places.
+docs: install
+	rm -rf build/pages
+	mkdir -p build/pages
+	tar -c README.md CHANGELOG.md CITATION.cff docs examples paper_figs data/README.md data/published | tar -x -C build/pages
+	$(BIN)/mkdocs build --strict
 
 benchmark: install
 	$(BIN)/python -m experiments.benchmark $(SECTIONS)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
+from textwrap import fill
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -18,17 +20,20 @@ from attnshare.analysis.display.shown import laid_out
 from attnshare.analysis.plots import regression
 from attnshare.analysis.plots.layout import canvas, finished, save_figures
 from attnshare.analysis.plots.series import Panel
-from attnshare.analysis.plots.style import curve, paper_style, series_style
+from attnshare.analysis.plots.style import GREY, curve, paper_style, series_style
 from attnshare.analysis.selection import Selection
 from attnshare.analysis.topics.catalogue import TABLES as LAYOUTS
 from attnshare.results.declarations import Declarations
 from attnshare.share import READ_AT
+from experiments import filler_harm
+from experiments.support import rates as support
 
 ROOT = Path(__file__).parents[1]
 DATA, OUT = ROOT / "data", ROOT / "paper_figs"
 ROWS = {"query": "last query token", "answer": "deciding token"}
 HEAD_COUNTS = (1, 2, 4, 8, 16, 32, 128)
 EVERY_HEAD = {"paper-olmo": 256, "deciding-token": 768}
+REGRESSIONS = ("paper-olmo", "paper-smollm2", "regression-small")
 REAL_TEXT = ("real-text-360m", "real-text-olmo")
 PREDICTORS = {"r2_ratio": "on the log share ratio", "r2_share": "on log(1/share)", "r2_length": "on log length"}
 RULER_TASKS = {
@@ -63,8 +68,8 @@ def three_conditions() -> Figure:
 
 
 def both_protocols() -> Figure:
-    figure, (ax,) = canvas(1, 2.7)
-    regression.r2(stacked("regression", "paper-olmo", "regression-small"), Panel(ax, Declarations()))
+    figure, (ax,) = canvas(1, 3.0)
+    regression.r2(stacked("regression", *REGRESSIONS), Panel(ax, Declarations()))
     return finished(figure)
 
 
@@ -127,10 +132,43 @@ def ruler() -> Figure:
     return finished(figure, "SmolLM2-360M-Instruct")
 
 
+def where_filler_harms() -> Figure:
+    figure, (ax,) = canvas(1, 2.2)
+    table = filler_harm.summary(pd.read_csv(DATA / "filler-harm.csv"))
+    for number, (model, rows) in enumerate(table.groupby("model", sort=False)):
+        errors = [rows["recovered"] - rows["recovered_low"], rows["recovered_high"] - rows["recovered"]]
+        heights = np.arange(len(rows)) + 0.24 * (number - 0.5)
+        look = series_style(number, "variant") | {"linestyle": "none"}
+        ax.errorbar(rows["recovered"], heights, xerr=errors, label=model, capsize=1.5, **look)
+    ax.axvline(0, color="black", linewidth=0.6)
+    ax.axvline(1, color=GREY, linestyle="--", linewidth=0.9, label="the masked prompt")
+    ax.set_yticks(range(len(filler_harm.REPAIRS)), [fill(words, 18) for words in filler_harm.REPAIRS.values()])
+    ax.set(xlabel="Loss won back (%)", ylim=(len(filler_harm.REPAIRS) - 0.5, -0.5))
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
+    return finished(figure)
+
+
+def calibration() -> Figure:
+    figure, axes = canvas(2, 2.5, sharey=True)
+    sentences = pd.read_csv(support.RESULTS).query("way == 'as shipped'")
+    for ax, (title, rows) in zip(
+        axes, {"Sentences": sentences, "Replies": support.replies_of(sentences)}.items(), strict=True
+    ):
+        ax.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=0.9, label="perfect")
+        for number, (kind, words) in enumerate(support.KINDS.items()):
+            bins = support.calibration(rows[rows["kind"] == kind])
+            curve(ax, bins["risk"], bins, "marked", words, **series_style(number))
+        ax.set(xlabel="Risk (%)", ylabel="Marked by people (%)", title=title)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
+        ax.label_outer()
+    return finished(figure, "RAGTruth's held-out sources")
+
+
 FIGURES: dict[str, Callable[[], Figure]] = {
     "01_share_against_length": both_protocols,
     "02_loss_olmo": partial(drawn, "paper-olmo", "loss_by_share_and_length"),
-    "03_loss_smollm": partial(drawn, "regression-small", "loss_by_share_and_length--SmolLM"),
+    "03_loss_smollm": partial(drawn, "paper-smollm2", "loss_by_share_and_length"),
     "04_three_conditions": three_conditions,
     "05_rivals": partial(drawn, "paper-olmo", "loss_by_rivals"),
     "06_planted_rivals": partial(drawn, "rivals", "planted_rivals"),
@@ -146,9 +184,13 @@ FIGURES: dict[str, Callable[[], Figure]] = {
     "16_causes": partial(of_literal_needles, "causes"),
     "17_thoughts": partial(drawn, "thoughts", "thoughts"),
     "18_written": partial(drawn, "written", "written"),
+    "19_filler_harm": where_filler_harms,
+    "20_compression": partial(drawn, "compression-needles", "compression"),
+    "21_compression_questions": partial(drawn, "compression-questions", "compression"),
+    "22_support": calibration,
 }
 TABLES = {
-    "main_table": (("paper-olmo", "regression-small"), "regression"),
+    "main_table": (REGRESSIONS, "regression"),
     "conditions_table": (("conditions-small",), "lengths"),
     "steering_table": (("steering-olmo",), "doses"),
 }

@@ -20,7 +20,10 @@ CORPORA = ("NaturalQuestions", "XQuAD", "HotpotQA")
 
 def rows_of(inputs: Path) -> list[dict[str, Any]]:
     with gzip.open(inputs / "nq-open-oracle-first-2000.jsonl.gz") as file:
-        natural = [{key: row[key] for key in ("question", "answers", "ctxs")} for row in map(json.loads, file)]
+        natural = [
+            {"question": row["question"], "answers": row["answers"], "context": row["ctxs"]}
+            for row in map(json.loads, file)
+        ]
     with gzip.open(inputs / "xquad-en-39-articles.json.gz") as file:
         xquad = [
             {"question": asked["question"], "answers": asked["answers"], "context": paragraph["context"]}
@@ -31,7 +34,9 @@ def rows_of(inputs: Path) -> list[dict[str, Any]]:
     xquad = [xquad[index] for index in np.random.default_rng(0).permutation(len(xquad))]
     with gzip.open(inputs / "hotpotqa-train-100.json.gz") as file:
         hotpot = [
-            {key: row[key] for key in ("question", "answer", "context", "supporting_facts")} for row in json.load(file)
+            {"question": row["question"], "answers": [row["answer"]]}
+            | {key: row[key] for key in ("context", "supporting_facts")}
+            for row in json.load(file)
         ]
     corpora = dict(zip(CORPORA, (natural, xquad, hotpot), strict=True))
     labelled = [[row | {"corpus": name} for row in rows] for name, rows in corpora.items()]

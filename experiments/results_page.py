@@ -1,35 +1,38 @@
-"""`make results`: write the tables of docs/results.md from data/. It needs no model and no network.
+"""`make results`: write the tables of the manual from data/. It needs no model and no network.
 
-In that page, each table stands between a comment with its name and a comment that ends it.
+In its page, each table stands between a comment with its name and a comment that ends it.
 """
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import attnshare
 from attnshare.analysis.display import formats
-from attnshare.analysis.display.numbers import cell, short_names
+from attnshare.analysis.display.numbers import cell, number, short_names
 from attnshare.analysis.display.shown import ShownTable, laid_out
 from attnshare.analysis.profile_answer import profile_answers
-from attnshare.analysis.statistics.intervals import rate
+from attnshare.analysis.statistics.fits import SHARE_FLOOR
+from attnshare.analysis.statistics.intervals import rate, regress
 from attnshare.analysis.topics.catalogue import TABLES as LAYOUTS
 from attnshare.analysis.topics.causes import at_telling_length
+from attnshare.cache_policy import ROUNDING_BITS
 from attnshare.results.declarations import Declarations
-from experiments import ablate_heads, fix_scores, patch_heads
+from experiments import ablate_heads, filler_harm, fix_scores, patch_heads
 from experiments.head_choice import head_choice
-from experiments.paper_figures import DATA, EVERY_HEAD, REAL_TEXT, ROOT, opened, stacked
+from experiments.paper_figures import DATA, EVERY_HEAD, REAL_TEXT, REGRESSIONS, ROOT, opened, stacked
 from experiments.real_text_rows import CORPORA
+from experiments.support import rates as support
 from experiments.two_losses import two_losses
 
-PAGE = ROOT / "docs/results.md"
+PAGES = sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-REGRESSIONS = ("paper-olmo", "regression-small")
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,54 @@ def patched_heads() -> str:
     return _markdown(rows, {"name": "with outputs copied from the short prompt", "loss": "ours"})
 
 
+def harm_of_filler() -> str:
+    rows = filler_harm.summary(pd.read_csv(DATA / "filler-harm.csv")).to_dict("records")
+    headings = {"model": "model", "n": "trials", "loss": "loss, nats", "repair": "repair", "recovered": "won back"}
+    return _markdown(rows, headings)
+
+
+def support_rates() -> str:
+    table = support.summary(pd.read_csv(support.RESULTS))
+    headings = {"way": "scored", "kind": "on", "n": "replies", "auroc": "AUROC", "f1": "F1", "found": "found"}
+    headings |= {"false_alarms": "false alarms", "auroc_sentences": "sentences: AUROC", "f1_sentences": "F1"}
+    formats = {"f1": "{:.2f}", "f1_sentences": "{:.2f}", "found": "{:.0%}", "false_alarms": "{:.0%}"}
+    table = table.assign(**{column: table[column].map(form.format) for column, form in formats.items()})
+    return _markdown(table.to_dict("records"), headings)
+
+
+def compression_by_model(folder: str, columns: Mapping[str, str]) -> str:
+    """Make a row for each variant, with these columns for each model in turn."""
+    table = opened(folder).table("compression")
+    rows: dict[str, dict[str, Any]] = {"unchanged": {"variant": "unchanged"}}
+    headings = {"variant": "variant"}
+    for row in table.to_dict("records"):
+        model = SHORT_NAMES[row["model"]]
+        headings |= {f"{model} {column}": f"{model}: {words}" for column, words in columns.items()}
+        rows["unchanged"][f"{model} accuracy"] = number(row["plain_accuracy"], "accuracy")
+        own = rows.setdefault(row["variant"], {"variant": row["variant"]})
+        own |= {f"{model} {column}": cell(row, column) for column in columns}
+    return _markdown(list(rows.values()), headings)
+
+
+def share_under_compression(folder: str) -> str:
+    """Fit the loss on the share over all the evictions of a model together, and over all its roundings."""
+    rows = []
+    trials = opened(folder).trials.dropna(subset=["cache_kept", "share"])
+    kinds = trials["variant"].isin(ROUNDING_BITS).map({False: "evictions", True: "roundings"})
+    for (model, kind), group in trials.groupby(["model", kinds]):
+        row = {"model": SHORT_NAMES[model], "kind": kind, "n": len(group)}
+        haystacks = pd.factorize(group["haystack"])[0]
+        for name, values in {
+            "share": -np.log(group["share"].clip(SHARE_FLOOR)),
+            "kept": np.log(group["cache_kept"]),
+        }.items():
+            fitted = regress(group["loss"].to_numpy(float), values.to_numpy(float), haystacks)
+            row |= fitted.r2.columns(f"r2_{name}", (0, 1)) if fitted else {}
+        rows.append(row)
+    headings = {"model": "model", "kind": "under", "n": "trials", "r2_share": "R², log(1/share)"}
+    return _markdown(rows, headings | {"r2_kept": "R², log cache kept"})
+
+
 def profiles() -> str:
     tables = []
     for answer in profile_answers(opened("profile")):
@@ -161,6 +212,8 @@ def number_of_heads(folder: str) -> str:
 
 
 FIXES = "variant n accuracy accuracy_change gap_recovered accuracy_over_bm25 tokens_run"
+SHORT_NAMES = {"HuggingFaceTB/SmolLM2-360M-Instruct": "360M", "allenai/OLMo-2-0425-1B-Instruct": "OLMo"}
+COMPRESSED = {"accuracy": "accuracy", "lp_long_change": "nats", "restored_part": "won back"}
 POSITIONS = Table(("qa-small", "qa-encoder-decoder", "key-value-small"), "positions", "", "size > 1")
 TABLES: dict[str, Callable[[], str]] = {
     "regression": Table(
@@ -172,7 +225,7 @@ TABLES: dict[str, Callable[[], str]] = {
         REGRESSIONS, "published_bins", "model needles n loss published_loss loss_difference loss_distance"
     ),
     "rivals": Table(
-        ("paper-olmo",), "rivals_by_length", "rivals n loss published_loss", "length == 2048 and 0 < rivals < 6"
+        REGRESSIONS[:2], "rivals_by_length", "model rivals n loss published_loss", "length == 2048 and 0 < rivals < 6"
     ),
     "no rival": Table(REGRESSIONS, "rivals", "model needles n accuracy loss", "rivals == 0"),
     "conditions": Table(("conditions-olmo",), "lengths", "condition length accuracy published_accuracy loss"),
@@ -213,6 +266,11 @@ TABLES: dict[str, Callable[[], str]] = {
         ("fixes-qa-small",), "position_effect", "variant accuracy_gap accuracy_p loss_gap loss_p"
     ),
     "fixes on qa": Table(("fixes-qa-small",), "fixes", f"{FIXES} plain_accuracy"),
+    "filler harm": harm_of_filler,
+    "support": support_rates,
+    "compressed needles": partial(compression_by_model, "compression-needles", COMPRESSED),
+    "compressed questions": partial(compression_by_model, "compression-questions", COMPRESSED),
+    "compressed share": partial(share_under_compression, "compression-needles"),
     "profiles": profiles,
     "causes": causes,
     "ruler": Table(("ruler-small",), "deciding", "condition n auroc auroc_answer", "auroc == auroc and known != True"),
@@ -257,4 +315,5 @@ def with_tables(page: str) -> str:
 
 if __name__ == "__main__":
     logging.getLogger("attnshare").setLevel(logging.ERROR)
-    PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    for page in PAGES:
+        page.write_text(with_tables(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -25,7 +25,7 @@ def test_every_folder_opens_whole_with_the_trials_that_the_card_and_the_readme_c
     trials = {folder.name: attnshare.read_trials(folder).trial for folder in FOLDERS}
     assert card == {name: f"{len(rows):,}" for name, rows in trials.items()}
     assert f"{pd.concat(trials).nunique():,} distinct trials" in (ROOT / "README.md").read_text(encoding="utf-8")
-    assert {json.loads((folder / "run.json").read_text())["format_version"] for folder in FOLDERS} == {1, 2, 3}
+    assert {json.loads((folder / "run.json").read_text())["format_version"] for folder in FOLDERS} == {1, 2, 3, 4}
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 import attnshare
-from experiments.results_page import BLOCK, PAGE, TABLES, with_tables
+from experiments.results_page import BLOCK, PAGES, TABLES, with_tables
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = sorted(path.parent for path in (ROOT / "data").glob("*/run.json"))
+MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 VERDICT = re.compile(r"reproduced|consistent under a changed protocol|differs|cannot tell|not run here: `(\S+)`")
 
 
@@ -19,20 +20,24 @@ def table_rows(page):
 
 
 def test_the_tables_are_those_that_make_results_writes():
-    page = PAGE.read_text(encoding="utf-8")
-    assert {block[2] for block in BLOCK.finditer(page)} == set(TABLES) and with_tables(page) == page
+    assert sorted(block[2] for block in BLOCK.finditer(MANUAL)) == sorted(TABLES) and with_tables(MANUAL) == MANUAL
+
+
+def test_no_page_is_over_3000_words():
+    assert [page.name for page in PAGES if len(page.read_text(encoding="utf-8").split()) > 3000] == []
 
 
 def test_each_figure_in_the_summaries_stands_in_a_table():
-    page = PAGE.read_text(encoding="utf-8")
-    tables = "".join(block[0] for block in BLOCK.finditer(page))
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    tables = "".join(block[0] for block in BLOCK.finditer(MANUAL))
     headline = (ROOT / "README.md").read_text(encoding="utf-8").partition("## Results")[2].partition("## Limits")[0]
     figures = re.findall(r"\b0\.\d+|\d+%", page.partition("\n## ")[0].replace("95%", "") + headline)
     assert len(figures) > 10 and [figure for figure in figures if figure not in tables] == []
 
 
 def test_each_claim_has_one_verdict_and_what_was_not_run_has_its_file():
-    verdicts = [VERDICT.fullmatch(row["verdict"]) for row in table_rows("docs/results.md") if row.get("verdict")]
+    rows = [*table_rows("docs/results.md"), *table_rows("docs/results-middle.md")]
+    verdicts = [VERDICT.fullmatch(row["verdict"]) for row in rows if row.get("verdict")]
     assert len(verdicts) > 15 and all(verdicts)
     assert all((ROOT / "experiments" / f"{match[1]}.toml").is_file() for match in verdicts if match[1])
 

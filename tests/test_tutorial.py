@@ -45,25 +45,47 @@ def test_the_tutorial_leads_from_the_example_to_a_fixed_data_set_and_from_logs_t
         assert len(row["documents"]) == 2 and any(document.get("gold") for document in row["documents"])
 
 
-def test_the_recipes_for_a_fix_and_for_eviction_run(folder, towns, monkeypatch, capsys):
+def test_the_recipe_for_a_fix_runs(folder, towns, monkeypatch, capsys):
     monkeypatch.setattr(attnshare, "probe", partial(attnshare.probe, folder))
     for language, code in blocks("docs/variants.md"):
         if language == "python":
             exec(code, {})
-    output = capsys.readouterr().out
-    assert "above_average" in output and "evicted" in output
-    assert attnshare.summarize("results/eviction")["variants"].share_change[0] < 0
+    assert "above_average" in capsys.readouterr().out
 
 
-def test_the_manuals_links_lead_somewhere():
-    pages = list((ROOT / "docs").glob("*.md"))
-    for page in (*pages, ROOT / "README.md", ROOT / "data/README.md", ROOT / "paper_figs/README.md"):
-        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")):
-            target = page.parent / path if path else page
-            assert target.exists(), (page.name, path)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
-                    page.name,
-                    anchor,
-                )
+def test_the_recipe_for_a_trainer_logs_the_share_and_the_loss_and_leaves_the_training_as_it_was(folder, cli):
+    from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
+
+    def trained(is_watched):
+        model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+        rows = [{"input_ids": [5, 6, 7, n], "labels": [5, 6, 7, n]} for n in range(8, 12)]
+        settings = TrainingArguments(
+            "out",
+            per_device_train_batch_size=2,
+            num_train_epochs=2,
+            learning_rate=0.01,
+            use_cpu=True,
+            save_strategy="no",
+            report_to=[],
+        )
+        trainer = Trainer(model, settings, train_dataset=rows, processing_class=tokenizer)
+        if is_watched:
+            (code,) = [code for _, code in blocks("docs/inside.md") if "TrainerCallback" in code]
+            exec(code, {"attnshare": attnshare, "trainer": trainer})
+        trainer.train()
+        return trainer
+
+    watched, alone = trained(True), trained(False)
+    first, second = (entry for entry in watched.state.log_history if "needle_share" in entry)
+    assert 0 < first["needle_share"] < 1 and first["needle_loss"] != second["needle_loss"]
+    assert watched.model.lm_head.weight.equal(alone.model.lm_head.weight)
+
+
+@pytest.mark.hub
+def test_the_notebook_goes_from_a_wrong_trial_to_its_heads_and_layers(cli):
+    names = {}
+    for cell in json.loads((ROOT / "examples/circuit.ipynb").read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert not names["trial"]["correct"] and names["by_layer"]["recovered"].iloc[-1] == pytest.approx(1, abs=1e-3)
+    assert names["by_head"]["recovered"].max() > 10 * names["by_head"]["recovered"].abs().median()

@@ -28,12 +28,13 @@ class Group:
     pieces: Sequence[Piece]
     rows: np.ndarray  # where their tokens are in the pass
     slots: np.ndarray  # where their keys are in the cache
+    paths: Sequence[np.ndarray] = ()  # under a mask, the slots that each piece sees
 
 
-def _padded(lists: Sequence[np.ndarray]) -> np.ndarray:
+def padded(lists: Sequence[np.ndarray]) -> np.ndarray:
     """Stack lists of numbers as the rows of a table. A short list repeats its last entry."""
-    if len(lists) == 1:
-        return lists[0][None]
+    if len(set(map(len, lists))) == 1:
+        return np.concatenate(lists).reshape(len(lists), -1)
     table = np.empty((len(lists), max(map(len, lists))), dtype=np.int64)
     for row, numbers in zip(table, lists, strict=True):
         row[: len(numbers)] = numbers
@@ -45,7 +46,7 @@ class Gather:
     """Takes lists of rows out of a [head, row, dim] tensor, and sets them side by side as a batch."""
 
     def __init__(self, lists: Sequence[np.ndarray], device: torch.device) -> None:
-        table = _padded(lists)
+        self.table = table = padded(lists)
         self.shape = table.shape
         self.index: slice | Tensor
         if len(table) == 1 and (table[0, 1:] - table[0, :-1] == 1).all():  # one unbroken list needs no copy
@@ -61,14 +62,21 @@ class Gather:
         rows = states[:, index] if isinstance(index, slice) else states.index_select(1, index)
         return rows.unflatten(1, self.shape)
 
+    def as_entries(self, states: Tensor) -> Float[Tensor, "head_list row dim"]:
+        """Take the same rows, with the heads and the lists along one axis."""
+        if isinstance(self.index, slice):
+            return states.narrow(1, self.index.start, self.shape[1])
+        return states.index_select(1, self.index.to(states.device)).view(-1, self.shape[1], states.shape[2])
+
 
 class Scatter:
     """Writes the rows of a batch back to their rows of the pass, and leaves out the padding."""
 
     def __init__(self, rows: Sequence[np.ndarray], padding: Sequence[int], width: int, device: torch.device) -> None:
         """Each list of `rows` is one entry of the batch. It is `width` long, and starts with `padding` blank rows."""
-        in_batch = [entry * width + padding[entry] + np.arange(len(rows[entry])) for entry in range(len(rows))]
-        self.source = Gather([np.concatenate(in_batch)], device)
+        after_padding = np.arange(width) - np.array(padding)[:, None]
+        is_real = (after_padding >= 0) & (after_padding < np.array(list(map(len, rows)))[:, None])
+        self.source = Gather([np.flatnonzero(is_real)], device)
         self.target = Gather([np.concatenate(rows)], device)
 
     def __call__(self, batch: Batch, out: Output) -> None:
@@ -80,14 +88,14 @@ class Causal:
 
     has_tail = False
 
-    def __init__(self, groups: Sequence[Group], device: torch.device, padded: bool) -> None:
-        """If `padded`, each earlier key gets a blank query, which makes the work square. Their output is dropped."""
-        padding = [len(group.slots) - len(group.rows) if padded else 0 for group in groups]
+    def __init__(self, groups: Sequence[Group], device: torch.device, is_square: bool) -> None:
+        """If `is_square`, each earlier key gets a blank query, which makes the work square. Their output is dropped."""
+        padding = [len(group.slots) - len(group.rows) if is_square else 0 for group in groups]
         rows = [np.append(np.full(n, group.rows[0]), group.rows) for n, group in zip(padding, groups, strict=True)]
         self.rows = Gather(rows, device)
         self.slots = Gather([group.slots for group in groups], device)
         self.scatter = Scatter([group.rows for group in groups], padding, self.rows.shape[1], device)
-        self.bias = None if padded else causal_lower_right(self.rows.shape[1], self.slots.shape[1])
+        self.bias = None if is_square else causal_lower_right(self.rows.shape[1], self.slots.shape[1])
 
     def attend(self, spec: LayerSpec, queries: Queries, keys: States, values: States, out: Output) -> None:
         self.scatter(kernels.fused(spec, self.rows(queries), self.slots(keys), self.slots(values), self.bias), out)
@@ -102,9 +110,7 @@ class Masked:
         self.rows = Gather([group.rows for group in groups], device)
         self.slots = Gather([group.slots for group in groups], device)
         self.scatter = Scatter([group.rows for group in groups], [0] * len(groups), self.rows.shape[1], device)
-        columns = [
-            [np.searchsorted(group.slots, cache.slots(piece.path)) for piece in group.pieces] for group in groups
-        ]
+        columns = [[group.slots.searchsorted(path) for path in group.paths] for group in groups]
         self._prepare_masks(groups, columns, cache, device)
         self._prepare_readout(groups, columns, cache, device)
         self._prepare_evictions(groups, cache, device)
@@ -152,17 +158,16 @@ class Masked:
         on_path = np.zeros((len(paths), self.slots.shape[1]), dtype=bool)
         for flags, path in zip(on_path, paths, strict=True):
             flags[path] = True
-        piece_of_row = []
-        first_piece = 0
-        for group in groups:
-            numbers = np.arange(first_piece, first_piece + len(group.pieces))
-            piece_of_row.append(numbers.repeat(list(map(len, group.pieces))))
-            first_piece += len(group.pieces)
-        positions = [np.concatenate([piece.positions for piece in group.pieces]) for group in groups]
+        n_rows = np.array([len(group.rows) for group in groups])
+        # The rows are numbered through all groups here. A short group repeats its last one.
+        rows = (n_rows.cumsum() - n_rows)[:, None] + np.minimum(np.arange(n_rows.max()), n_rows[:, None] - 1)
+        pieces = [piece for group in groups for piece in group.pieces]
+        piece_of_row = np.arange(len(pieces)).repeat(list(map(len, pieces)))[rows]
+        positions = np.concatenate([piece.positions for piece in pieces])[rows]
         self.on_path = to_device(on_path, device)
-        self.piece_of_row = to_device(_padded(piece_of_row), device)
-        self.query_positions = to_device(_padded(positions), device)[..., None]
-        self.key_positions = to_device(cache.positions[_padded([group.slots for group in groups])], device)[:, None]
+        self.piece_of_row = to_device(piece_of_row, device)
+        self.query_positions = to_device(positions, device)[..., None]
+        self.key_positions = to_device(cache.positions[self.slots.table], device)[:, None]
         self.masks: dict[object, tuple[int, Mask]] = {}
 
     def _prepare_readout(
@@ -186,9 +191,13 @@ class Masked:
                     views.append(View(piece.branch, piece.explicit, entry * width + len(rows), path, key_tokens))
                     rows += [first_row + token - piece.tokens.start for token in piece.explicit]
                 first_row += len(piece)
-            in_batch.append(entry * self.rows.shape[1] + np.array(rows))
-            in_pass.append(group.rows[rows])
-        self.readout = Readout(views, len(groups) * width, self.slots.shape[1], device)
+            if not self.is_all_explicit:
+                in_batch.append(entry * self.rows.shape[1] + np.array(rows))
+                in_pass.append(group.rows[rows])
+        self.readout = Readout(views, len(groups) * width, self.slots.shape[1], device, self.most_scores)
+        if self.is_all_explicit:
+            self.scatter_explicit = self.scatter
+            return
         self.explicit_rows = Gather(in_batch, device)
         self.scatter_explicit = Scatter(in_pass, [0] * len(groups), width, device)
 
@@ -213,7 +222,7 @@ class Masked:
         values = self._hooked(VALUES, spec.layer, self.slots(values))[:, :, first_key:]
         dropped = None
         if self.dropped is not None:
-            dropped = self.dropped[spec.index][:, self.piece_of_row, first_key:].to(keys.device)
+            dropped = self.dropped[spec.place][:, self.piece_of_row, first_key:].to(keys.device)
         if not self.is_all_explicit:
             self.scatter(self._attend_with_every_row(spec, queries, keys, values, mask, dropped), out)
             if not self.readout:

@@ -58,11 +58,15 @@ class Branch:
     def ids(self) -> Ids:
         return self.prompt.ids + self.answer + tuple(self.decoded)
 
-    @property
+    @cached_property
+    def span_tokens(self) -> list[np.ndarray]:
+        return list(map(indices, self.prompt.spans.values()))
+
+    @cached_property
     def last_query(self) -> int:
         return len(self.prompt.ids) - 1
 
-    @property
+    @cached_property
     def is_watched(self) -> bool:
         """Whether this is a reply whose attention is read at every step."""
         return self.decodes and bool(self.prompt.reads.watched)
@@ -244,8 +248,7 @@ class Branch:
         """Keep all that is wanted of one read, given every head's whole pattern. Key i is token i."""
         n_layers, n_heads, n_keys = patterns.shape
         mass = np.zeros((n_layers, len(self.prompt.spans), n_heads), dtype=np.float32)
-        for index, span in enumerate(self.prompt.spans.values()):
-            keys = indices(span)
+        for index, keys in enumerate(self.span_tokens):
             mass[:, index] = patterns[..., keys[keys < n_keys]].sum(-1)
         self.add_mass(read, mass)
         if self.keeps_every_token(read):

@@ -26,7 +26,7 @@ class Cache:
 
     def slots(self, numbers: np.ndarray) -> np.ndarray:
         """Find the slots of the tokens that have these numbers."""
-        return self._order[np.searchsorted(self.numbers, numbers, sorter=self._order)]
+        return self._order[self.numbers.searchsorted(numbers, sorter=self._order)]
 
     def keep(self, paths: Sequence[np.ndarray]) -> None:
         """Drop every token that is on none of these paths, and close the gaps."""
@@ -70,7 +70,7 @@ class Cache:
                 grown = new.new_empty((new.shape[0], self.capacity, new.shape[2]))
                 grown[:, :start] = stored[kind][:, :start]
                 stored[kind] = grown
-            stored[kind][:, start:stop] = new
+            stored[kind].narrow(1, start, stop - start).copy_(new)
         return stored
 
     @property

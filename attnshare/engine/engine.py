@@ -65,7 +65,7 @@ class Engine:
             self.memory = replace(self.memory, token_bytes=self.runner.token_bytes, pair_bytes=0)
         else:
             self.path = "plain"
-            cost = "runs one branch at a time" if self.runner.shares else "shares no work"
+            cost = "shares only its prefill" if self.runner.shares else "shares no work"
             log.warning(f"{self.name} takes the plain path, which {cost} and is slower: {self.reason}.")
             if self.runner.feed != "whole":
                 self.memory = replace(self.memory, pair_bytes=0)

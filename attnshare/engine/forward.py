@@ -73,7 +73,7 @@ class Forward:
     head_shapes: set[tuple[Any, ...]] = field(default_factory=set)  # the fields of each HeadShape that was met
     _rules: dict[Rule, Rule | None] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return len(self.positions)
 
@@ -96,6 +96,11 @@ class Forward:
         last = self.layers[-1]
         return not any(kind == AFTER_LAYER and layer >= last for kind, layer in self.hooked)
 
+    @cached_property
+    def skips_rows(self) -> bool:
+        """Whether some rows are not needed after the last attention."""
+        return self.wants_only_logits and len(self.logit_rows) < self.width
+
     def hook_rows(self, kind: str, layer: int, by_row: Tensor) -> None:
         """Let each piece's hooks at one point change its own rows, in place."""
         for piece in self.hooked.get((kind, layer), ()):
@@ -113,13 +118,17 @@ class Forward:
             mask_function=self._unless_idle(mask.rule),
             softcap=options.get("softcap"),
             sinks=options.get("s_aux"),
-            index=self.layers_done,
+            place=self.layers_done,
         )
         if self.rounding:
             key, value = rounded(key, self.rounding), rounded(value, self.rounding)
-        self.hook_rows(QUERIES, spec.layer, query[0].transpose(0, 1))
+        queries, keys, values = query[0], key[0], value[0]
+        if self.hooked:
+            self.hook_rows(QUERIES, spec.layer, queries.transpose(0, 1))
+        if self.n_rows < self.width:
+            keys, values = keys[:, : self.n_rows], values[:, : self.n_rows]
         self.head_shapes.add((query.shape[1], key.shape[1], key.shape[-1], value.shape[-1], query.device))
-        keys, values = self.cache.write(self.layers_done, key[0, :, : self.n_rows], value[0, :, : self.n_rows])
+        keys, values = self.cache.write(self.layers_done, keys, values)
         self.layers_done += 1
 
         blocks: list[Block]
@@ -129,9 +138,10 @@ class Forward:
             plainly_causal = spec.fusable and spec.mask_function is None
             blocks = [*self.plan.short_blocks, *self.plan.long_blocks(plainly_causal)]
         out = query.new_zeros((1, self.width, query.shape[1], value.shape[-1]))
+        by_row = out[0]
         for block in blocks:
-            block.attend(spec, query[0], keys, values, out[0])
-        self.hook_rows(OUTPUTS, spec.layer, out[0])
+            block.attend(spec, queries, keys, values, by_row)
+        self.hook_rows(OUTPUTS, spec.layer, by_row)
         if self.past_last_attention and not len(self.logit_rows) and self.wants_only_logits:
             raise NothingLeft
         return out

@@ -28,8 +28,11 @@ class SoftmaxInterceptor(TorchFunctionMode):
         dtype: torch.dtype,
         attend: Callable[[Tensor], Tensor],
         on_outputs: Callable[[Tensor], None] = lambda outputs: None,
+        batch: int = 1,
     ) -> None:
+        """In a `batch` of several prompts, their heads follow each other."""
         super().__init__()
+        self.batch = batch
         self.n_queries, self.dtype, self.attend, self.on_outputs = n_queries, dtype, attend, on_outputs
         self._awaited: torch.Size | None = None  # the heads and the queries of a pattern that has not met its values
 
@@ -37,7 +40,7 @@ class SoftmaxInterceptor(TorchFunctionMode):
         if func in SOFTMAXES:
             scores = args[0]
             if self._has_a_row_for_each_query(scores):
-                return self._pattern(scores[0])[None]
+                return self._pattern(scores.flatten(0, 1)).unflatten(0, (self.batch, -1))
             if scores.ndim == 3 and len(scores) > 1 and self._has_a_row_for_each_query(scores[None]):
                 return self._pattern(scores)  # older models fold the batch into the heads
         if func in PRODUCTS and self._has_a_row_for_each_query(args[0]) and _is_transposed(args[1]):
@@ -56,7 +59,7 @@ class SoftmaxInterceptor(TorchFunctionMode):
         return self.attend(scores.float()).to(self.dtype)
 
     def _has_a_row_for_each_query(self, tensor: Tensor) -> bool:
-        return tensor.ndim == 4 and tensor.shape[0] == 1 and tensor.shape[2] == self.n_queries
+        return tensor.ndim == 4 and tensor.shape[0] == self.batch and tensor.shape[2] == self.n_queries
 
 
 def _is_transposed(tensor: Tensor) -> bool:

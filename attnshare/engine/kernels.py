@@ -8,7 +8,7 @@ mask, CUDA's memory-efficient kernel applies the mask of row 0 to a last tile of
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,8 +27,7 @@ ALIGNMENT = 16  # the memory-efficient kernel refuses a mask whose rows start el
 WIDENS_BFLOAT16 = torch.backends.cpu.get_cpu_capability() == "AVX2"  # its products are faster in float32 there
 
 
-@dataclass(frozen=True)
-class LayerSpec:
+class LayerSpec(NamedTuple):
     """How one layer of the model attends."""
 
     layer: int
@@ -36,7 +35,7 @@ class LayerSpec:
     mask_function: Callable[..., Tensor] | None = None  # the model's rule, where it hides more than later tokens
     softcap: float | None = None
     sinks: Sinks | None = None
-    index: int = 0  # its place among the layers that attend
+    place: int = 0  # its place among the layers that attend
 
     @property
     def fusable(self) -> bool:

@@ -1,7 +1,7 @@
-"""The plain path: one branch at a time through the model's own forward pass, with every token in its place.
+"""The plain path: each branch through the model's own forward pass, with every token in its place.
 
 It serves the models that the fast path cannot run exactly, and it is what the fast path is checked against. So it
-shares no kernel and no read-out with the fast path.
+shares no attention kernel and no read-out with the fast path.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from attnshare.engine.branch import Branch
 from attnshare.engine.forks import Fork
 from attnshare.engine.hook_points import KEYS, VALUES
 from attnshare.engine.interceptor import SoftmaxInterceptor
+from attnshare.engine.linear import lean_linears
 from attnshare.engine.plain_layers import PlainLayers
 from attnshare.engine.stream import hooked_stream
 from attnshare.errors import AttnshareError
@@ -30,7 +31,6 @@ from attnshare.prompt import overlap
 Feed = Literal["chunks", "steps", "whole"]
 CPU_SCORES = 2**24  # in one layer of one chunk
 GPU_CHUNK = 4096  # tokens
-SHORT_END = 64  # so few tokens after a fork go in one pass, though only the last of them are read
 STEP_COST = 16  # a pass of one token takes about as long as so many tokens of a prefill
 
 
@@ -45,6 +45,7 @@ class PlainPath:
     chunk: int = 256  # tokens
     always_eager: bool = False  # otherwise, tokens that are neither read nor scored go through the fused kernel
     shares: bool = False  # whether branches go on from the cache of a prefix that they have in common
+    batches: bool = False  # whether the short branches of one fork go through the model together
     most_scores: int = CPU_SCORES
     scores_in_steps: bool = False  # whether each token of an answer gets a whole pass, as each token of a reply does
     positions_follow_mask: bool = field(init=False)
@@ -65,12 +66,20 @@ class PlainPath:
             else:
                 self._run(branch, [Fork(0, None)], [])
         for sharing in by_rounding.values():
-            self._walk(sharing)
+            with lean_linears(self.model):
+                self._walk(sharing)
 
     def _walk(self, sharing: Sequence[Branch]) -> None:
         held = [Fork(0, None)]
+        waiting: list[Branch] = []  # they go on from the last fork that is held
         for branch, n_shared, later_forks in forks.in_walking_order(sharing):
+            if held[-1].length > n_shared:
+                self._run_together(waiting, held[-1])
             held = [fork for fork in held if fork.length <= n_shared]
+            if self.batches and forks.can_join_batch(branch, held[-1]):
+                waiting.append(branch)
+                continue
+            self._run_together(waiting, held[-1])
             n_left = branch.tail.start - held[-1].length
             if self.feed == "steps" and n_left * STEP_COST > held[-1].length:  # one prefill is quicker than the steps
                 held = held[:1]
@@ -78,6 +87,36 @@ class PlainPath:
             if self.feed == "steps":
                 wanted = [length for length in wanted if (branch.tail.start - length) * STEP_COST <= length][:1]
             self._run(branch, held, wanted)
+        self._run_together(waiting, held[-1])
+
+    def _run_together(self, waiting: list[Branch], fork: Fork) -> None:
+        """Run the waiting branches of a fork in batches, and empty their list."""
+        most_rows = self.most_scores // (self.heads * (fork.length + forks.SHORT_END))
+        for batch in forks.batches(waiting, fork, most_rows) if waiting else ():
+            self._run_batch(batch, fork)
+        waiting.clear()
+
+    def _run_batch(self, branches: Sequence[Branch], fork: Fork) -> None:
+        """The shorter branches are padded at their end, where no row of theirs can see it."""
+        tokens = range(fork.length, max(branch.tail.stop for branch in branches))
+        first_scored = min(branch.last_query for branch in branches)
+        layers, each = [], []
+        for branch in branches:
+            own, visible = range(fork.length, branch.tail.stop), branch.visible(tokens.stop)
+            layers.append(PlainLayers(self.layers, self.sinks, self.model.dtype, branch, tokens, own, visible))
+            each.append(self._inputs(branch, tokens, visible, tokens.stop - first_scored))
+        inputs = each[0] | {key: torch.cat([one[key] for one in each]) for key in each[0] if key != "logits_to_keep"}
+
+        def attend(scores: Tensor) -> Tensor:
+            return torch.cat([one.attend(own) for one, own in zip(layers, scores.chunk(len(layers)), strict=True)])
+
+        interceptor = SoftmaxInterceptor(len(tokens), self.model.dtype, attend, batch=len(branches))
+        cache = forks.repeated(fork.cache, len(branches))
+        with traits.using_attention(self.model, "eager"), interceptor:
+            logits = self.model(**inputs, past_key_values=cache, use_cache=True).logits
+        for one, own in zip(layers, logits, strict=True):
+            one.finish()
+            one.branch.record_logits(one.branch.tail, own[one.branch.last_query - tokens.stop :])
 
     def _run(self, branch: Branch, held: list[Fork], fork_lengths: Sequence[int]) -> None:
         """Run a branch from the last of the forks that are held, and add one to them at each of these lengths."""
@@ -120,7 +159,7 @@ class PlainPath:
         chunk = min(self.chunk, max(self.most_scores // (self.heads * tail.stop), 16))
         if branch.has_own_keys:  # no earlier row may see them
             parts = [range(*ends) for ends in pairwise([*cuts, tail.start, *sorted(branch.change_starts), tail.stop])]
-        elif feed == "chunks" and tail.stop - cuts[-1] <= min(chunk, SHORT_END):
+        elif feed == "chunks" and tail.stop - cuts[-1] <= min(chunk, forks.SHORT_END):
             parts = [range(*ends) for ends in pairwise([*cuts, tail.stop])]
         else:
             parts = [range(*ends) for ends in pairwise([*cuts, tail.start, tail.stop])]
@@ -178,8 +217,9 @@ class PlainPath:
         device = traits.input_device(self.model)
         # Where a padding mask would close the gap that masked tokens leave, they are masked at the softmax alone.
         mask = np.ones_like(visible) if self.positions_follow_mask else visible
+        ids = branch.ids[tokens.start : tokens.stop]
         inputs: dict[str, Any] = {
-            "input_ids": torch.tensor([branch.ids[tokens.start : tokens.stop]], device=device),
+            "input_ids": torch.tensor([ids + ids[-1:] * (len(tokens) - len(ids))], device=device),
             "attention_mask": torch.from_numpy(mask).to(device, torch.long)[None],
         }
         if self.takes_positions:

@@ -13,6 +13,7 @@ from attnshare.engine.block import Block, Causal, Group, Masked
 from attnshare.engine.cache import Cache
 from attnshare.engine.kernels import KEY_COST
 from attnshare.engine.sizes import Sizes
+from attnshare.engine.step import Step, is_step
 from attnshare.engine.tree import Piece
 
 # PyTorch reserves query-by-key address space for a causal bias over a prefix, though it never fills it.
@@ -47,12 +48,12 @@ class PassPlan:
             return round(4 * np.log2(len(group.slots)))
 
         opening = [self._group(run) for run in self.stretches if _opens_its_path(run)]
-        blocks = [Causal(groups, self.device, padded=True) for groups in self._batches(opening, shape, lambda _: 0)]
+        blocks = [Causal(groups, self.device, is_square=True) for groups in self._batches(opening, shape, lambda _: 0)]
         step = max(MOST_ROWS_OVER_PREFIX // self.sizes.block_rows, 1)
         for run in self.stretches:
             if not _opens_its_path(run):
                 for start in range(0, len(run), step):
-                    blocks.append(Causal([self._group(run[start : start + step])], self.device, padded=False))
+                    blocks.append(Causal([self._group(run[start : start + step])], self.device, is_square=False))
         return blocks
 
     def _masked_blocks(self, pieces: Sequence[Piece]) -> list[Masked]:
@@ -65,7 +66,10 @@ class PassPlan:
             )
 
         batches = self._batches(self._joined(pieces), shape, size)
-        return [Masked(groups, self.cache, self.device, self.sizes.scores) for groups in batches]
+        return [
+            (Step if is_step(groups) else Masked)(groups, self.cache, self.device, self.sizes.scores)
+            for groups in batches
+        ]
 
     def _batches(
         self, groups: Iterable[Group], shape: Callable[[Group], object], size: Callable[[Group], int]
@@ -84,38 +88,45 @@ class PassPlan:
     def _joined(self, pieces: Sequence[Piece]) -> Iterator[Group]:
         """Join neighbouring pieces into a group, as long as one call over all their keys is cheaper than two calls."""
         joined: list[Piece] = []
+        paths: list[np.ndarray] = []
         seen = np.zeros(len(self.cache.numbers), dtype=bool)  # the slots that the joined pieces see
         n_keys = n_rows = n_explicit = 0
         for piece in pieces:
-            slots = self.cache.slots(piece.path)
+            slots, own_rows, own_explicit = self.cache.slots(piece.path), len(piece), _rows_by_head(piece)
             keys_together = n_keys + len(slots) - int(np.count_nonzero(seen[slots]))
-            cost_together = (n_rows + len(piece) + KEY_COST) * keys_together
-            cost_apart = (n_rows + KEY_COST) * n_keys + (len(piece) + KEY_COST) * len(slots) + self.sizes.call_cost
-            too_many_rows = n_rows + len(piece) > self.sizes.block_rows
-            too_many_scores = (n_explicit + _rows_by_head(piece)) * keys_together * self.heads > self.sizes.scores
+            cost_together = (n_rows + own_rows + KEY_COST) * keys_together
+            cost_apart = (n_rows + KEY_COST) * n_keys + (own_rows + KEY_COST) * len(slots) + self.sizes.call_cost
+            too_many_rows = n_rows + own_rows > self.sizes.block_rows
+            too_many_scores = (n_explicit + own_explicit) * keys_together * self.heads > self.sizes.scores
             must_part = too_many_rows or too_many_scores or piece.has_own_keys
             if joined and (cost_together > cost_apart or must_part or joined[0].has_own_keys):
-                yield self._group(joined, np.flatnonzero(seen))
-                joined = []
-                seen[:] = False
+                yield self._masked_group(joined, paths, seen)
+                joined, paths = [], []
+                seen.fill(False)
                 keys_together = len(slots)
                 n_rows = n_explicit = 0
             joined.append(piece)
+            paths.append(slots)
             seen[slots] = True
             n_keys = keys_together
-            n_rows += len(piece)
-            n_explicit += _rows_by_head(piece)
+            n_rows += own_rows
+            n_explicit += own_explicit
         if joined:
-            yield self._group(joined, np.flatnonzero(seen))
+            yield self._masked_group(joined, paths, seen)
 
-    def _group(self, pieces: Sequence[Piece], slots: np.ndarray | None = None) -> Group:
-        """Make a group of pieces that see these slots. By default they see the path of the last piece."""
-        if slots is None:
-            slots = self.cache.slots(pieces[-1].path)
-        elif not self.sizes.batched and len(slots) > 0.75 * (slots[-1] + 1):
+    def _masked_group(self, pieces: Sequence[Piece], paths: Sequence[np.ndarray], seen: np.ndarray) -> Group:
+        (slots,) = seen.nonzero()
+        if not self.sizes.batched and len(slots) > 0.75 * (slots[-1] + 1):
             slots = np.arange(slots[-1] + 1)  # masking a few keys is cheaper than copying the rest
-        rows = np.concatenate([piece.numbers for piece in pieces]) - self.first_number
-        return Group(pieces, rows, slots)
+        return Group(pieces, self._rows(pieces), slots, paths)
+
+    def _group(self, pieces: Sequence[Piece]) -> Group:
+        """Make a group of pieces that see the path of the last one."""
+        return Group(pieces, self._rows(pieces), self.cache.slots(pieces[-1].path))
+
+    def _rows(self, pieces: Sequence[Piece]) -> np.ndarray:
+        numbers = pieces[0].numbers if len(pieces) == 1 else np.concatenate([piece.numbers for piece in pieces])
+        return np.asarray(numbers - self.first_number)
 
 
 def _runs(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:

@@ -16,6 +16,11 @@ from torch.nn.functional import embedding_bag
 from attnshare.engine.branch import Branch
 from attnshare.engine.kernels import Batch, Scores, Sinks, softmax, to_device, weighted_values
 from attnshare.prompt import overlap
+from attnshare.share import Head
+
+WAITING_PART = 16  # patterns wait until they fill one part in so many of the room for scores
+
+Folding = tuple[int, int, int, int]  # the key heads, the groups of rows, the heads of a key head, and the rows
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class View:
     def rows(self) -> slice:
         return slice(self.first_row, self.first_row + len(self.tokens))
 
+    @property
+    def most_reads(self) -> int:
+        return len(self.tokens) if self.branch.is_watched else len(self.branch.prompt.rows_read)
+
     def is_hooked_in(self, layer: int) -> bool:
         return layer in self.branch.hooked_layers and self.tokens.start >= self.branch.hooks_start
 
@@ -43,9 +52,11 @@ class View:
     def span_columns(self) -> list[np.ndarray]:
         """Find the columns of each of the prompt's spans. A masked token has no column."""
         prompt = self.branch.prompt
+        if self.key_tokens[-1] + 1 == len(self.key_tokens) >= len(prompt.ids):  # every token has its column
+            return [self.columns[tokens] for tokens in self.branch.span_tokens]
         column_of = np.full(max(len(prompt.ids), int(self.key_tokens[-1]) + 1), -1)
         column_of[self.key_tokens] = self.columns
-        spans = [np.concatenate([column_of[part.start : part.stop] for part in span]) for span in prompt.spans.values()]
+        spans = [column_of[tokens] for tokens in self.branch.span_tokens]
         return [columns[columns >= 0] for columns in spans]
 
 
@@ -61,12 +72,16 @@ class _Read:
 class Readout:
     """Sums attention over spans with `embedding_bag`, so that memory is linear in the keys for any number of spans."""
 
-    def __init__(self, views: Sequence[View], n_rows: int, n_keys: int, device: torch.device) -> None:
-        self.views = views
+    def __init__(self, views: Sequence[View], n_rows: int, n_keys: int, device: torch.device, most_scores: int) -> None:
+        self.views, self.most_scores = views, most_scores
         self.hooked_layers = frozenset[int]().union(*(view.branch.hooked_layers for view in views))
         self.reads: list[_Read] = []
-        self.sums: list[Float[Tensor, "bag head"]] = []  # one for each layer so far
-        row_weights, entries = [], []
+        self.sums: list[Float[Tensor, "layer bag head"]] = []
+        # Patterns wait, so that those of many layers are summed at once. They all have one shape and one device.
+        self.waiting: dict[int, Tensor] = {}  # by layer
+        self.folding: Folding | None = None
+        row_weights = np.zeros((sum(view.most_reads for view in views), n_rows), dtype=np.float32)
+        entries = []
         bag_sizes: list[int] = []
         for view in views:
             if not view.branch.is_read:
@@ -74,10 +89,8 @@ class Readout:
             span_columns = view.span_columns()
             for number, rows in view.branch.reads_among(view.tokens):
                 present = overlap(rows, view.tokens)
-                weights = np.zeros(n_rows, dtype=np.float32)
                 first = view.first_row + present.start - view.tokens.start
-                weights[first : first + len(present)] = 1 / len(rows)
-                row_weights.append(weights)
+                row_weights[len(self.reads), first : first + len(present)] = 1 / len(rows)
                 columns, sizes = list(span_columns), list(map(len, span_columns))
                 if view.branch.keeps_every_token(number):
                     columns.append(view.columns)
@@ -87,7 +100,7 @@ class Readout:
                 self.reads.append(_Read(view, number, slice(len(bag_sizes), len(bag_sizes) + len(sizes))))
                 bag_sizes += sizes
         if self.reads:
-            self._prepare_sums(np.stack(row_weights), entries, bag_sizes, n_keys, device)
+            self._prepare_sums(row_weights[: len(self.reads)], entries, bag_sizes, n_keys, device)
         self._prepare_watching(n_keys, device)
         deciding = [view for view in views if view.branch.last_query in view.tokens]
         self.attributed = [_with_spans(view) for view in deciding if view.branch.prompt.reads.is_attributed]
@@ -112,14 +125,17 @@ class Readout:
         self.offsets = to_device(np.cumsum([0, *bag_sizes])[:-1], device)
 
     def _prepare_watching(self, n_keys: int, device: torch.device) -> None:
-        """Note, for each layer, which heads are watched for which read."""
-        pairs: dict[int, list[tuple[int, int]]] = {}
+        """List the layer, the head and the read of everything that is watched."""
+        reads_by_heads: dict[tuple[Head, ...], list[int]] = {}
         for index, read in enumerate(self.reads):
             if read.view.branch.is_watched:
-                for layer, head in read.view.branch.prompt.reads.watched:
-                    pairs.setdefault(layer, []).append((head, index))
-        self.watched_pairs = {layer: to_device(np.array(listed).T, device) for layer, listed in pairs.items()}
-        self.watched = torch.zeros((len(self.reads), n_keys), dtype=torch.float32, device=device) if pairs else None
+                reads_by_heads.setdefault(tuple(read.view.branch.prompt.reads.watched), []).append(index)
+        listed = [
+            np.column_stack([np.tile(heads, (len(reads), 1)), np.repeat(reads, len(heads))])
+            for heads, reads in reads_by_heads.items()
+        ]
+        self.watching = np.concatenate([np.empty((0, 3), dtype=np.int64), *listed])
+        self.watched = torch.zeros((len(self.reads), n_keys), dtype=torch.float32, device=device) if listed else None
 
     def attend(self, layer: int, scores: Scores, sinks: Sinks | None) -> Scores:
         """Turn one layer's scores into its pattern, and note the pattern's mass on each span."""
@@ -134,18 +150,40 @@ class Readout:
                 columns = to_device(view.columns, scores.device)
                 own = _through_hooks(layer, view, scores[:, view.rows].index_select(2, columns), sinks)
                 pattern[:, view.rows].index_copy_(2, columns, own)
-        if self.reads:
-            self._add_up(layer, pattern if self.row_weights is None else self.row_weights.to(pattern.device) @ pattern)
+        self.note(layer, pattern)
+        if hooked:  # a hook may write into its tensor again
+            self._add_up()
         return pattern
 
-    def _add_up(self, layer: int, means: Float[Tensor, "head read key"]) -> None:
-        by_key = means.flatten(1).T[self.summed.to(means.device)].contiguous()
-        self.sums.append(
-            embedding_bag(self.entries.to(means.device), by_key, self.offsets.to(means.device), mode="sum")
-        )
-        if self.watched is not None and layer in self.watched_pairs:
-            heads, reads = self.watched_pairs[layer]
-            self.watched.index_add_(0, reads, means.to(self.watched.device)[heads, reads])
+    def note(self, layer: int, pattern: Tensor, folding: Folding | None = None) -> None:
+        """Keep a layer's pattern, to be summed over the spans. With `folding`, it is laid out as in a step."""
+        if not self.reads:
+            return
+        if self.waiting and (folding != self.folding or pattern.device != next(iter(self.waiting.values())).device):
+            self._add_up()
+        self.waiting[layer], self.folding = pattern, folding
+        if len(self.waiting) * pattern.numel() > self.most_scores // WAITING_PART:
+            self._add_up()
+
+    def _add_up(self) -> None:
+        if not self.waiting:
+            return
+        layers, patterns = list(self.waiting), list(self.waiting.values())
+        self.waiting = {}
+        means = patterns[0][None] if len(patterns) == 1 else torch.stack(patterns)
+        if self.folding:
+            means = means.view(len(layers), *self.folding, -1).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        device = means.device
+        if self.row_weights is not None:
+            means = self.row_weights.to(device) @ means
+        by_key = means.flatten(2).flatten(0, 1).index_select(1, self.summed.to(device)).T.contiguous()
+        sums = embedding_bag(self.entries.to(device), by_key, self.offsets.to(device), mode="sum")
+        self.sums.append(sums.unflatten(1, means.shape[:2]).transpose(0, 1))
+        watching = self.watching[(self.watching[:, :1] == layers).any(axis=1)]
+        if self.watched is not None and len(watching):
+            watching[:, 0] = np.searchsorted(layers, watching[:, 0])
+            places, heads, reads = to_device(watching.T, self.watched.device)
+            self.watched.index_add_(0, reads, means.to(self.watched.device)[places, heads, reads])
 
     def note_taken(self, pattern: Scores, values: Batch, first_key: int) -> None:
         """Keep what each head takes from each span, and from the other tokens, on the rows that are attributed."""
@@ -162,7 +200,8 @@ class Readout:
 
     def results(self) -> list[Tensor]:
         """Return the sums as [layer, bag, head], and then, if any heads are watched, their attention as [read, key]."""
-        sums = torch.stack([sums.to(self.sums[0].device) for sums in self.sums])
+        self._add_up()
+        sums = torch.cat([sums.to(self.sums[0].device) for sums in self.sums])
         return [sums] if self.watched is None else [sums, self.watched]
 
     def record(self, sums: np.ndarray, watched: np.ndarray | None = None) -> None:

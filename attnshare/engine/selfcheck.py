@@ -7,7 +7,6 @@ an architecture gets the same path in each.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,14 @@ from attnshare.engine.widening import widest_precision
 from attnshare.errors import first_line
 from attnshare.prompt import Prompt
 
+# The feed, whether prefixes are shared, and whether branches are batched. The fastest comes first.
+CACHED_WAYS: list[tuple[Feed, bool, bool]] = [
+    ("chunks", True, True),
+    ("chunks", True, False),
+    ("chunks", False, False),
+    ("steps", True, False),
+    ("steps", False, False),
+]
 REWORKS_MASK = "it reworks its own attention mask, so it gets one whole pass, with memory quadratic in length"
 
 
@@ -78,9 +85,10 @@ class SelfCheck:
 
     def cached_path(self, reason: str, always_eager: bool = False) -> Choice:
         """Choose the plain path over transformers' cache if that is exact, and otherwise the single pass."""
-        feeds: tuple[Feed, ...] = ("chunks", "steps")
-        for feed, shares in product(feeds, (False,) if always_eager else (True, False)):
-            plain = replace(self.whole, feed=feed, shares=shares, always_eager=always_eager)
+        for feed, shares, batches in CACHED_WAYS:
+            if shares and always_eager:
+                continue
+            plain = replace(self.whole, feed=feed, shares=shares, batches=batches, always_eager=always_eager)
             outcome = self._compare(replace(plain, chunk=12))
             if isinstance(outcome, Distance):
                 if traits.input_device(self.model).type != "cpu":
@@ -123,7 +131,8 @@ def _run_prompts(model: Any, path: FastPath | PlainPath) -> Sequence[Branch]:
     branches = []
     for prompt_ids, masked in ((ids[:44], (range(8, 36),)), (ids[:5] + ids[20:26], ())):
         spans = {str(token): (range(token, token + 1),) for token in range(len(prompt_ids))}
-        # The second answer makes a fork at the end of the prompt.
-        branches += branches_of(Prompt("the self-check", prompt_ids, spans, masked, answers=(ids[-3:], ids[:2])))
+        # The further answers make a fork at the end of the prompt, and a batch of two lengths from it.
+        answers = (ids[-3:], ids[:2]) if masked else (ids[-3:], ids[:2], ids[5:8])
+        branches += branches_of(Prompt("the self-check", prompt_ids, spans, masked, answers=answers))
     path.run(branches)
     return branches

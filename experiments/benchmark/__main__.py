@@ -16,6 +16,7 @@ SECTIONS = {
     "step": decoding.host_step,
     "hybrid": jobs.hybrid,
     "job": jobs.whole_job,
+    "sentences": jobs.sentence_check,
     "judge": judging.long_replies,
     "attribution": jobs.attribution,
     "patching": inside.patching,

@@ -1,5 +1,7 @@
 """Whole jobs: questions on a hybrid model, a probe of real questions with its judge, and attribution."""
 
+import gzip
+import json
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -20,6 +22,7 @@ from experiments.benchmark.models import open_variant, random_model
 from experiments.benchmark.speed import published_method, ratio, seconds
 from experiments.random_models import VOCAB, tiny_tokenizer
 
+RAGTRUTH, N_LOGS = Path("inputs/ragtruth.jsonl.gz"), 12
 REAL_QUESTIONS, N_QUESTIONS = Path("inputs/real-text.jsonl"), 48
 
 
@@ -79,6 +82,19 @@ def whole_job() -> Iterator[str]:
         f"the judge: {n_replies / judged:.0f} replies a second, and {loading:.1f} s to load, "
         f"which together add {(judged + loading) / (taken - judged):.1%}"
     )
+
+
+def sentence_check() -> Iterator[str]:
+    if not RAGTRUTH.exists():
+        yield f"the check of sentences: skipped, as there is no {RAGTRUTH}"
+        return
+    with gzip.open(RAGTRUTH) as file:
+        by_source = {row["source_id"]: row for row in map(json.loads, file) if row["kind"] == "qa"}
+    rows = [{key: row[key] for key in ("question", "documents", "reply")} for row in by_source.values()][:N_LOGS]
+    probe = partial(attnshare.probe, open_variant(MODEL).model, fields={"reply": "reply"}, audit=False)
+    probe(data=rows[:1])
+    name = f"the time of {N_LOGS} logged replies with their sentences checked, against without"
+    yield ratio(name, partial(probe, data=rows), partial(probe, data=rows, check_sentences=False), rounds=1)
 
 
 def attribution() -> Iterator[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from attnshare.engine.anatomy import random_ids
 from attnshare.engine.engine import Engine
 from attnshare.engine.plain import PlainPath
 from attnshare.prompt import Decoding, Prompt
@@ -56,3 +57,17 @@ def test_on_a_gpu_the_chunks_follow_the_free_memory():
     assert len(path._stretches(branch, "chunks", [0])) > 1500
     path.fit_to_device(60 * 2**30)
     assert len(path._stretches(branch, "chunks", [0])) < 100
+
+
+@pytest.mark.parametrize("family", HYBRIDS)
+def test_the_questions_of_one_fork_run_as_a_batch_and_match_eager_attention(family, monkeypatch):
+    engine, sizes, run_batch = Engine(tiny(family)), [], PlainPath._run_batch
+    monkeypatch.setattr(PlainPath, "_run_batch", lambda *given: sizes.append(len(given[1])) or run_batch(*given))
+    ids, spans = random_ids(engine.model, 200), {"a": (range(9, 30),), "b": (range(101, 103),)}
+    prompts = [
+        Prompt("p", ids[:100] + ids[100 + 9 * n :][: 4 + n], spans, (range(40, 50),), answers=(ids[: 1 + n % 3],))
+        for n in range(7)
+    ]
+    for prompt, reading in zip(prompts, engine.read(prompts), strict=True):
+        assert_matches(reading, eager(engine.model, prompt))
+    assert sizes == ([6] if engine.runner.feed == "chunks" else [])

@@ -72,3 +72,21 @@ def test_wrongly_tokenized_rows_are_never_mixed_with_corrected_ones(caplog):
         "fresh": 3,
     }
     assert "differs between the sources" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["needle", "examples"])
+def test_a_folder_of_format_3_opens_whole(name, tmp_path):
+    folder = Path(__file__).parents[1] / "format3" / name
+    stored, read = pd.read_parquet(folder / "trials").dropna(axis=1, how="all"), attnshare.read_trials(folder)
+    assert json.loads((folder / "run.json").read_text())["format_version"] == 3 and set(stored) <= set(read)
+    pd.testing.assert_frame_equal(
+        read[["trial", "loss", "correct"]], stored[["trial", "loss", "correct"]], check_dtype=False
+    )
+    assert "support" not in attnshare.summarize(folder) and len(attnshare.read_attention(folder))
+    assert attnshare.report(folder, out=tmp_path / "report.html").is_file()
+
+
+def test_a_needle_folder_of_format_3_is_extended():
+    shutil.copytree(Path(__file__).parents[1] / "format3/needle", "third")
+    before, after = attnshare.read_trials("third"), attnshare.run(with_more_trials("needle"), out="third", **FLOAT32)
+    assert set(before.trial) < set(after.trial) and after.preferred.notna().any()

@@ -309,5 +309,5 @@ def test_local_workers_get_their_part_of_the_cores(folder, monkeypatch):
     task, model_variant = Needle(lengths=[20], trials=1), ModelVariant(attnshare.Model(folder), folder)
     with cluster.connect(workers=1, scheduler=None) as execute:
         batches = iter([task.units()])
-        assert len(list(execute(model_variant, task, lambda _: next(batches, []), lambda: None))) == 1
+        assert len(list(execute([model_variant], task, lambda _: next(batches, []), lambda: None))) == 1
         assert execute.args[0].submit(threads).result() == 2

@@ -54,7 +54,7 @@ def loss(trials: pd.DataFrame, against: str, panel: Panel) -> None:
         _binned_means(series.trials, panel.ax, colour, None if number else f"binned means{about}", is_stacked)
         r2 = _least_squares(series.trials, panel.ax, colour, None if number else f"least squares{about}")
         if r2 and len(lines) == 1:
-            panel.ax.set_title(f"R² = {r2}")
+            panel.ax.set_title(f"R² = {r2}, on {len(series.trials):,} trials")
     y_axis(panel.ax, "loss")
     if against == "length":
         length_axis(panel.ax, trials["length"].unique().tolist())
@@ -77,9 +77,14 @@ def _scatter(trials: pd.DataFrame, panel: Panel, is_stacked: bool) -> None:
         panel.ax.plot([], [], linestyle="none", label=series.name, **look)  # the legend needs an opaque marker
 
 
+def _has_published_protocol(rows: pd.DataFrame) -> bool:
+    """A published value is drawn only beside trials with one needle, as the study's have."""
+    return not (rows.reindex(columns=["needles"])["needles"] > 1).any()
+
+
 def _published_bins(trials: pd.DataFrame, ax: Axes) -> None:
     bins = published_bins(as_measured(trials))
-    if len(bins):
+    if len(bins) and _has_published_protocol(trials):
         label = f"published bins, of {bins['n'].sum():,} trials"
         look: dict[str, Any] = series_style(0, "variant") | {
             "marker": "s",
@@ -161,7 +166,7 @@ def _r2_marks(fits: pd.DataFrame, y: int, ax: Axes) -> None:
             (column, name, 0.0, ours),
             (f"published_{column}", f"{name}, published", 0.14, theirs),
         ):
-            if has(fits, key):
+            if has(fits, key) and (key == column or _has_published_protocol(fits)):
                 value, low, high = (fits[key + end].iloc[0] for end in ("", "_low", "_high"))
                 errors = [[value - low], [high - value]]
                 ax.errorbar(value, y + 0.34 * number + shift - 0.2, xerr=errors, label=label, capsize=1.5, **style)

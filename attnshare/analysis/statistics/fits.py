@@ -192,7 +192,7 @@ def _fit_group(trials: pd.DataFrame, labels: Labels, names: list[str]) -> tuple[
         elif note := _why_skipped(trials, labels, name):
             notes.append(note)
     if fitted and len(distinct) < FEWEST_FOR_FITS:
-        notes.append(f"{describe(labels)}: a fit on fewer than {FEWEST_FOR_FITS} haystacks gets no interval.")
+        notes.append(f"A fit on fewer than {FEWEST_FOR_FITS} haystacks gets no interval.")
 
     common = labels | {"n": len(trials), "haystacks": len(distinct), "lengths": published_lengths(trials)}
     if {names[0], "log_length"} <= set(fitted):

@@ -32,6 +32,8 @@ class Curve:
     best_possible: float  # the accuracy of a perfect reader
     base_length: int | None  # the length that stands in for the short prompt, where the trials lack its outcome
 
+    counts_rivals: bool  # whether a rival's value counts as right, since it is worded like the needle
+
     @property
     def is_doable(self) -> bool:
         return bool(self.base["right"].mean() >= LEAST_BASE)
@@ -53,16 +55,19 @@ def curves(trials: pd.DataFrame, declared: Declarations) -> Iterator[Curve]:
     for labels, group in groups(trials, [*DESIGN, "condition", "filler", "rival_style", "planted"]):
         found, best_possible = _found_the_record(group, labels, declared.condition(labels))
         long = group[["haystack", "length"]].assign(right=found.astype(float))
+        counts_rivals = found.name == "prefers"
         if has(group, "correct_short"):
             # A question that is asked at several lengths has only one short prompt.
             shorts = group.assign(place=group.groupby(["haystack", "length"]).cumcount()).dropna(subset="correct_short")
             shorts = shorts.drop_duplicates(["haystack", "place"])
             base = shorts[["haystack"]].assign(right=shorts["correct_short"].astype(float))
-            yield Curve(labels, long, base, best_possible, None)
+            yield Curve(labels, long, base, best_possible, None, counts_rivals)
         else:
             shortest = long[long["length"] == long["length"].min()]
             right = shortest["right"] * min(1 / best_possible, 1 / max(shortest["right"].mean(), 1e-9))
-            yield Curve(labels, long, shortest.assign(right=right), best_possible, int(long["length"].min()))
+            yield Curve(
+                labels, long, shortest.assign(right=right), best_possible, int(long["length"].min()), counts_rivals
+            )
 
 
 def by_usable_length(trials: pd.DataFrame, declared: Declarations) -> pd.DataFrame:

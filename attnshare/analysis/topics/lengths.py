@@ -1,6 +1,7 @@
 """Accuracy, loss and share by condition and length, and by the needle's depth."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ from attnshare.results.contents import holds
 from attnshare.results.declarations import Declarations
 
 WAYS_OF_ASKING = {"as_given": "as given", "gold_alone": "with the gold alone", "no_context": "closed-book"}  # by role
-BANDS = {"0–30": 0.3, "30–50": 0.5, "50–70": 0.7, "70–100": 1}
+BAND_EDGES = (0.3, 0.5, 0.7)  # of the depth, between the rows of its map
 
 
 def by_length(trials: pd.DataFrame) -> pd.DataFrame:
@@ -127,7 +128,10 @@ def plot_length(trials: pd.DataFrame, measure: str, panel: Panel) -> None:
 
 def depth_grid(trials: pd.DataFrame) -> pd.DataFrame:
     """Tabulate the mean loss, with a row for each band of depths and a column for each length."""
-    bands = pd.cut(trials["depth"], [0, *BANDS.values()], include_lowest=True, labels=list(BANDS))
+    is_inside = trials["depth"].dropna().between(0.1, 0.9).all()  # as a needle's depth is drawn
+    edges = [0.1, *BAND_EDGES, 0.9] if is_inside else [0, *BAND_EDGES, 1]
+    names = [f"{100 * low:.0f}–{100 * high:.0f}" for low, high in pairwise(edges)]
+    bands = pd.cut(trials["depth"], edges, include_lowest=True, labels=names)
     return trials.groupby([bands, "length"], observed=False)["loss"].mean().unstack()
 
 

@@ -19,7 +19,8 @@ from attnshare.analysis.topic import Table, Topic, Writer
 from attnshare.results.column_types import given
 from attnshare.results.declarations import Declarations
 
-BAR_STEP = 0.055  # between the intervals under the curves
+ABOVE_CURVES, BAR_STEP = 1.14, 0.055  # the intervals stand in a strip of their own, so far apart
+ANY_VALUE = "a rival's value counts as right"
 
 
 def _usable_lengths(table: pd.DataFrame, declared: Declarations) -> Claims:
@@ -56,13 +57,14 @@ def _plot(found: Sequence[Curve], panel: Panel) -> None:
         colour = series_style(place if condition.colour is None else condition.colour, "condition")["color"]
         base = one.base["right"].mean() * one.best_possible
         fitted = one.fitted()
-        ax.plot(fitted.points["length"], fitted.points["kept"], color=colour, label=as_text(condition.in_table))
+        name = condition.in_table + (f" ({ANY_VALUE})" if one.counts_rivals else "")
+        ax.plot(fitted.points["length"], fitted.points["kept"], color=colour, label=as_text(name))
         cells = one.long.groupby("length")["right"].agg(["mean", "size"])
         areas = 2.2 * np.sqrt(cells["size"]).clip(upper=16)
         ax.scatter(cells.index, (cells["mean"] / base).clip(upper=1.08), areas, color=colour, linewidth=0, alpha=0.7)
 
         ends = np.clip([fitted.low, fitted.high], cells.index.min(), cells.index.max())
-        height = -BAR_STEP * (place + 1.5)
+        height = ABOVE_CURVES + BAR_STEP * (place + 1)
         ax.plot(ends, [height, height], color=colour, linewidth=2, solid_capstyle="butt")
         for end, is_open, arrow in zip(ends, (fitted.low == 0, fitted.high == np.inf), "<>", strict=True):
             if is_open:  # the interval runs past the lengths that were measured
@@ -71,7 +73,10 @@ def _plot(found: Sequence[Curve], panel: Panel) -> None:
     ax.plot([], [], color=GREY, linewidth=2, label="usable length, 95% interval")
     length_axis(ax, sorted({length for one in found for length in one.long["length"].unique()}))
     y_axis(ax, "accuracy")
-    ax.set(ylabel="Accuracy kept (%)", ylim=(-BAR_STEP * (max(len(found), 4) + 1.5), 1.12), yticks=np.linspace(0, 1, 5))
+    top = ABOVE_CURVES + BAR_STEP * (max(len(found), 4) + 1)
+    ax.axhspan(ABOVE_CURVES, top, color="0.94", linewidth=0, zorder=0)
+    ax.set(ylabel="Accuracy kept (%)", ylim=(-0.04, top), yticks=np.linspace(0, 1, 5))
+    ax.spines["left"].set_bounds(-0.04, ABOVE_CURVES)
 
 
 def _figures(sheet: Sheet) -> Iterator[Drawn]:
@@ -81,8 +86,8 @@ def _figures(sheet: Sheet) -> Iterator[Drawn]:
             panels.append((labels, found))
     caption = (
         "Accuracy as a part of the short prompt's. Each line is the fitted falling curve, and its usable length is "
-        "where it crosses the dashed line. The bars underneath are those lengths' 95% intervals. Larger dots have "
-        "more trials."
+        "where it crosses the dashed line. The bars in the grey strip are those lengths' 95% intervals. "
+        "Larger dots have more trials."
     )
     for figure in sheet.panels(_plot, panels, 2.2, sharey=True):
         yield Drawn("usable_length", "usable", figure, caption)

@@ -202,7 +202,8 @@ def test_ruler_is_read_by_task_and_length_and_scored_by_its_own_rule(folder, tmp
 def test_a_bad_row_is_named_before_the_weights_load(folder, tmp_path, monkeypatch, row, message):
     monkeypatch.setattr("attnshare.model.loading.load_weights", lambda *_: pytest.fail("the weights were loaded"))
     with pytest.raises(AttnshareError, match=message):
-        attnshare.probe(folder, data=write_lines(tmp_path / "r.jsonl", [ROWS[0], row]))
+        good = row | {"prompt": "a c"} if "prompt" in row else ROWS[0]
+        attnshare.probe(folder, data=write_lines(tmp_path / "r.jsonl", [good, row]))
 
 
 def test_the_command_skips_long_rows_aloud_and_its_folder_replays(folder, cli):

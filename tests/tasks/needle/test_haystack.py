@@ -45,7 +45,8 @@ def test_needles_are_whole_and_distinct_and_spliced_into_one_filler(seed, needle
 
 @given(SEEDS, st.integers(1, 6), st.sampled_from(list(FILLERS)))
 def test_no_filler_is_the_short_prompt_whatever_the_condition(seed, needles, condition):
-    assert build(seed, 0, condition, needles).long(0) == build(seed, 200, "neutral", needles).short(0)
+    long = build(seed, 0, condition, needles).long(0).with_changes(context_end=None)  # only a long one is compressed
+    assert long == build(seed, 200, "neutral", needles).short(0)
 
 
 @given(SEEDS, st.integers(1, 4), st.sampled_from(list(FILLERS)), st.sampled_from(["plain", "outdated"]))
