@@ -19,7 +19,7 @@ class CachePolicy:
     method: str
     kept: float  # the part of the cache that it aims to keep
     seed: int = 0  # of the random heads
-    head_scores: tuple[tuple[float, ...], ...] = ()  # for `heads`: how much each head of each layer retrieves
+    head_scores: tuple[tuple[float, ...], ...] = ()  # for `heads`: how much each head of each layer needs its cache
 
     @classmethod
     def of(cls, text: object) -> "CachePolicy":

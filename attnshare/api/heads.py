@@ -29,7 +29,7 @@ def heads(
     device_map: str | None = None,
     trust_remote_code: bool = False,
 ) -> pd.DataFrame:
-    """Score how much each head retrieves, and return layer, head, kv_head and score, the best first.
+    """Score how much each head needs its cache, and return layer, head, kv_head and score, the best first.
 
     `out` is a folder. It gets heads.json in Retrieval_Head's form, full_attention_heads.tsv and config.json in
     DuoAttention's, and a map.
@@ -79,5 +79,5 @@ def _write_map(scores: np.ndarray, layers: Sequence[int], model: str, out: Path)
 
     with paper_style():
         figure, (ax,) = canvas(1, 2.2)
-        maps.heads(scores, layers, "Retrieval score", ax)
+        maps.heads(scores, layers, "Need of the cache", ax)
         save_figures({"heads": finished(figure, Path(model).name)}, out)

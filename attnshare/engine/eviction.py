@@ -124,8 +124,8 @@ class Evictions:
 
 
 def by_kv_head(scores: Float[np.ndarray, "layer head"], kv_heads: int) -> Float[np.ndarray, "layer kv_head"]:
-    """Give each key-value head the highest score among the query heads that it serves."""
-    return np.asarray(scores.reshape(len(scores), kv_heads, -1).max(axis=2))
+    """Give each key-value head the root mean square of the scores of the query heads that it serves."""
+    return np.asarray(np.sqrt((scores.reshape(len(scores), kv_heads, -1) ** 2).mean(axis=2)))
 
 
 def require_compressible(name: str, config: Any, policy: CachePolicy) -> None:

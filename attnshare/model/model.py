@@ -223,8 +223,8 @@ class Model:
 
     @cached_property
     def head_scores(self) -> tuple[tuple[float, ...], ...]:
-        """How much each head of each attention layer retrieves. They are measured once, and kept on disk."""
-        return cached_scores(self.prompt_tokenizer, self.identity()["identity"], lambda some: self.engine.read(some))
+        """How much each head of each attention layer needs its cache. They are measured once, and kept on disk."""
+        return cached_scores(self.prompt_tokenizer, self.identity()["identity"], lambda: self.engine)
 
     def retrieval_heads(self, k: int = REPLY_HEADS) -> list[Head]:
         """Return the k (layer, head) pairs that best find the passage which answers a question, best first.

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from attnshare import share
+from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
+from attnshare.model.head_needs import HeadNeeds
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.output import cache_folder, write_file
 from attnshare.prompt import Prompt, Reads
@@ -25,7 +27,7 @@ from attnshare.text import Part, Text, joined
 
 log = logging.getLogger(__name__)
 
-METHOD = 3  # raise this with any change here, so that cached heads are chosen again
+METHOD = 4  # raise this with any change here, so that cached heads are chosen again
 ROUNDS = 3
 # The words of *Lost in the Middle*. They stay as they are whatever a run asks in, since the ranking is cached.
 INSTRUCTION = (
@@ -89,10 +91,10 @@ def _read_at_question(tokenizer: PromptTokenizer, one: Generated) -> Prompt:
     return Prompt("The prompt", tokens.ids, {"gold": tokens.spans[one.gold]}, reads=Reads(rows))
 
 
-def _read_at_answer(tokenizer: PromptTokenizer, one: Generated) -> Prompt:
+def _answered(tokenizer: PromptTokenizer, one: Generated) -> Prompt:
     tokens = tokenizer.tokens(one.text, [tokenizer.gap(one.text, tokenizer.uses_chat(None)) + one.answer])
-    rows = range(len(tokens.ids) - 1, len(tokens.ids) - 1 + len(tokens.answers[0]))
-    return Prompt("The prompt", tokens.ids, {"gold": tokens.spans[one.gold]}, answers=tokens.answers, reads=Reads(rows))
+    prompt = Prompt("The prompt", tokens.ids, answers=tokens.answers)
+    return prompt.with_changes(context_end=tokens.spans["question"][0].start)
 
 
 def rank_heads(tokenizer: PromptTokenizer, read: Read) -> tuple[Head, ...]:
@@ -102,16 +104,11 @@ def rank_heads(tokenizer: PromptTokenizer, read: Read) -> tuple[Head, ...]:
     return tuple(share.retrieval_heads(masses, readings[0].layers, k=masses[0].size))
 
 
-def cache_scores(tokenizer: PromptTokenizer, read: Read) -> list[list[float]]:
-    """Score each head from 0 to 1, as [layer, head]. A head may find the right passage, or copy from it.
-
-    So its attention on that passage is read from the question, and while the answer is written. Each is taken as a
-    part of the best head's, and the higher one counts.
-    """
-    finding, copying = (_prompts(tokenizer, prompt_of) for prompt_of in (_read_at_question, _read_at_answer))
-    masses = np.array([reading.mass["gold"] for reading in read([*finding, *copying])], dtype=float)
-    means = masses[: len(finding)].mean(axis=0), masses[len(finding) :].mean(axis=0)
-    return list(np.maximum(*(mean / mean.max() for mean in means)).tolist())
+def cache_scores(tokenizer: PromptTokenizer, engine: Engine) -> list[list[float]]:
+    """Score each head by its need of the passages while it reads a question and answers it. The best has 1."""
+    needs = HeadNeeds(engine.layers, engine.heads)
+    engine.read([needs.measuring(one, one.changes.context_end or 0) for one in _prompts(tokenizer, _answered)])
+    return list((needs.totals / needs.totals.max()).tolist())
 
 
 def _prompts(tokenizer: PromptTokenizer, prompt_of: Callable[[PromptTokenizer, Generated], Prompt]) -> list[Prompt]:
@@ -130,8 +127,10 @@ def cached_ranking(tokenizer: PromptTokenizer, identity: str, read: Read) -> tup
     return _cached("heads", partial(rank_heads, tokenizer, read), int, tokenizer, identity)
 
 
-def cached_scores(tokenizer: PromptTokenizer, identity: str, read: Read) -> tuple[tuple[float, ...], ...]:
-    return _cached("cache-scores", partial(cache_scores, tokenizer, read), float, tokenizer, identity)
+def cached_scores(
+    tokenizer: PromptTokenizer, identity: str, engine: Callable[[], Engine]
+) -> tuple[tuple[float, ...], ...]:
+    return _cached("cache-scores", lambda: cache_scores(tokenizer, engine()), float, tokenizer, identity)
 
 
 def _cached(name: str, measure: Callable[[], Any], kind: type, tokenizer: PromptTokenizer, identity: str) -> Any:

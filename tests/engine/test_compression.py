@@ -12,9 +12,11 @@ from transformers import DynamicCache
 
 import attnshare
 from attnshare.defaults import MODEL
+from attnshare.engine.anatomy import random_ids
 from attnshare.engine.engine import Engine
 from attnshare.engine.rounding import rounded
 from attnshare.errors import AttnshareError
+from attnshare.model.head_needs import HeadNeeds
 from attnshare.prompt import Changes, Decoding, Prompt
 from attnshare.variant import Variant
 from tests.models import batch, tiny, tiny_t5, tiny_tokenizer
@@ -95,7 +97,7 @@ def test_both_paths_agree_under_an_eviction_and_a_reply_scores_as_it_was_decoded
 
 def test_the_head_plan_keeps_the_best_heads_whole_as_far_as_its_part_allows():
     model = opened(tiny())
-    best = np.array(model.head_scores).reshape(4, 2, 2).max(-1).ravel().argsort()[::-1]
+    best = np.linalg.norm(np.reshape(model.head_scores, (8, 2)), axis=1).argsort()[::-1]
     for part, n_whole in ((0.1, 0), (0.5, 2), (0.52, 3), (1, 8)):
         (prompt,) = model.engine.compressed([PROMPT], model.with_head_scores(Variant.of(cache=f"heads:{part}")))
         is_dropped = prompt.changes.eviction.is_dropped.reshape(8, END)
@@ -150,3 +152,31 @@ def test_a_policy_that_cannot_be_had_is_refused_before_the_engine_starts(build_m
     with pytest.raises(AttnshareError, match=message):
         attnshare.probe(model, cache=policy)
     assert "engine" not in vars(model)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt-oss", "lfm2"])
+def test_a_heads_need_is_the_change_in_its_output_when_its_layer_alone_is_cut(family):
+    engine = Engine(tiny(family))
+    prompt, needs = Prompt("p", random_ids(engine.model, 70), answers=((5, 6),)), HeadNeeds(engine.layers, engine.heads)
+    engine.read([needs.measuring(prompt, 60)])
+
+    def outputs_and_stream(layer, is_cut):
+        found = {"z": [], "stream": []}
+
+        def cut(scores, hook):
+            if is_cut:
+                scores[..., 4:28] = -np.inf
+
+        hooks = [
+            (f"blocks.{layer}.attn.hook_attn_scores", cut),
+            (f"blocks.{layer}.attn.hook_z", lambda z, hook: found["z"].append(z[0].clone())),
+            (f"blocks.{layer}.hook_resid_pre", lambda stream, hook: found["stream"].append(stream[0].clone())),
+        ]
+        engine.read([prompt.with_changes(start=60)], Variant.of(hooks=hooks))
+        return torch.cat(found["z"]), torch.cat(found["stream"])
+
+    for layer, totals in zip(engine.layers, needs.totals, strict=True):
+        (whole, stream), (cut, _) = outputs_and_stream(layer, False), outputs_and_stream(layer, True)
+        expected = ((whole - cut).norm(dim=-1) / stream.norm(dim=-1)[:, None]).sum(0)
+        np.testing.assert_allclose(totals, expected, rtol=1e-3, atol=1e-4)
+    assert needs.totals.max() > 0.1

@@ -177,7 +177,9 @@ def test_the_heads_are_written_as_their_readers_expect(folder, cli):
     scores = json.loads(Path("heads/heads.json").read_text())
     assert list(scores) == [f"{layer}-{head}" for layer in range(4) for head in range(4)]
     by_head = np.array(list(scores.values())).reshape(4, 2, 2)
-    np.testing.assert_allclose(np.loadtxt("heads/full_attention_heads.tsv", delimiter="\t"), by_head.max(-1), rtol=1e-5)
+    np.testing.assert_allclose(
+        np.loadtxt("heads/full_attention_heads.tsv", delimiter="\t"), np.sqrt((by_head**2).mean(-1)), rtol=1e-5
+    )
     assert {"sink_size": 4, "recent_size": 32}.items() <= json.loads(Path("heads/config.json").read_text()).items()
     assert read_head_list("heads/heads.json").by_model[None][0] == divmod(by_head.argmax(), 4)
     assert Path("heads/heads.png").exists() and cli("heads", folder, "--out", "heads")[0] == 0

@@ -84,6 +84,8 @@ def _findings(table: pd.DataFrame, declared: Declarations) -> Claims:
     table = table.assign(broke=signs["accuracy_change"] < 0, less_sure=signs["lp_long_change"] < 0)
     for labels, group in groups(table.assign(variant=table["reference"]), [*DESIGN, "condition"]):
         rows, start = group.to_dict("records"), under(labels, declared)
+        if labels["variant"] == BASE:  # the sentence names its variants
+            del labels["variant"]
         harmless = [row for row in rows if _is_harmless(row)]
         if harmless:
             yield labels, f"{start}, {_no_harm(harmless)}"

@@ -14,12 +14,20 @@ from attnshare.results.progress import Shortfall, shortfalls
 
 
 def missing_findings(shortfalls: Iterable[Shortfall]) -> list[Finding]:
-    sentences = [
-        f"These results are incomplete: {planned - stored:,} of the {planned:,} planned haystacks or questions of "
-        f"{model_variant} are missing ({1 - stored / planned:.0%}). Resume the run, or add its other shards."
-        for model_variant, stored, planned in shortfalls
-    ]
-    return [Finding((), sentence, RUN, "") for sentence in sentences]
+    """Write one sentence for each model, about its variant that lacks most."""
+    by_model: dict[str, list[Shortfall]] = {}
+    for shortfall in shortfalls:
+        by_model.setdefault(shortfall.model_variant.partition(" [")[0], []).append(shortfall)
+    findings = []
+    for own in by_model.values():
+        name, stored, planned = min(own, key=lambda shortfall: shortfall.stored / shortfall.planned)
+        others = f" {len(own) - 1:,} more of the model's variants lack some too." if len(own) > 1 else ""
+        sentence = (
+            f"These results are incomplete: {planned - stored:,} of the {planned:,} planned haystacks or questions of "
+            f"{name} are missing ({1 - stored / planned:.0%}).{others} Resume the run, or add its other shards."
+        )
+        findings.append(Finding((), sentence, RUN, ""))
+    return findings
 
 
 def hybrid_findings(records: Iterable[RunRecord]) -> list[Finding]:
