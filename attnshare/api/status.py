@@ -11,8 +11,9 @@ from attnshare.results.status import status_table
 def status(*folders: str | Path) -> pd.DataFrame:
     """Say, for each model and shard, how many trials are done, at what rate, and how long is left.
 
-    `state` is running, finished, stopped or not started. No model is loaded, and it is safe during a run.
+    `state` is running, finished, stopped, not started, or unknown where a run left no status. No model is loaded, and
+    it is safe during a run.
     """
     if not folders:
         raise AttnshareError("Name at least one result folder.")
-    return status_table(dict.fromkeys(Path(folder).resolve() for folder in folders))
+    return status_table(dict.fromkeys(map(Path, folders)))

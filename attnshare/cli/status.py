@@ -21,14 +21,16 @@ def status(
         say_json(rows, indent=2)
         return
     title = ", ".join(f"{count} {state}" for state, count in table["state"].value_counts().items()) or "Nothing yet"
-    say_table(title, ["model", "shard", "state", "trials", "a minute", "left"], list(map(_cells, rows)), end="\n")
+    say_table(
+        title, ["model", "shard", "state", "trials", "a minute", "left", "folder"], list(map(_cells, rows)), end="\n"
+    )
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
     state = row["state"] if row["seconds_silent"] is None else f"stopped {_duration(row['seconds_silent'])} ago"
     trials = " of ".join(f"{count:,}" for count in (row["done"], row["planned"]) if count is not None)
     rate = "" if row["trials_a_minute"] is None else f"{row['trials_a_minute']:,.1f}"
-    return [row["model"], row["shard"] or "", state, trials, rate, _duration(row["seconds_left"])]
+    return [row["model"], row["shard"] or "", state, trials, rate, _duration(row["seconds_left"]), row["folder"] or ""]
 
 
 def _duration(seconds: float | None) -> str:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from hashlib import sha256
@@ -22,7 +22,7 @@ from attnshare.results.migrations import table_up_to_date
 STATUS = ".status"
 BEAT_SECONDS = 15  # a running shard writes its file so often, even in the middle of a long trial
 SILENT_SECONDS = 120  # after so long without a word, it has stopped
-COLUMNS = ["model", "shard", "state", "done", "planned", "trials_a_minute", "seconds_left", "seconds_silent"]
+COLUMNS = ["model", "shard", "state", "done", "planned", "trials_a_minute", "seconds_left", "seconds_silent", "folder"]
 
 
 @dataclass
@@ -106,14 +106,16 @@ def status_table(folders: Iterable[Path]) -> pd.DataFrame:
     statuses: list[ShardStatus] = []
     planned: list[str] = []
     for folder in folders:
-        own, record = list(map(_read, sorted((folder / STATUS).glob("[!.]*.json")))), read_record(folder)
+        own = _of_latest_split(list(map(_read, sorted((folder / STATUS).glob("[!.]*.json")))))
+        record = read_record(folder)
         if record is None and not own:
             raise AttnshareError(f"{folder} is no result folder: it has no {RECORD}.")
         statuses += own
         planned += (record or {}).get("planned", {})
-        rows += [] if own else _stored_rows(folder)
-    statuses = _of_latest_split(statuses)
-    rows += [*(status.row() for status in statuses), *_unstarted_rows(statuses)]
+        silent = (record or {}).get("models", {}).keys() - {status.model for status in own}
+        own_rows = [*(status.row() for status in own), *_stored_rows(folder, silent)]
+        rows += [row | {"folder": str(folder)} for row in own_rows]
+    rows += _unstarted_rows(statuses)
     known = {row["model"] for row in rows}
     rows += [{"model": name, "state": "not started"} for name in dict.fromkeys(planned) if name not in known]
     table = pd.DataFrame(rows, columns=COLUMNS).astype({"done": "Int64", "planned": "Int64"})
@@ -135,18 +137,18 @@ def _of_latest_split(statuses: Sequence[ShardStatus]) -> list[ShardStatus]:
 
 
 def _unstarted_rows(statuses: Sequence[ShardStatus]) -> Iterator[dict[str, Any]]:
-    started = {(status.model, status.shard) for status in statuses}
-    for model, n_shards in {status.model: status.n_shards for status in statuses}.items():
+    started = {(status.model, status.shard, status.n_shards) for status in statuses}
+    for model, n_shards in dict.fromkeys((status.model, status.n_shards) for status in statuses):
         for shard in range(n_shards):
-            if (model, shard) not in started:
+            if (model, shard, n_shards) not in started:
                 yield {"model": model, "shard": f"{shard}/{n_shards}", "state": "not started"}
 
 
-def _stored_rows(folder: Path) -> list[dict[str, Any]]:
-    """Count the trials of a folder whose runs left no status, such as a profile or a copy."""
+def _stored_rows(folder: Path, names: Collection[str]) -> list[dict[str, Any]]:
+    """Count the trials of some variants whose runs left no status, as in a profile or a copy."""
     counts: Counter[str] = Counter()
-    for path in parts(folder):
+    for path in parts(folder) if names else ():
         with suppress(FileNotFoundError):  # a run has just merged it into another
             table = table_up_to_date(pq.ParquetFile(path).read(["model", "variant"]))
             counts.update(map(full_name, table["model"].to_pylist(), table["variant"].to_pylist()))
-    return [{"model": name, "state": "unknown", "done": count} for name, count in counts.items()]
+    return [{"model": name, "state": "unknown", "done": counts[name]} for name in sorted(names)]
