@@ -29,7 +29,7 @@ def probe_task(data: Any, **settings: Any) -> Task:
     if data is None:
         kind, preset = Needle, dict(defaults.PROBE)
     else:
-        kind, preset = _task_for(validate(Examples, {"data": data}).data, given)
+        kind, preset = _task_for(validate(Examples, {"data": data, "fields": given.get("fields", {})}).data, given)
     for key in given:
         if key not in kind.model_fields:
             raise AttnshareError(f"{key} does not apply to {IN_WORDS[kind]}.")
