@@ -173,11 +173,12 @@ def test_either_kernel_for_linear_layers_is_exact(most_rows, monkeypatch):
 
 @pytest.mark.parametrize("has_bias", [False, True])
 @pytest.mark.parametrize("n_outputs", [320, 321])
-def test_one_row_cut_into_a_batch_gives_the_layers_own_product(has_bias, n_outputs, monkeypatch):
+@pytest.mark.parametrize("n_rows", [1, 3])
+def test_a_few_rows_cut_into_a_batch_give_the_layers_own_product(has_bias, n_outputs, n_rows, monkeypatch):
     monkeypatch.setattr(linear, "IS_AMD", True)
     torch.manual_seed(0)
-    layer, row = torch.nn.Linear(64, n_outputs, bias=has_bias).requires_grad_(False), torch.randn(1, 1, 64)
-    torch.testing.assert_close(linear._product(layer, row), layer(row))
+    layer, row = torch.nn.Linear(64, n_outputs, bias=has_bias).requires_grad_(False), torch.randn(1, n_rows, 64)
+    torch.testing.assert_close(linear._LeanLinear(layer).forward(row), layer(row))
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
@@ -186,7 +187,7 @@ def test_a_widened_product_is_the_exact_one_rounded_to_bfloat16(has_bias, monkey
     torch.manual_seed(0)
     layer = torch.nn.Linear(64, 1100, bias=has_bias, dtype=torch.bfloat16).requires_grad_(False)
     rows = torch.randn(1, 20, 64).bfloat16()
-    product = linear._product(layer, rows)
+    product = linear._LeanLinear(layer).forward(rows)
     exact = layer.double()(rows.double())
     assert product.dtype == torch.bfloat16
     torch.testing.assert_close(product.double(), exact, rtol=2**-8, atol=1e-6)

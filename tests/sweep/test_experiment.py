@@ -22,7 +22,9 @@ def test_the_paper_has_the_published_trials():
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.toml")), ids=lambda path: path.stem)
 def test_every_shipped_file_is_valid(path, tmp_path):
-    (tmp_path / "rows.jsonl").write_text('{"question": "Who?", "answer": "Ada", "documents": ["Ada did."], "reply": "Ada"}')
+    (tmp_path / "rows.jsonl").write_text(
+        '{"question": "Who?", "answer": "Ada", "documents": ["Ada did."], "reply": "Ada"}'
+    )
     lines = ['data = "rows.jsonl"' if line.startswith("data") else line for line in path.read_text().splitlines()]
     assert read(tmp_path, "\n".join(lines)).entries
 
