@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
 import regex
 from bm25s import stopwords
@@ -32,6 +33,11 @@ OTHER_LANGUAGES = [
 ]
 
 
+class Copy(NamedTuple):
+    n_shared: int  # terms
+    changed: list[Term]  # the numbers and names that it puts in place of the document's own
+
+
 def ruling(sentence: str, documents: Documents) -> str | None:
     """Give a sentence's verdict where that is sure, and otherwise None."""
     said = terms(sentence)
@@ -39,8 +45,12 @@ def ruling(sentence: str, documents: Documents) -> str | None:
         return NO_CLAIM
     if spelt(said) in documents.spelt and not (len(said) == 1 and yes_or_no(sentence)):
         return SUPPORTED
-    changes = [_changes(said, documents.terms[place]) for place in documents.nearest(sentence)[:NEAREST]]
-    return CONTRADICTED if any(changes) and [] not in changes else None
+    copies = [
+        copy for place in documents.nearest(sentence)[:NEAREST] if (copy := _as_copy(said, documents.terms[place]))
+    ]
+    # Another sentence may have the changed value by chance. It counts only if it is as close a copy.
+    closest = max(copies, key=lambda copy: (copy.n_shared, not copy.changed), default=None)
+    return CONTRADICTED if closest and closest.changed else None
 
 
 def _claims_nothing(sentence: str, said: Sequence[Term]) -> bool:
@@ -52,8 +62,8 @@ def _claims_nothing(sentence: str, said: Sequence[Term]) -> bool:
     return bool(declines or ANNOUNCES.search(sentence))
 
 
-def _changes(said: Sequence[Term], written: Sequence[Term]) -> list[Term] | None:
-    """If a sentence copies a document's, list the numbers and names that it puts in place of that one's own."""
+def _as_copy(said: Sequence[Term], written: Sequence[Term]) -> Copy | None:
+    """Say how a sentence copies a document's, or return None if it is no copy of it."""
     matcher = SequenceMatcher(None, list(map(_key, said)), list(map(_key, written)), autojunk=False)
     n_shared = sum(block.size for block in matcher.get_matching_blocks())
     steps = [step for step in matcher.get_opcodes() if step[0] == "replace"]
@@ -63,7 +73,8 @@ def _changes(said: Sequence[Term], written: Sequence[Term]) -> list[Term] | None
         if last - first <= 3 and _is_other_value(said[first:last], written[start:stop], written)
     ]
     n_changed = sum(last - first for _, first, last, *_ in steps if said[first] in changed)
-    return changed if n_shared >= max(FEWEST_SHARED, LEAST_PART_SHARED * (len(said) - n_changed)) else None
+    is_copy = n_shared >= max(FEWEST_SHARED, LEAST_PART_SHARED * (len(said) - n_changed))
+    return Copy(n_shared, changed) if is_copy else None
 
 
 def _key(term: Term) -> object:

@@ -47,6 +47,12 @@ def test_the_rules_settle_only_what_is_sure(sentence, verdict):
     assert ruling(sentence, Documents(POLICY)) == verdict
 
 
+def test_a_number_from_another_sentence_contradicts_unless_that_one_is_as_close():
+    refunds, albums = "Refunds are paid within 5 working days, to the card.", "Albums are sent within 14 working days."
+    assert ruling(WRONG, Documents([albums, refunds])) == "contradicted"
+    assert ruling(WRONG, Documents(["Refunds are now paid within 14 working days.", refunds])) is None
+
+
 @pytest.fixture
 def read(monkeypatch):
     """Stand in for the reader, and list the passages that it is given."""

@@ -164,7 +164,7 @@ def test_the_report_has_the_padding_and_keeps_text_as_text(folder, cli):
 def test_a_file_without_answers_gets_replies_sources_and_confidences(folder, cli):
     write_lines(Path("r.jsonl"), [{key: row[key] for key in ("question", "documents")} for row in ROWS])
     status, output, errors = cli("probe", folder, "--data", "r.jsonl", "--max-new-tokens", 3, "--out", "out")
-    assert status == 0 and "has no answers" in errors and "no answers to check" in output, errors
+    assert status == 0 and "has no answers" in errors and "who built tower" in output, errors
     trials = attnshare.read_trials("out")
     assert len(trials) == 4 and trials.confidence.between(0, 1).all() and "source" in trials
     assert trials.correct.isna().all() and trials.diagnosis.isna().all()
