@@ -11,7 +11,6 @@ from typing import cast
 import numpy as np
 
 import attnshare
-from attnshare.cache_policy import ROUNDING_BITS
 from attnshare.prompt import Prompt
 from attnshare.reading import Reading
 from attnshare.sweep.audit import Errors, errors_between, tolerance_for
@@ -22,9 +21,7 @@ HAYSTACKS, NEEDLES, REPLY_TOKENS = 2, 2, 24
 REQUEST = "The old timeout is 30 seconds. The new timeout is 75 seconds. In a few sentences, here is what changed:"
 
 
-def main(name: str, precision: str, *lengths: str) -> None:
-    """`precision` is a dtype, or a rounding of the cache under float32."""
-    dtype, rounding = ("float32", precision) if precision in ROUNDING_BITS else (precision, None)
+def main(name: str, dtype: str, *lengths: str) -> None:
     model = attnshare.Model(name, dtype=dtype)
     errors: list[Errors] = []
     limits: list[Errors] = []
@@ -33,10 +30,9 @@ def main(name: str, precision: str, *lengths: str) -> None:
         expected = model.engine.read_ordinarily(prompt)
         assert expected
         errors.append(errors_between(reading, log_prob, expected))
-        limits.append(tolerance_for(dtype, expected.log_probs[0], rounding))
+        limits.append(tolerance_for(dtype, expected.log_probs[0]))
 
     def read(prompts: Sequence[Prompt]) -> list[Reading]:
-        prompts = [prompt.with_changes(rounding=rounding) for prompt in prompts]
         readings = model.engine.read(prompts)
         for prompt, reading in zip(prompts, readings, strict=True):
             compare(replace(prompt, answers=prompt.answers[:1]), reading, reading.log_probs[0])
@@ -46,15 +42,14 @@ def main(name: str, precision: str, *lengths: str) -> None:
     task = Needle.model_validate(settings | {"trials": HAYSTACKS * NEEDLES})
     task.prepare(model.prompt_tokenizer, task.units())(cast(Reader, read))  # needle trials only call their reader
 
-    request = model.prompt(REQUEST, spans={"needle": "75 seconds"}).with_changes(rounding=rounding)
+    request = model.prompt(REQUEST, spans={"needle": "75 seconds"})
     (reply,) = model.engine.read([request.with_decoding(most_tokens=REPLY_TOKENS)])
     compare(replace(request, answers=(reply.decoded,)), reply, sum(reply.decoded_log_probs))
 
     nats, share, attention = np.max(errors, axis=0)
     print(
-        f"{name}, {precision},  {len(errors)} prompts: {nats:.2g} nats, {share:.2g} of the share, "
-        f"{attention:.2g} of all heads' attention. That is at most "
-        f"{np.max(np.divide(errors, limits)):.0%} of a tolerance."
+        f"{name}, {dtype}, {len(errors)} prompts: {nats:.2g} nats, {share:.2g} of the share, {attention:.2g} of all "
+        f"heads' attention. That is at most {np.max(np.divide(errors, limits)):.0%} of a tolerance."
     )
 
 

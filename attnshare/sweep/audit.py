@@ -37,22 +37,12 @@ TOLERANCES = {
 }
 
 
-# In a rounded cache, one number that falls to the other side spreads through the later layers. These are added.
-OF_ROUNDINGS = {
-    "fp8": Errors(nats=0.5, share=0.15, attention=0.1),
-    "q8_0": Errors(nats=0.1, share=0.03, attention=0.02),
-    "q4_0": Errors(nats=1.5, share=0.3, attention=0.2),
-}
-
-
-def tolerance_for(dtype: str, log_prob: float, rounding: str | None = None) -> Errors:
+def tolerance_for(dtype: str, log_prob: float) -> Errors:
     """Give the largest errors that rounding explains.
 
     An unlikely or long answer has more room, as its errors add up.
     """
     tolerance = TOLERANCES.get(dtype, TOLERANCES["float32"])
-    if rounding:
-        tolerance = Errors(*map(sum, zip(tolerance, OF_ROUNDINGS[rounding], strict=True)))
     return tolerance._replace(nats=tolerance.nats * max(abs(log_prob) / 10, 1) ** 0.5)
 
 
@@ -109,15 +99,17 @@ class Auditor:
             return engine.read(prompts, variant)
         samples = self._required(prompts)
         samples += [sample for sample in self._affordable(prompts) if sample not in samples]
-        # A user's hook may keep state or draw at random, so it must not run twice. The audit then takes a twin of the
-        # prompt without hooks, which runs in the same batch and on the same prefill.
-        twins = [prompts[sample.place] for sample in samples] if variant.hooks else []
+        # A user's hook may keep state or draw at random, so it must not run twice. In a rounded cache, one number that
+        # falls to the other side spreads through the later layers, so two exact computations can differ by nats. The
+        # audit then takes a twin of the prompt with neither, which runs in the same batch.
+        has_twins = bool(variant.hooks) or any(prompts[sample.place].changes.rounding for sample in samples)
+        twins = [prompts[sample.place].with_changes(rounding=None) for sample in samples] if has_twins else []
         start = time.perf_counter()
         readings = engine.read(prompts, variant, unhooked=twins)
         self._measuring_seconds += time.perf_counter() - start
         for number, sample in enumerate(samples):
-            reading = readings[len(prompts) + number if variant.hooks else sample.place]
-            self._audit(engine, variant, prompts[sample.place], reading, sample.of_reply)
+            place = len(prompts) + number if has_twins else sample.place
+            self._audit(engine, variant, [*prompts, *twins][place], readings[place], sample.of_reply)
         return readings[: len(prompts)]
 
     def _required(self, prompts: Sequence[Prompt]) -> list[Sample]:
@@ -173,7 +165,7 @@ class Auditor:
             self._seconds_a_token = seconds / prompt.n_tokens
 
         errors = errors_between(reading, log_prob, expected)
-        tolerance = tolerance_for(engine.noise_dtype, expected.log_probs[0], prompt.changes.rounding)
+        tolerance = tolerance_for(engine.noise_dtype, expected.log_probs[0])
         if any(error > limit for error, limit in zip(errors, tolerance, strict=True)):
             raise AttnshareError(
                 f"The audit failed for {engine.name} on {prompt.name} ({len(prompt.ids):,} tokens, {engine.dtype}). "

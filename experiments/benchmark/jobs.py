@@ -22,8 +22,8 @@ from experiments.benchmark.models import open_variant, random_model
 from experiments.benchmark.speed import published_method, ratio, seconds
 from experiments.random_models import VOCAB, tiny_tokenizer
 
-RAGTRUTH, N_LOGS = Path("inputs/ragtruth.jsonl.gz"), 12
-REAL_QUESTIONS, N_QUESTIONS = Path("inputs/real-text.jsonl"), 48
+RAGTRUTH, N_LOGS = Path("inputs/ragtruth.jsonl.gz"), 8
+REAL_QUESTIONS, N_QUESTIONS = Path("inputs/real-text.jsonl"), 12
 
 
 def hybrid_model(width: int, n_layers: int, dtype: str = "auto") -> Model:

@@ -208,3 +208,11 @@ def test_the_findings_say_whether_it_broke_why_and_which_cache_is_the_smallest_w
     assert "snapkv:0.25 takes accuracy from 100% to 0%" in snapkv
     assert "It dropped the needle: giving back the needle alone wins back 80%" in snapkv
     assert "Most of the harm lies elsewhere" in keydiff
+
+
+@pytest.mark.hub
+def test_a_rounded_cache_passes_the_audit_on_a_real_model(tmp_path):
+    settings = {"lengths": [256], "conditions": ["competing", "masked"], "needles": 2, "trials": 2}
+    attnshare.probe(cache="fp8", out=tmp_path, **settings)
+    audits = json.loads((tmp_path / "run.json").read_text())["audit"].values()
+    assert len(audits) == 2 and all(one["compared"] and one["largest_error"] < 0.005 for one in audits)

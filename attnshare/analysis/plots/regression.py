@@ -54,7 +54,7 @@ def loss(trials: pd.DataFrame, against: str, panel: Panel) -> None:
         _binned_means(series.trials, panel.ax, colour, None if number else f"binned means{about}", is_stacked)
         r2 = _least_squares(series.trials, panel.ax, colour, None if number else f"least squares{about}")
         if r2 and len(lines) == 1:
-            panel.ax.set_title(f"R² = {r2}, on {len(series.trials):,} trials")
+            panel.ax.set_title(f"R² = {r2}, n = {len(series.trials):,}")
     y_axis(panel.ax, "loss")
     if against == "length":
         length_axis(panel.ax, trials["length"].unique().tolist())

@@ -84,7 +84,8 @@ class Sheet:
                 plot(data, self.panel(ax))
                 own = {key: value for key, value in labels.items() if key not in common}
                 of_kind = own.pop("kind", None)
-                words = [self.described(own) or own.get("variant"), *(labels[key] for key in differing)]
+                variant = own.get("variant") if len(panels) > 1 else None
+                words = [self.described(own) or variant, *(labels[key] for key in differing)]
                 words.append(of_kind and f"{of_kind.replace('_', '-')} needles")
                 ax.set_title(as_text(", ".join(map(str, filter(None, words)))))
             label_left_only(axes)

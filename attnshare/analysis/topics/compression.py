@@ -22,7 +22,7 @@ from attnshare.analysis.statistics.multiplicity import clear_signs
 from attnshare.analysis.statistics.pairs import PAIRED_ON, in_pairs, paired_difference, with_differences
 from attnshare.analysis.study import Study
 from attnshare.analysis.topic import Table, Topic, Writer
-from attnshare.cache_policy import EVICTIONS, HEADS, RANDOM_HEADS
+from attnshare.cache_policy import EVICTIONS, HEADS, RANDOM_HEADS, ROUNDING_BITS
 from attnshare.defaults import BASE
 from attnshare.results.column import Holds
 from attnshare.results.column_types import given, has
@@ -164,9 +164,9 @@ def plot_compression(table: pd.DataFrame, panel: Panel) -> None:
     methods = table["compressed_by"].str.lower().str.partition(":")[0]
     table = table.assign(method=methods.where(methods.isin(EVICTIONS), table["compressed_by"]))
     table["cache_kept"] = table.reindex(columns=["cache_kept"])["cache_kept"].fillna(1.0)  # it has other weights
-    others = [method for method in table["method"].unique() if method not in EVICTIONS]
+    in_order = list(dict.fromkeys([*EVICTIONS, *ROUNDING_BITS, *table["method"]]))  # each keeps its colour
     for method, rows in table.sort_values("cache_kept").groupby("method", sort=False):
-        place = [*EVICTIONS, *others].index(method)
+        place = in_order.index(method)
         look = series_style(place) | {
             "linestyle": ":" if method == RANDOM_HEADS else "-" if method in EVICTIONS else ""
         }
