@@ -42,6 +42,12 @@ def test_each_claim_has_one_verdict_and_what_was_not_run_has_its_file():
     assert all((ROOT / "experiments" / f"{match[1]}.toml").is_file() for match in verdicts if match[1])
 
 
+def test_the_second_models_published_fit_lies_in_our_intervals():
+    (fit,) = attnshare.summarize(ROOT / "data/paper-smollm2")["regression"].to_dict("records")
+    assert (fit["needles"], fit["n"]) == (1, 300)
+    assert all(fit[f"{n}_low"] <= fit[f"published_{n}"] <= fit[f"{n}_high"] for n in ("r2_share", "r2_length", "slope"))
+
+
 def test_what_is_called_reproduced_has_the_published_value_in_our_interval():
     tables = attnshare.summarize(ROOT / "data/paper-olmo")
     (fit,) = tables["regression"].to_dict("records")

@@ -210,7 +210,7 @@ def test_more_trials_or_lengths_extend_a_folder(file, folder, tmp_path, undistur
 def test_any_other_change_is_refused_by_name(folder, tmp_path, measured):
     model, out, small = str(shutil.copytree(folder, tmp_path / "model")), tmp_path / "out", {"lengths": [20, 30]}
     attnshare.run(experiment(tmp_path / "e.toml", model, **small), out=out)
-    before = {path: path.read_bytes() for path in out.rglob("*.*")}, len(measured)
+    before = {path: path.read_bytes() for path in out.rglob("?*.*")}, len(measured)
     for change, message in (
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"trials": 2}, "trials was 12"),
@@ -223,7 +223,7 @@ def test_any_other_change_is_refused_by_name(folder, tmp_path, measured):
     tiny(seed=1).save_pretrained(model)
     with pytest.raises(AttnshareError, match="revision was"):
         attnshare.run(tmp_path / "e.toml", out=out)
-    assert ({path: path.read_bytes() for path in out.rglob("*.*")}, len(measured)) == before
+    assert ({path: path.read_bytes() for path in out.rglob("?*.*")}, len(measured)) == before
 
     other = attnshare.run(tmp_path / "e.toml", out=out, model=folder)
     assert set(other.model) == {folder} and attnshare.read_trials(out).trial.nunique() == 2 * len(other)

@@ -264,4 +264,5 @@ def test_a_real_model_traces_logged_replies_to_their_documents():
         "id"
     )
     assert trials.diagnosis["q2"] == "distracted" and trials.source["q2"].startswith("Printed albums")
-    assert trials.drop("q2")["source_is_gold"].all() and trials.unsupported_sentences["q6"] == 1
+    assert trials.drop("q2")["source_is_gold"].all() and list(trials.sentence_verdicts["q2"]) == ["contradicted"]
+    assert trials.risk.drop("q2").idxmax() == "q6"  # it invents a fee

@@ -128,7 +128,7 @@ def test_a_profile_says_when_a_model_cannot_do_a_kind_and_stops_there(folder, cl
     assert set(pd.read_parquet("out/trials").length) == {256}
     assert all(row["usable_length"] is None for row in json.loads(cli("fit", "out", "--table", "usable")[1]))
     assert Path("out/report.html").read_text().index("cannot do") < Path("out/report.html").read_text().index(
-        "Findings"
+        ">Trials<"
     )
 
 
