@@ -126,6 +126,11 @@ class Changes:
     context_end: int | None = None  # a cache policy acts on the tokens before this one; without it, none acts
     eviction: Eviction | None = None
     rounding: str | None = None  # the format to which every key and value is rounded
+    skips_variant_hooks: bool = False
+
+    @property
+    def is_compressed(self) -> bool:
+        return bool(self.eviction or self.rounding)
 
 
 @dataclass(frozen=True)

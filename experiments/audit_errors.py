@@ -40,7 +40,7 @@ def main(name: str, dtype: str, *lengths: str) -> None:
 
     settings = {"lengths": lengths, "conditions": ["competing", "masked"], "needles": NEEDLES}
     task = Needle.model_validate(settings | {"trials": HAYSTACKS * NEEDLES})
-    task.prepare(model.prompt_tokenizer, task.units())(cast(Reader, read))  # needle trials only call their reader
+    task.measure(model.prompt_tokenizer, task.units(), cast(Reader, read))  # needle trials only call their reader
 
     request = model.prompt(REQUEST, spans={"needle": "75 seconds"})
     (reply,) = model.engine.read([request.with_decoding(most_tokens=REPLY_TOKENS)])

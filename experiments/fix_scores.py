@@ -17,9 +17,9 @@ from attnshare.question import Question
 from attnshare.questions.ask import ask
 from attnshare.questions.pool import Pool
 from attnshare.questions.relevance import relevance
-from attnshare.questions.rounds import Step, run_to_end, together
 from attnshare.questions.style import LEAD_IN, Style
 from attnshare.readers.data.source import Data
+from attnshare.rounds import Step, run_to_end, together
 from attnshare.share import TOP_K, Head
 
 SCORES = ("question", "reply", "both", "bm25")

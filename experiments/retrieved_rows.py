@@ -24,9 +24,9 @@ from attnshare.judging.matching import states
 from attnshare.question import Question
 from attnshare.questions.ask import ask
 from attnshare.questions.padding import pool_of
-from attnshare.questions.rounds import run_to_end, together
 from attnshare.questions.style import Style
 from attnshare.readers.data.source import Data
+from attnshare.rounds import run_to_end, together
 
 DISTRACTORS, KNOWN, LOGGED = 4, 160, 120
 AT_ONCE, REPLY_TOKENS = 64, 64

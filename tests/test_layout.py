@@ -10,7 +10,7 @@ from experiments import columns_page
 
 PACKAGE = Path(__file__).parents[1] / "attnshare"
 ORDER = """
-    errors defaults writing_systems output share options hook_list cache_policy variant prompt reading reply text
+    errors defaults writing_systems output share options hook_list cache_policy variant prompt reading rounds reply text
     sentences question readers results judging engine model grounding
     questions tasks inspection analysis sweep pages plot api cli
 """.split()  # noqa: SIM905

@@ -12,9 +12,9 @@ from attnshare.options import LoadOptions
 from attnshare.question import Document, Question
 from attnshare.questions.fixes import fixes_of
 from attnshare.questions.gold import with_gold
-from attnshare.questions.rounds import run_to_end
 from attnshare.readers.data.document_rows import TEXT_KEYS
 from attnshare.readers.data.layouts import squashed
+from attnshare.rounds import run_to_end
 from attnshare.share import TOP_K
 from attnshare.tasks.examples.task import Examples
 from attnshare.tasks.question_task import FIX_DRAW, seed_of

@@ -19,7 +19,6 @@ from attnshare.pages.inspection import write_inspection
 from attnshare.question import Question
 from attnshare.questions.ask import require_fit
 from attnshare.questions.fixes import Fix, fixes_of
-from attnshare.questions.rounds import run_to_end, together
 from attnshare.questions.style import Style
 from attnshare.questions.written import question_in
 from attnshare.readers.data.layouts import checked_fields
@@ -31,6 +30,7 @@ from attnshare.readers.documents.prompt_file import (
     request_in,
 )
 from attnshare.readers.messages.values import Messages
+from attnshare.rounds import run_to_end, together
 from attnshare.share import REPLY_HEADS, TOP_K
 from attnshare.tasks.examples.wording import QuestionWording
 from attnshare.tasks.settings import validate

@@ -244,10 +244,8 @@ class Masked:
         self, spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, mask: Mask, dropped: Dropped | None
     ) -> Batch:
         """Use the fused kernel where it can serve. Otherwise take a few rows at a time, within `most_scores`."""
-        if spec.fusable and dropped is None:
-            return kernels.fused_under_mask(spec, queries, keys, values, mask)
-        if spec.fusable and dropped is not None:
-            return kernels.fused_by_head(spec, queries, keys, values, mask, dropped)
+        if spec.fusable:
+            return kernels.fused_under_mask(spec, queries, keys, values, mask, dropped)
         step = max(self.most_scores // (len(queries) * mask[:, 0].numel()), 1)
         outputs = []
         for start in range(0, queries.shape[2], step):

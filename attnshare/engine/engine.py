@@ -25,7 +25,7 @@ from attnshare.engine.thoughts import Thoughts
 from attnshare.engine.widening import widest_precision
 from attnshare.errors import AttnshareError, ModelUnavailable, first_line
 from attnshare.prompt import Prompt
-from attnshare.reading import Attribution, Reading, Thought
+from attnshare.reading import Attribution, Reading
 from attnshare.variant import UNCHANGED, Variant
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,8 @@ class Engine:
         self.window = traits.window(model.config)
         self.runner: FastPath | PlainPath | Seq2SeqPath
         self.distance: Distance | None = None
-        self._warned_of_masking = self._is_keeping = False
+        self._warned_of_masking = False
+        self._n_keepers = 0
         try:
             if model.config.is_encoder_decoder:
                 self._prepare_seq2seq()
@@ -136,26 +137,17 @@ class Engine:
             "memory_bytes": self.memory.needed(length),
         }
 
-    def read(
-        self, prompts: Sequence[Prompt], variant: Variant = UNCHANGED, unhooked: Sequence[Prompt] = ()
-    ) -> list[Reading]:
-        """Run prompts together under a variant, and return their Readings.
-
-        Those of the `unhooked` prompts, which skip the variant's hooks, follow.
-        """
+    def read(self, prompts: Sequence[Prompt], variant: Variant = UNCHANGED) -> list[Reading]:
+        """Run prompts together under a variant, and return their Readings."""
         self._require_possible(prompts, variant)
+        read = partial(self._read, variant=variant)
         if not variant.cache and not any(prompt.decoding.thinking for prompt in prompts):
-            return self._read(prompts, variant, unhooked)
+            return read(prompts)
         with self.keeping_prefill():
-            prompts, unhooked = self.compressed(prompts, variant), self.compressed(unhooked, variant)
-            thoughts: list[Thought | None] = []
-            for some, theirs in ((prompts, variant), (unhooked, replace(variant, hooks=()))):
-                thoughts += self._thoughts.of(
-                    some, (id(theirs.hooks), theirs.ablate), partial(self._read, variant=theirs)
-                )
-            pairs = zip([*prompts, *unhooked], thoughts, strict=True)
-            written = [thought.written if thought else prompt for prompt, thought in pairs]
-            readings = self._read(written[: len(prompts)], variant, written[len(prompts) :])
+            prompts = self.compressed(prompts, variant)
+            thoughts = self._thoughts.of(prompts, (id(variant.hooks), variant.ablate), read)
+            pairs = zip(prompts, thoughts, strict=True)
+            readings = read([thought.written if thought else prompt for prompt, thought in pairs])
         return [replace(reading, thought=thought) for reading, thought in zip(readings, thoughts, strict=True)]
 
     def compressed(self, prompts: Sequence[Prompt], variant: Variant) -> list[Prompt]:
@@ -187,10 +179,10 @@ class Engine:
     def _has_one_stream(self) -> bool:
         return has_one_stream(self.model)
 
-    def _read(self, prompts: Sequence[Prompt], variant: Variant, unhooked: Sequence[Prompt] = ()) -> list[Reading]:
+    def _read(self, prompts: Sequence[Prompt], variant: Variant) -> list[Reading]:
         with_hooks = Hooks(self.layers, variant, self.n_layers)
-        without_hooks = Hooks(self.layers, replace(variant, hooks=())) if unhooked else with_hooks
-        requests = [(prompt, with_hooks) for prompt in prompts] + [(prompt, without_hooks) for prompt in unhooked]
+        without_hooks = Hooks(self.layers, replace(variant, hooks=()), self.n_layers)
+        requests = [(one, without_hooks if one.changes.skips_variant_hooks else with_hooks) for one in prompts]
         distinct: dict[tuple[Prompt, Hooks], int] = {}
         numbers = [distinct.setdefault(request, len(distinct)) for request in requests]
         on_stream = {
@@ -248,15 +240,16 @@ class Engine:
     @contextmanager
     def keeping_prefill(self) -> Iterator[None]:
         """While this is entered, a later `read` does not think again, nor prefill again as far as memory allows."""
-        was_keeping = self._is_keeping
-        self._keep(True)
+        self._add_keepers(1)
         try:
             yield
         finally:
-            self._keep(was_keeping)
+            self._add_keepers(-1)
 
-    def _keep(self, keeps: bool) -> None:
-        self._is_keeping = keeps
+    def _add_keepers(self, n: int) -> None:
+        """Count them, since steps that run together may leave in any order."""
+        self._n_keepers += n
+        keeps = self._n_keepers > 0
         if not keeps:
             self._thoughts.forget()
             vars(self).pop("_evictions", None)

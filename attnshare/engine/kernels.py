@@ -80,26 +80,23 @@ def fused(spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, bias: Ten
     return by_row.flatten(2, 3).permute(2, 0, 1, 3)
 
 
-def fused_under_mask(spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, mask: Mask) -> Batch:
+def fused_under_mask(
+    spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, mask: Mask, dropped: Dropped | None = None
+) -> Batch:
     """Attend under a mask. With few rows, the query heads of a group become rows of one head, and fetch keys once."""
     heads, batch, rows, _ = queries.shape
+    bias = mask[:, None]  # as [batch, kv_head, query, key]
+    if dropped is not None:
+        bias = aligned_zeros(mask, batch, len(keys), *mask.shape[1:]).copy_(bias)
+        bias.masked_fill_(dropped.transpose(0, 1), -torch.inf)
     if batch == 1 and rows >= KEY_COST:
-        return fused(spec, queries, keys, values, mask[None])
+        return fused(spec, queries, keys, values, bias)
     group = heads // len(keys)
     if group > 1:
-        mask = aligned_zeros(mask, batch, group, *mask.shape[1:]).copy_(mask[:, None]).flatten(1, 2)
+        bias = aligned_zeros(bias, *bias.shape[:2], group, *bias.shape[2:]).copy_(bias[:, :, None]).flatten(2, 3)
     folded = queries.transpose(0, 1).reshape(batch, len(keys), group * rows, -1)
-    output = scaled_dot_product_attention(
-        folded, keys.transpose(0, 1), values.transpose(0, 1), mask[:, None], scale=spec.scale
-    )
+    output = scaled_dot_product_attention(folded, keys.transpose(0, 1), values.transpose(0, 1), bias, scale=spec.scale)
     return output.reshape(batch, heads, rows, -1).transpose(0, 1)
-
-
-def fused_by_head(spec: LayerSpec, queries: Batch, keys: Batch, values: Batch, mask: Mask, dropped: Dropped) -> Batch:
-    """Attend under a mask, where each key head has dropped keys of its own."""
-    by_head = aligned_zeros(mask, len(mask), len(keys), *mask.shape[1:]).copy_(mask[:, None])
-    by_head.masked_fill_(dropped.transpose(0, 1), -torch.inf)
-    return fused(spec, queries, keys, values, by_head)
 
 
 def explicit_scores(spec: LayerSpec, queries: Batch, keys: Batch, mask: Mask, dropped: Dropped | None = None) -> Scores:

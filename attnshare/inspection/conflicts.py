@@ -23,8 +23,8 @@ from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.question import Document, Question
 from attnshare.questions import reranking
 from attnshare.questions.pool import Pool
-from attnshare.questions.rounds import Step
 from attnshare.questions.style import Style
+from attnshare.rounds import Step
 from attnshare.writing_systems import WORD, words
 
 # The thresholds were chosen on the tuning rows of experiments/inspection. The first two pairs are for a conflict, and

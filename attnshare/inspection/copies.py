@@ -11,8 +11,8 @@ from dataclasses import replace
 from attnshare.judging.stop_words import STOP_WORDS
 from attnshare.question import Document, Question
 from attnshare.questions.prompts import scoring_prompt
-from attnshare.questions.rounds import Step
 from attnshare.questions.style import BLANK_QUESTION, LEAD_IN, Style
+from attnshare.rounds import Step
 from attnshare.writing_systems import WORD, words
 
 NEAR_COPY = 0.7  # the part of their words that two near-copies share

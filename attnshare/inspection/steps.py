@@ -17,10 +17,10 @@ from attnshare.questions.examine import Outcome, Way, checked, examine, judged
 from attnshare.questions.fixes import Fix
 from attnshare.questions.gold import with_gold
 from attnshare.questions.relevance import relevance
-from attnshare.questions.rounds import Step, together
 from attnshare.questions.style import Style
 from attnshare.questions.written import with_only
 from attnshare.results.task_designs import ORACLE
+from attnshare.rounds import Step, together
 from attnshare.share import Head
 
 

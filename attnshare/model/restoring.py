@@ -10,39 +10,35 @@ from attnshare.cache_policy import CachePolicy
 from attnshare.engine.hook_points import KEYS, VALUES
 from attnshare.model.inside import Donor
 from attnshare.prompt import Decoding, Prompt, Reads, Spans, indices
-from attnshare.reading import Compression, Read, Reading
+from attnshare.reading import Compression, Reading
+from attnshare.rounds import ReadStep, Step, one_round, together
 
 
 def with_compression(
-    prompts: Sequence[Prompt], readings: Sequence[Reading], policy: CachePolicy, read: Read, read_unchanged: Read
-) -> list[Reading]:
-    """Add to each compressed prompt's reading what was kept. Where a needle's answer is scored, explain that too.
+    prompts: Sequence[Prompt], policy: CachePolicy, layers: Sequence[int], read_compressed: ReadStep
+) -> Step[list[Reading]]:
+    """Read prompts, and add to each compressed one what was kept. Where a needle's answer is scored, explain that."""
+    compressed = [prompt for prompt in prompts if prompt.changes.is_compressed]
+    others = [prompt for prompt in prompts if not prompt.changes.is_compressed]
+    explained = [one for one in compressed if "needle" in one.spans and one.answers and one.reads.deciding is not None]
+    restoring = (yield from _with_own_states(explained, layers)) if policy.is_rounding else map(_unevicted, explained)
+    as_they_are = [others, list(map(_by_needle_token, explained)), list(restoring)]
+    found = yield from together([read_compressed(compressed), *map(one_round, as_they_are)])
+    of_compressed, of_others, unchanged, restored = found
 
-    `read` runs prompts as they are, and `read_unchanged` may answer from what other variants have read.
-    """
-    result = list(readings)
-    explained = []
-    for place, prompt in enumerate(prompts):
-        if prompt.changes.eviction or prompt.changes.rounding:
-            kept = prompt.changes.eviction.kept if prompt.changes.eviction else policy.kept
-            result[place] = replace(readings[place], compression=Compression(kept))
-            if "needle" in prompt.spans and prompt.answers and prompt.reads.deciding is not None:
-                explained.append(place)
-    if not explained:
-        return result
-    chosen = [prompts[place] for place in explained]
-    unchanged = read_unchanged(list(map(_by_needle_token, chosen)))
-    twins = _with_own_states(chosen, unchanged[0].layers, read) if policy.is_rounding else list(map(_unevicted, chosen))
-    wanted = [twin for twin, prompt in zip(twins, chosen, strict=True) if twin is not prompt]
-    restored = dict(zip(map(id, wanted), read(wanted) if wanted else (), strict=True))
-    for place, twin, reading in zip(explained, twins, unchanged, strict=True):
-        by_token = np.stack([reading.mass[str(token)] for token in _needle(prompts[place])], axis=-1)
-        on_kept = (by_token * _is_kept(prompts[place], by_token.shape[1])).sum(-1)
-        compression = result[place].compression
-        assert compression
-        compression = Compression(compression.kept, by_token.sum(-1), on_kept, restored.get(id(twin), readings[place]))
-        result[place] = replace(readings[place], compression=compression)
-    return result
+    readings = dict(zip(others, of_others, strict=True))
+    reasons = dict(zip(explained, zip(unchanged, restored, strict=True), strict=True))
+    for prompt, reading in zip(compressed, of_compressed, strict=True):
+        kept = prompt.changes.eviction.kept if prompt.changes.eviction else policy.kept
+        compression = _explanation(prompt, kept, *reasons[prompt]) if prompt in reasons else Compression(kept)
+        readings[prompt] = replace(reading, compression=compression)
+    return [readings[prompt] for prompt in prompts]
+
+
+def _explanation(prompt: Prompt, kept: float, unchanged: Reading, restored: Reading) -> Compression:
+    by_token = np.stack([unchanged.mass[str(token)] for token in _needle(prompt)], axis=-1)
+    on_kept = (by_token * _is_kept(prompt, by_token.shape[1])).sum(-1)
+    return Compression(kept, by_token.sum(-1), on_kept, restored)
 
 
 def _needle(prompt: Prompt) -> np.ndarray:
@@ -77,12 +73,12 @@ def _unevicted(prompt: Prompt) -> Prompt:
     return prompt.with_changes(eviction=replace(eviction, is_dropped=eviction.is_dropped & ~is_needle))
 
 
-def _with_own_states(prompts: Sequence[Prompt], layers: Sequence[int], read: Read) -> list[Prompt]:
+def _with_own_states(prompts: Sequence[Prompt], layers: Sequence[int]) -> Step[list[Prompt]]:
     """Let the rows after each context see the keys and values that the unchanged model has for its needle."""
     points = [kind.format(layer) for layer in layers for kind in (KEYS, VALUES)]
     donors = [Donor(_needle(prompt)) for prompt in prompts]
     plain = [replace(_uncompressed(prompt), answers=(), reads=Reads(), decoding=Decoding()) for prompt in prompts]
-    read([donor.noting(prompt.with_changes(edits=()), points) for donor, prompt in zip(donors, plain, strict=True)])
+    yield [donor.noting(prompt.with_changes(edits=()), points) for donor, prompt in zip(donors, plain, strict=True)]
     return [
         donor.giving(prompt.with_changes(own_start=prompt.changes.context_end), points)
         for donor, prompt in zip(donors, prompts, strict=True)

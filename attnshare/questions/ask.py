@@ -19,10 +19,10 @@ from attnshare.questions.prompts import (
     reply_text,
     scoring_prompt,
 )
-from attnshare.questions.rounds import Step, together
 from attnshare.questions.source import Support, find_support
 from attnshare.questions.style import Style, start_of
 from attnshare.reading import Reading
+from attnshare.rounds import Step, together
 from attnshare.sentences import sentences
 from attnshare.share import Head
 from attnshare.text import Text, Tokens

@@ -14,10 +14,10 @@ from attnshare.judging.diagnosis import diagnose
 from attnshare.question import OwnWords, Question, passages
 from attnshare.questions.ask import Answer, ask, score
 from attnshare.questions.fixes import Fix
-from attnshare.questions.rounds import Step, together
 from attnshare.questions.style import Style
 from attnshare.reading import Reading
 from attnshare.results.task_designs import ORACLE
+from attnshare.rounds import Step, together
 from attnshare.share import Head
 
 

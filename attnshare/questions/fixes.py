@@ -18,8 +18,8 @@ from attnshare.questions import reranking
 from attnshare.questions.highlighting import highlighted
 from attnshare.questions.pool import Pool
 from attnshare.questions.relevance import relevance
-from attnshare.questions.rounds import Step
 from attnshare.questions.style import Style
+from attnshare.rounds import Step
 from attnshare.share import Head
 
 KEEP, BM25, RANDOM, SORT, SHARPEN = "keep", "keep-bm25", "keep-random", "sort", "sharpen"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from attnshare.prompt import Prompt, Reads, indices
 from attnshare.question import Document, Question
-from attnshare.questions.rounds import Step
 from attnshare.questions.style import Style, start_of
+from attnshare.rounds import Step
 from attnshare.sentences import sentences
 from attnshare.text import Characters
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from attnshare.prompt import Prompt, Reads, Spans
 from attnshare.question import Question, span_name
-from attnshare.questions.rounds import Step
 from attnshare.questions.style import BLANK_QUESTION, Style
+from attnshare.rounds import Step
 from attnshare.share import Head
 from attnshare.text import Tokens
 

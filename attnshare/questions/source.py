@@ -25,8 +25,8 @@ from attnshare.judging.said import said
 from attnshare.model.tokenizer import PromptTokenizer
 from attnshare.prompt import Edit, Ids, Prompt, Span, Spans, indices, repeated_in, span_of
 from attnshare.question import Question
-from attnshare.questions.rounds import Step
 from attnshare.reading import Reading
+from attnshare.rounds import Step
 from attnshare.text import token_span
 
 SUFFICES = 0.75  # a document suffices if it gives this part of what all of them together give the reply

@@ -16,6 +16,7 @@ from attnshare.engine.engine import Engine
 from attnshare.errors import AttnshareError
 from attnshare.prompt import Prompt
 from attnshare.reading import Reading
+from attnshare.rounds import Step
 from attnshare.share import TOP_K, Mass
 from attnshare.variant import Variant
 
@@ -78,7 +79,7 @@ class Sample(NamedTuple):
 
 
 class Auditor:
-    """Runs the prompts of one variant, and audits some of them."""
+    """Audits some of the prompts of one variant."""
 
     def __init__(self) -> None:
         self._summary = AuditSummary()
@@ -93,20 +94,22 @@ class Auditor:
         summary, self._summary = self._summary, AuditSummary()
         return summary
 
-    def read(self, engine: Engine, prompts: Sequence[Prompt], variant: Variant) -> list[Reading]:
-        if engine.is_ordinary:
-            self._summary.is_ordinary = True
-            return engine.read(prompts, variant)
+    def read(self, engine: Engine, variant: Variant, n_variants: int, prompts: list[Prompt]) -> Step[list[Reading]]:
+        """Read prompts that have their cache policy already, in a round whose time `n_variants` share."""
+        self._summary.is_ordinary = engine.is_ordinary
+        if engine.is_ordinary or not prompts:
+            return (yield prompts)
         samples = self._required(prompts)
         samples += [sample for sample in self._affordable(prompts) if sample not in samples]
         # A user's hook may keep state or draw at random, so it must not run twice. In a rounded cache, one number that
         # falls to the other side spreads through the later layers, so two exact computations can differ by nats. The
         # audit then takes a twin of the prompt with neither, which runs in the same batch.
         has_twins = bool(variant.hooks) or any(prompts[sample.place].changes.rounding for sample in samples)
-        twins = [prompts[sample.place].with_changes(rounding=None) for sample in samples] if has_twins else []
+        sampled = [prompts[sample.place] for sample in samples] if has_twins else []
+        twins = [prompt.with_changes(rounding=None, skips_variant_hooks=bool(variant.hooks)) for prompt in sampled]
         start = time.perf_counter()
-        readings = engine.read(prompts, variant, unhooked=twins)
-        self._measuring_seconds += time.perf_counter() - start
+        readings = yield [*prompts, *twins]
+        self._measuring_seconds += (time.perf_counter() - start) / n_variants
         for number, sample in enumerate(samples):
             place = len(prompts) + number if has_twins else sample.place
             self._audit(engine, variant, [*prompts, *twins][place], readings[place], sample.of_reply)

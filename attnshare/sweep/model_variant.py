@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
@@ -16,16 +15,12 @@ from attnshare.engine.engine import require_variant
 from attnshare.engine.traits import input_device
 from attnshare.errors import AttnshareError
 from attnshare.model.model import Model
-from attnshare.model.restoring import with_compression
-from attnshare.model.retrieval_heads import WindowTooSmall
 from attnshare.model.tokenizer import PromptTokenizer
-from attnshare.prompt import Prompt
-from attnshare.reading import Attribution, Reading
 from attnshare.results.column import Holds
 from attnshare.results.folder import full_name
-from attnshare.share import Head
 from attnshare.sweep.audit import Auditor, AuditSummary
-from attnshare.tasks.task import Measure, Reader, Row, Task, Unit
+from attnshare.sweep.reader import VariantReader, rows_of_each
+from attnshare.tasks.task import Measure, Row, Task, Unit
 from attnshare.variant import Variant
 
 BATCH_SECONDS = 22  # a kill loses the batch in hand, so one should stay under 30 seconds even if it runs slow
@@ -108,8 +103,8 @@ class ModelVariant:
         return self.model is other.model and ours == theirs
 
     @property
-    def read(self) -> Reader:
-        return VariantReader(self)
+    def read(self) -> VariantReader:
+        return VariantReader(self.model, self.variant, self.auditor)
 
     def batch_tokens(self, task: Task, last_batch: Sequence[Unit], seconds: float) -> int:
         """Size a batch by the time that the last one took, and by what the device has room for."""
@@ -136,58 +131,11 @@ class ModelVariant:
         return Result(self.name, facts, trials, task.attention_table(rows, trials), audit)
 
 
-@dataclass(frozen=True)
-class VariantReader:
-    """Runs a task's prompts on a variant, under its variant and with its audit."""
-
-    model_variant: ModelVariant
-    shared: dict[Prompt, Reading] | None = None  # what variants that differ in their cache alone have read without one
-
-    def __call__(self, prompts: Sequence[Prompt]) -> list[Reading]:
-        engine, variant = (
-            self.model_variant.model.engine,
-            self.model_variant.model.with_head_scores(self.model_variant.variant),
-        )
-        if variant.cache is None:
-            return self._read(prompts)
-        with engine.keeping_prefill():
-            prompts = engine.compressed(prompts, variant)
-            as_they_are = partial(engine.read, variant=replace(variant, cache=None))
-            return with_compression(prompts, self._read(prompts), variant.cache, as_they_are, self._read)
-
-    def _read(self, prompts: Sequence[Prompt]) -> list[Reading]:
-        """Run prompts that have their cache policy already. Those that have none are read once for all the variants."""
-        engine, variant = self.model_variant.model.engine, replace(self.model_variant.variant, cache=None)
-        read = partial(self.model_variant.auditor.read, engine) if self.model_variant.auditor else engine.read
-        if self.shared is None or variant.hooks:
-            return read(prompts, variant)
-        new = [prompt for prompt in prompts if prompt not in self.shared]
-        found = dict(zip(new, read(new, variant) if new else (), strict=True))
-        self.shared.update({one: found[one] for one in found if not (one.changes.eviction or one.changes.rounding)})
-        return [found.get(prompt) or self.shared[prompt] for prompt in prompts]
-
-    def retrieval_heads(self) -> tuple[Head, ...]:
-        try:
-            return tuple(self.model_variant.model.retrieval_heads())
-        except WindowTooSmall:  # the run's own prompts fit, so it goes on with the heads of the last layer
-            engine = self.model_variant.model.engine
-            return tuple((engine.layers[-1], head) for head in range(engine.heads))
-
-    def attribute(self, prompts: Sequence[Prompt]) -> list[Attribution]:
-        return self.model_variant.model.engine.attribute(
-            prompts, self.model_variant.model.with_head_scores(self.model_variant.variant)
-        )
-
-    def keeping_prefill(self) -> AbstractContextManager[None]:
-        return self.model_variant.model.engine.keeping_prefill()
-
-
 def measured_together(model_variants: Sequence[ModelVariant], task: Task, measure: Measure) -> Measured:
     """Measure one batch on variants that share their work."""
-    shared: dict[Prompt, Reading] | None = {} if len(model_variants) > 1 else None
-    with model_variants[0].model.engine.keeping_prefill() if len(model_variants) > 1 else nullcontext():
-        for model_variant in model_variants:
-            yield model_variant.deferred_result(task, measure(VariantReader(model_variant, shared)))
+    by_variant = rows_of_each([model_variant.read for model_variant in model_variants], measure)
+    for model_variant, rows in zip(model_variants, by_variant, strict=True):
+        yield model_variant.deferred_result(task, rows)
 
 
 def in_process(

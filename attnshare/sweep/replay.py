@@ -20,6 +20,7 @@ from attnshare.results.folder import without_fix
 from attnshare.results.migrations import settings_up_to_date
 from attnshare.results.privacy import KEYED
 from attnshare.results.task_designs import KIND_NAMES, LITERAL
+from attnshare.rounds import run_to_end
 from attnshare.sweep.model_variant import ModelVariant
 from attnshare.tasks import TASKS
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
@@ -159,7 +160,8 @@ class NeedleReplay(Replay):
     def _measure(self, model_variant: ModelVariant, numbers: Sequence[int]) -> Iterator[tuple[int, Row]]:
         for _, neighbours in groupby(numbers, key=lambda number: self.rows[number].seed):
             of_seed = list(neighbours)
-            rows = measure_trials(self._trials(model_variant, of_seed), model_variant.read)
+            read = model_variant.read
+            rows = run_to_end(measure_trials(self._trials(model_variant, of_seed), read), read)
             yield from zip(of_seed, self._as_stored(rows, model_variant), strict=True)
 
     def prompts(self, number: int) -> dict[str, Prompt]:

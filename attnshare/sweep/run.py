@@ -118,10 +118,8 @@ class Sweep:
         return {"dtype": model_variant.model.dtype} if model_variant.model.has_settled_dtype else {}
 
     def _run_jobs(self, runs: Sequence["JobRun"], execute: Execute, deadline: float, at_once: bool) -> None:
-        for run in runs:
-            if run.job.name not in self._verified:
-                run.recheck(execute)
-                self._verified.add(run.job.name)
+        _recheck([run for run in runs if run.job.name not in self._verified], execute)
+        self._verified.update(run.job.name for run in runs)
         _complete(runs, execute, deadline, at_once)
         self.watcher.stored |= {run.job.name: run.store.count(run.job.name) for run in runs}
 
@@ -168,16 +166,7 @@ class JobRun:
         stored = self.store.stored_units(self.job.name)
         return [unit for unit in self.job.all_units if unit.id in stored]
 
-    def recheck(self, execute: Execute) -> None:
-        """Measure a few stored units again, and refuse the run if they differ."""
-        units = resume.units_to_recheck(self.model_variant, self.stored_units())
-        if not units:
-            return
-        batches = iter([list(map(self.job.task.with_padding, units))])
-        (finish,) = execute(
-            [replace(self.model_variant, auditor=None)], self.job.task, lambda _: next(batches, []), lambda: None
-        )
-        result = finish()
+    def require_same_results(self, units: Sequence[Unit], result: Result) -> None:
         self.recorded(result.facts, read_record(self.plan.out))
         stored = self.store.rows(self.job.name, [unit.id for unit in units])
         resume.require_same_results(
@@ -224,6 +213,26 @@ def _sharing_work(runs: Sequence[JobRun]) -> list[list[JobRun]]:
         else:
             groups.append([run])
     return groups
+
+
+def _recheck(runs: Sequence[JobRun], execute: Execute) -> None:
+    """Measure a few stored units again, and refuse the run if they differ. Jobs with the same ones share that work."""
+    chosen = {run.job.name: resume.units_to_recheck(run.model_variant, run.stored_units()) for run in runs}
+    by_units: dict[tuple[str, ...], list[JobRun]] = {}
+    for run in runs:
+        if units := chosen[run.job.name]:
+            by_units.setdefault(tuple(unit.id for unit in units), []).append(run)
+    for alike in by_units.values():
+        _recheck_units(alike, chosen[alike[0].job.name], execute)
+
+
+def _recheck_units(runs: Sequence[JobRun], units: Sequence[Unit], execute: Execute) -> None:
+    task = runs[0].job.task
+    batches = iter([list(map(task.with_padding, units))])
+    variants = [replace(run.model_variant, auditor=None) for run in runs]
+    results = [finish() for finish in execute(variants, task, lambda _: next(batches, []), lambda: None)]
+    for run, result in zip(runs, results, strict=True):
+        run.require_same_results(units, result)
 
 
 def _complete(runs: Sequence[JobRun], execute: Execute, deadline: float, at_once: bool) -> None:

@@ -13,13 +13,14 @@ from attnshare.errors import AttnshareError
 from attnshare.model.tokenizer import PromptTokenizer, StopAt
 from attnshare.prompt import SINK, Changes, Decoding, Ids, Prompt, Reads
 from attnshare.readers.data.questions import read_multiple_choice
-from attnshare.reading import Read, Reading
+from attnshare.reading import Reading
 from attnshare.results.column import Holds
 from attnshare.results.task_designs import GAP_CONDITIONS
+from attnshare.rounds import Step
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.needle.wording import SENTENCE
 from attnshare.tasks.settings import Count, Fields, InputData, Several, Whole, choice
-from attnshare.tasks.task import Measure, Row, Task, Unit, first, haystack_number, ids_digest
+from attnshare.tasks.task import Measure, Reader, Row, Task, Unit, first, haystack_number, ids_digest
 from attnshare.text import Text
 
 TAIL = (
@@ -108,8 +109,8 @@ class MultipleChoice(Task):
     def prepare(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Measure:
         by_unit = [self._prompts(tokenizer, unit, [NO_GAP, *self._cells(unit.index)]) for unit in units]
 
-        def measure(read: Read) -> list[Row]:
-            readings = iter(read([prompt for prompts in by_unit for prompt in prompts]))
+        def measure(_: Reader) -> Step[list[Row]]:
+            readings = iter((yield [prompt for prompts in by_unit for prompt in prompts]))
             rows = []
             for unit, prompts in zip(units, by_unit, strict=True):
                 short = next(readings)

@@ -24,13 +24,13 @@ from attnshare.question import Document, Question, spaced
 from attnshare.questions.ask import Answer, scored_answer
 from attnshare.questions.examine import Outcome, Way, examine, judged
 from attnshare.questions.fixes import Fix, fixes_of, with_controls
-from attnshare.questions.rounds import Step, run_to_end, together
 from attnshare.questions.style import Style
 from attnshare.results import privacy
 from attnshare.results.column import Holds
 from attnshare.results.columns import types_of
 from attnshare.results.folder import fixed_variant
 from attnshare.results.task_designs import CLOSED_BOOK, ORACLE
+from attnshare.rounds import Step, together
 from attnshare.share import REPLY_HEADS, TOP_K, Head, among_distractors
 from attnshare.tasks.question_columns import reply_columns, share_columns
 from attnshare.tasks.settings import Count
@@ -183,12 +183,12 @@ class QuestionTask(Task):
         versions = [self.in_each_condition(tokenizer, unit.item) for unit in units]
         shorts = [self.short_versions(tokenizer, unit.item) for unit in units]
 
-        def measure(read: Reader) -> list[Row]:
+        def measure(read: Reader) -> Step[list[Row]]:
             heads = read.retrieval_heads() if self.traces or self.fix else ()
             steps = [self._examine(tokenizer, *each, heads) for each in zip(units, versions, shorts, strict=True)]
             has_later_rounds = heads or tokenizer.think or self.style(tokenizer, versions[0][0]).scores_own_words
             with read.keeping_prefill() if has_later_rounds else nullcontext():
-                by_unit = run_to_end(together(steps), read)
+                by_unit = yield from together(steps)
             return self._rows(units, list(map(self.with_checks, judged(by_unit, self.verdicts))))
 
         return measure

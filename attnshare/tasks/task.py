@@ -21,6 +21,7 @@ from attnshare.results.column import Holds
 from attnshare.results.columns import types_of
 from attnshare.results.conditions import Condition, Declaration, Design
 from attnshare.results.folder import fixed_variant
+from attnshare.rounds import Step, run_to_end
 from attnshare.share import Head
 from attnshare.tasks.settings import Seed, Settings
 
@@ -31,7 +32,7 @@ MASSES = "_masses"  # the key under which a row brings every head's mass, to be 
 
 
 class Reader(Protocol):
-    """What runs a task's prompts. Most tasks only call it."""
+    """What runs a task's prompts, and tells it about the model. Most tasks only yield their prompts."""
 
     def __call__(self, prompts: Sequence[Prompt]) -> list[Reading]: ...
 
@@ -45,7 +46,7 @@ class Reader(Protocol):
         """While this is entered, a later call does not run the same prefixes again."""
 
 
-Measure = Callable[[Reader], list[Row]]
+Measure = Callable[[Reader], Step[list[Row]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,10 +97,11 @@ class Task(Settings):
 
     @abstractmethod
     def prepare(self, tokenizer: PromptTokenizer, units: Sequence[Unit]) -> Measure:
-        """Build the prompts, and return a function that measures them. The model is busy with other units meanwhile."""
+        """Build the prompts, and return what makes the step that measures them. The model is busy meanwhile."""
 
     def measure(self, tokenizer: PromptTokenizer, units: Sequence[Unit], read: Reader) -> list[Row]:
-        return self.prepare(tokenizer, list(map(self.with_padding, units)))(read)
+        measure = self.prepare(tokenizer, list(map(self.with_padding, units)))
+        return run_to_end(measure(read), read)
 
     @classmethod
     def declaration(cls) -> Declaration:

@@ -21,10 +21,10 @@ from attnshare.question import Question
 from attnshare.questions.ask import ask
 from attnshare.questions.pool import Pool
 from attnshare.questions.relevance import relevance
-from attnshare.questions.rounds import Step, run_to_end, together
 from attnshare.questions.style import Style
 from attnshare.readers.documents.chunks import read_chunks
 from attnshare.readers.tables import records
+from attnshare.rounds import Step, run_to_end, together
 from attnshare.share import TOP_K, Head
 from attnshare.tasks.task import Row
 from experiments.inspection.prompts import planted

@@ -48,7 +48,7 @@ def scaled(rows=slice(None), heads=slice(None)):
 
 def on_both_paths(model, prompt, hooks):
     engine = Engine(model)
-    fast, untouched = engine.read([prompt], Variant(hooks=hooks), unhooked=[prompt])
+    fast, untouched = engine.read([prompt, prompt.with_changes(skips_variant_hooks=True)], Variant(hooks=hooks))
     assert untouched.log_probs == pytest.approx(engine.read([prompt])[0].log_probs, abs=1e-4)
     assert abs(fast.log_probs[0] - untouched.log_probs[0]) > 1e-3
     engine.runner = engine._reference
@@ -124,7 +124,8 @@ def test_hooked_prompts_share_what_comes_before_their_span_and_change_no_other_p
 def test_rows_that_are_read_before_the_span_are_not_changed(engine):
     prompt = PROMPT.with_reads(rows=range(46, 50))
     for point in ("attn.hook_pattern", "attn.hook_v", "hook_resid_pre"):
-        hooked, plain = engine.read([prompt], Variant(hooks=[(f"blocks.0.{point}", scaled())]), unhooked=[prompt])
+        prompts = [prompt, prompt.with_changes(skips_variant_hooks=True)]
+        hooked, plain = engine.read(prompts, Variant(hooks=[(f"blocks.0.{point}", scaled())]))
         np.testing.assert_allclose(hooked.mass["needle"], plain.mass["needle"], atol=1e-5)
         assert abs(hooked.log_probs[0] - plain.log_probs[0]) > 1e-3
 

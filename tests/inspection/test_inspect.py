@@ -13,11 +13,11 @@ from attnshare.model import retrieval_heads
 from attnshare.prompt import Prompt, Reads, indices
 from attnshare.question import Document, Question, span_name
 from attnshare.questions.prompts import scoring_prompt
-from attnshare.questions.rounds import run_to_end
 from attnshare.questions.source import find_support
 from attnshare.questions.style import REPLY_TOKENS, Style
 from attnshare.readers.documents.chunks import read_chunks
 from attnshare.reading import Reading, Steps
+from attnshare.rounds import run_to_end
 from tests.models import batch, eager, generated, tiny, tiny_tokenizer
 from tests.samples import write_lines
 

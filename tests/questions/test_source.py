@@ -4,9 +4,9 @@ import numpy as np
 
 from attnshare.prompt import Decoding, Prompt, Thinking, indices
 from attnshare.question import Question
-from attnshare.questions.rounds import run_to_end
 from attnshare.questions.source import find_support
 from attnshare.reading import Reading, Steps, Thought
+from attnshare.rounds import run_to_end
 
 DOCUMENTS = ["zzzz qqqq zzzz qqqq zzzz", "7777", "kkkk"]
 

@@ -10,8 +10,10 @@ import pytest
 
 import attnshare
 from attnshare.analysis.topics.catalogue import findings
+from attnshare.engine.fast import FastPath
 from attnshare.errors import AttnshareError
 from attnshare.readers.head_lists import read_head_list
+from attnshare.sweep import audit
 from tests.models import DEVICE, eager, tiny, tiny_tokenizer
 
 SMALL = {"lengths": [128], "conditions": ["neutral"], "trials": 4, "needles": 1}
@@ -88,6 +90,32 @@ def test_all_evictions_of_a_haystack_share_its_one_prefill(folder):
 
     nine = [f"{method}:{part}" for method in ("streaming", "snapkv", "keydiff") for part in (0.5, 0.25, 0.125)]
     assert tokens_run(nine) < 1.6 * tokens_run(None)
+
+
+def test_evictions_run_in_the_same_passes_and_give_what_each_gives_alone(folder, monkeypatch):
+    model, passes, run_pass = attnshare.Model(folder), [], FastPath._pass
+    monkeypatch.setattr(FastPath, "_pass", lambda *arguments: passes.append(1) or run_pass(*arguments))
+
+    def probe(cache):
+        passes.clear()
+        trials = attnshare.probe(model, data=ROWS[:1], cache=cache, max_new_tokens=8, audit=False)
+        return trials.set_index(["variant", "condition"]), len(passes)
+
+    policies = ["streaming:0.2", "streaming:0.4", "streaming:0.6", "streaming:0.8"]
+    alone = [probe(policy) for policy in policies]
+    at_once, n_passes = probe(policies)
+    assert n_passes <= max(n for _, n in alone) + 2
+    for trials, _ in alone:
+        columns = ["output", "lp_long", "lp_restored", "needle_kept", "share"]
+        pd.testing.assert_frame_equal(at_once.loc[trials.index, columns], trials[columns], atol=1e-4)
+
+
+def test_after_an_error_in_one_variant_no_prefill_is_kept(folder, monkeypatch):
+    model = attnshare.Model(folder)
+    monkeypatch.setitem(audit.TOLERANCES, "float32", audit.Errors(-1, -1, -1))
+    with pytest.raises(AttnshareError, match="audit failed") as held:  # its traceback keeps every step alive
+        attnshare.probe(model, data=ROWS, cache="streaming:0.5,streaming:0.3")
+    assert held.traceback and not model.engine.runner.keeps_prefill and not model.engine.runner.prefills
 
 
 def test_questions_are_compressed_as_given_and_scored_in_the_same_words(folder, tmp_path):

@@ -52,7 +52,7 @@ class Variables(Task):
             rows = []
             for unit in units:
                 prompts = [prompt(unit.item, filler) for filler in cells.values()]
-                readings = read(prompts)
+                readings = yield prompts
                 for (condition, size), long, reading in zip(cells, prompts, readings, strict=True):
                     labels = {"unit": unit.id, "haystack": unit.index, "condition": condition, "size": size}
                     outcome = {"ids_sha256": ids_digest(long.ids), "correct": reading.top1[0]}

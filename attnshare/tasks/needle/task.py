@@ -14,6 +14,7 @@ from attnshare.readers.files import read_text
 from attnshare.readers.templates import FILE_NAME
 from attnshare.results.column import Holds
 from attnshare.results.task_designs import KIND_NAMES, LITERAL, NEEDLE_CONDITIONS
+from attnshare.rounds import Step
 from attnshare.tasks.needle.filler import NEUTRAL_FILLERS
 from attnshare.tasks.needle.recipe import CONDITION_NAMES, MOST_NEUTRAL_NEEDLES, NEUTRAL, Recipe
 from attnshare.tasks.needle.trial import (
@@ -183,8 +184,8 @@ class Needle(NeedleWording, Task):
             for trial in NeedleTrial.for_each(haystack, index, steerings)
         ]
 
-        def measure(read: Reader) -> list[Row]:
-            rows = measure_trials([trial for _, trial in trials], read, self.attribute)
+        def measure(read: Reader) -> Step[list[Row]]:
+            rows = yield from measure_trials([trial for _, trial in trials], read, self.attribute)
             return [{**row, "unit": unit.id} for (unit, _), row in zip(trials, rows, strict=True)]
 
         return measure

@@ -14,6 +14,7 @@ from attnshare.prompt import Edit, Prompt, Spans
 from attnshare.reading import Read, Reading
 from attnshare.results.folder import WRITTEN, mass_column
 from attnshare.results.task_designs import LITERAL
+from attnshare.rounds import Step
 from attnshare.share import TOP_K
 from attnshare.tasks.contrast import contrast
 from attnshare.tasks.needle.bold import in_either_form, with_bold_answers
@@ -140,16 +141,16 @@ def _whose_value(top1: Sequence[bool]) -> str:
     return "rival" if any(top1[1:]) else "neither"
 
 
-def measure_trials(trials: Sequence[NeedleTrial], read: Reader, attributes: bool = False) -> list[Row]:
+def measure_trials(trials: Sequence[NeedleTrial], read: Reader, attributes: bool = False) -> Step[list[Row]]:
     prompts = [trial.short for trial in trials]
     with read.keeping_prefill() if attributes else nullcontext():
         if any(trial.steering.target for trial in trials):  # steering needs the heads, so it takes a second round
-            readings = read(prompts)
+            readings = yield prompts
             prompts += [trial.steered(short) for trial, short in zip(trials, readings, strict=True)]
-            readings += read(prompts[len(trials) :])
+            readings += yield prompts[len(trials) :]
         else:
             prompts += [trial.long for trial in trials]
-            readings = read(prompts)
+            readings = yield prompts
         rows = list(map(NeedleTrial.row, trials, readings[: len(trials)], readings[len(trials) :]))
         if attributes:
             _add_written(rows, list(map(_to_attribute, prompts, readings)), read)
