@@ -72,18 +72,28 @@ class _LeanLinear:
             product = partial(_widened_product, self.weight, self.bias)
         elif is_worth_it and IS_AMD and n_rows <= MOST_BATCHED_ROWS:
             n_parts = math.gcd(len(self.weight), 2 * torch.get_num_threads())
-            product = partial(_batched_product, self.weight.unflatten(0, (n_parts, -1)), self.bias)
+            product = _batched_product(self.weight.unflatten(0, (n_parts, -1)), self.bias, rows.shape)
         elif is_worth_it and HAS_ONE_DNN and n_rows in ONE_DNN_ROWS:
             product = partial(_one_dnn_product, self.weight, self.bias)
         self.products[rows.shape] = product
         return product
 
 
-def _batched_product(parts: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
-    # MKL is five times as slow unless the columns are a transposed view of the rows.
-    columns = rows.reshape(1, -1, rows.shape[-1]).mT.expand(parts.shape[0], -1, -1)
-    output = torch.bmm(parts, columns).view(-1, columns.shape[-1]).T.contiguous().view(*rows.shape[:-1], -1)
-    return output if bias is None else output + bias
+def _batched_product(parts: Tensor, bias: Tensor | None, shape: torch.Size) -> Callable[[Tensor], Tensor]:
+    """Make the product for rows of one shape. It is called for every layer at every step, so it makes few calls."""
+    n_rows, width = math.prod(shape[:-1]), shape[-1]
+    output_shape = (*shape[:-1], -1)
+    # Each part gets the same columns. MKL is five times as slow unless they are a transposed view of the rows.
+    columns_shape, columns_strides = (len(parts), width, n_rows), (0, 1, width)
+
+    def product(rows: Tensor) -> Tensor:
+        output = torch.bmm(parts, rows.contiguous().as_strided(columns_shape, columns_strides))
+        if n_rows > 1:
+            output = output.view(-1, n_rows).T.contiguous()
+        output = output.view(output_shape)
+        return output if bias is None else output + bias
+
+    return product
 
 
 def _one_dnn_product(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:

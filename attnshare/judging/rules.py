@@ -3,6 +3,9 @@
 A small model of meaning is unreliable on numbers, codes and names, so these rules come first under every judge.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import regex
 
 from attnshare.judging import matching, replies
@@ -131,10 +134,11 @@ def _has_other_name(question: str, answer: str, reply: str) -> bool:
     return False
 
 
-def _pairs(found: tuple[Term, ...], text: str, side: int) -> list[tuple[Term, Term]]:
+def _pairs(found: tuple[Term, ...], text: str, side: int) -> Iterator[tuple[Term, Term]]:
     """Pair each term with its neighbour on one side, where only a space or a hyphen parts them."""
-    pairs = [(one, after) for one, after in zip(found, found[1:], strict=False) if text[one.stop : after.start] in " -"]
-    return pairs if side > 0 else [(after, one) for one, after in pairs]
+    for one, after in pairwise(found):
+        if text[one.stop : after.start] in " -":
+            yield (one, after) if side > 0 else (after, one)
 
 
 def stems(text: str) -> set[str]:

@@ -93,6 +93,7 @@ def _plain_character(character: str) -> str:
     return SAME_MARKS.get(compatible, compatible) if len(compatible) == 1 else character
 
 
+@lru_cache(maxsize=2**14)
 def spelling(text: str) -> str:
     """Give a word the one spelling under which it is compared."""
     decomposed = unicodedata.normalize("NFKD", text).casefold()
