@@ -123,7 +123,7 @@ class Comparison:
             sentences.append("The interval includes zero, so chance alone could give such a change.")
         if not math.isnan(self.supported_change):
             sentences.append(
-                f"{len(self.became_unsupported):,} became unsupported by their documents, and "
+                f"Of the replies, {len(self.became_unsupported):,} became unsupported by their documents, and "
                 f"{len(self.became_supported):,} became supported. {fitted().rates}"
             )
         if self.only_old or self.only_new:
